@@ -1,4 +1,4 @@
-"""Changes to the namespace. Each is one log entry; the rules are in `metadata/apply.py`."""
+"""Changes to the namespace. Each is one log entry, applied by `metadata/namespace_rules.py`."""
 
 import functools
 

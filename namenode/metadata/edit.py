@@ -1,4 +1,6 @@
-"""The steps that changes to the metadata are made of. Only `apply.py` takes them."""
+"""The steps that changes to the metadata are made of. Only the rules take them."""
+
+import functools
 
 from dfs.wire import paths
 from dfs.wire.messages.files import DEFAULT_GROUP, IfExists
@@ -92,3 +94,9 @@ class Edit:
         for handle in sorted(self.state.uploads.pop(upload_id)):
             self.state.allocated.remove(handle)
             self.state.on_chunk(handle)
+
+
+@functools.singledispatch
+def rule(change: object, edit: Edit) -> None:
+    """Make a change, by the function that is registered for its class."""
+    raise NotImplementedError(change)

@@ -12,6 +12,8 @@ from collections.abc import Iterator
 
 import msgspec
 
+from dfs.wire.messages.chunks import FIRST_VERSION
+
 _NAME = operator.attrgetter("name")
 
 
@@ -50,6 +52,10 @@ class Chunk(msgspec.Struct, eq=False, gc=False):
         if isinstance(self.users, File):
             return self.users.attributes.replication
         return max((file.replication for file in self.users), default=0)
+
+
+def new_chunk(handle: int, length: int) -> Chunk:
+    return Chunk(handle, FIRST_VERSION, length, reserved=FIRST_VERSION)
 
 
 class Node(msgspec.Struct, eq=False, gc=False):

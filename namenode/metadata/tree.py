@@ -6,8 +6,8 @@ at a time, so it needs no locks.
 """
 
 from dfs.wire import paths
-from dfs.wire.errors import AlreadyExists, IsAFolder, NotAFolder, NotFound
-from dfs.wire.messages.files import DEFAULT_GROUP, IfExists
+from dfs.wire.errors import AlreadyExists, InvalidArgument, IsAFolder, NotAFolder, NotFound
+from dfs.wire.messages.files import DEFAULT_GROUP, MAX_CHUNKS_PER_FILE, IfExists
 from namenode.metadata.nodes import File, Folder, Node, attributes, dismantle
 
 
@@ -67,6 +67,11 @@ class Tree:
         if not isinstance(node, Folder):
             raise NotAFolder(f"{path}: {node.path} is a file, not a folder")
         return node, missing
+
+
+def check_chunk_count(path: str, count: int) -> None:
+    if count > MAX_CHUNKS_PER_FILE:
+        raise InvalidArgument(f"{path}: a file may have at most {MAX_CHUNKS_PER_FILE} chunks")
 
 
 def check_fits(top: Node, path: str) -> None:

@@ -1,0 +1,58 @@
+"""What each log entry about a chunk does to the metadata. See `apply.py`."""
+
+from dfs.wire.messages.chunks import MAX_CHUNK_BYTES
+from namenode.metadata import changes
+from namenode.metadata.edit import Edit, rule
+from namenode.metadata.nodes import Chunk, new_chunk
+from namenode.metadata.tree import check_chunk_count
+
+
+@rule.register
+def _add_chunk(change: changes.ChunkAdded, edit: Edit) -> None:
+    file = edit.tree.file(change.path)
+    check_chunk_count(change.path, len(file.chunks) + 1)
+    edit.set_chunks(file, (*file.chunks, new_chunk(change.handle, 0)))
+
+
+@rule.register
+def _reserve_version(change: changes.VersionReserved, edit: Edit) -> None:
+    edit.state.chunk(change.handle).reserved = change.version
+
+
+@rule.register
+def _close_chunk(change: changes.ChunkClosed, edit: Edit) -> None:
+    chunk = edit.state.chunk(change.handle)
+    if change.length > chunk.length:
+        chunk.files[0].mtime = edit.time
+    for file in chunk.files:
+        file.note_growth(change.length - chunk.length)
+    chunk.version, chunk.length, chunk.open = change.version, change.length, False
+    edit.state.open_chunks.pop(chunk.handle, None)
+    edit.state.on_chunk(chunk.handle)
+
+
+@rule.register
+def _open_chunk(change: changes.ChunkOpened, edit: Edit) -> None:
+    chunk = edit.state.chunk(change.handle)
+    chunk.open, chunk.files[0].mtime = True, edit.time
+    edit.state.open_chunks[chunk.handle] = chunk
+
+
+@rule.register
+def _rewrite_chunk(change: changes.ChunkRewritten, edit: Edit) -> None:
+    file, index = edit.tree.file(change.path), change.index
+    check_chunk_count(change.path, index + 1)
+    if old := file.chunks[index : index + 1]:  # It lingers, for readers that have the file open.
+        edit.keep(file, old, "rewritten")
+    new = new_chunk(change.handle, change.length)
+    edit.set_chunks(file, (*file.chunks[:index], new, *file.chunks[index + 1 :]))
+    file.mtime = edit.time
+
+
+@rule.register
+def _find_chunk(change: changes.ChunkFound, edit: Edit) -> None:
+    edit.state.check_writable(change.path)
+    file = edit.new_file(change.owner, edit.state.settings.replication, MAX_CHUNK_BYTES)
+    edit.place(file, change.path)
+    edit.state.found.add(change.handle)
+    edit.set_chunks(file, (Chunk(change.handle, change.version, change.length, change.version),))

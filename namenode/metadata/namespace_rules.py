@@ -1,0 +1,169 @@
+"""What each log entry about files and folders does to the metadata. See `apply.py`."""
+
+import itertools
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from dfs.wire import paths
+from dfs.wire.errors import Conflict, InvalidArgument, NotEmpty, NotFound, Unavailable
+from namenode.metadata import changes
+from namenode.metadata.edit import Edit, rule
+from namenode.metadata.nodes import File, Folder, Node, files_in, walk
+from namenode.metadata.tree import check_chunk_count, check_fits
+
+
+def _check_closed(path: str, nodes: Iterable[Node]) -> None:
+    if any(isinstance(n, File) and n.chunks and n.chunks[-1].open for n in nodes):
+        raise Unavailable(f"{path}: an append to it is under way")
+
+
+@rule.register
+def _make_folder(change: changes.FolderMade, edit: Edit) -> None:
+    if change.parents and isinstance(edit.tree.find(change.path), Folder):
+        return
+    edit.state.check_writable(change.path)
+    if len(edit.tree.vacancy(change.path)[1]) > 1 and not change.parents:
+        raise NotFound(f"{change.path}: its parent folder does not exist; use mkdir -p")
+    edit.place(edit.new_folder(change.owner), change.path)
+
+
+@rule.register
+def _make_folders(change: changes.FoldersMade, edit: Edit) -> None:
+    places = [edit.tree.nearest(path) for path in change.paths]
+    for path, (nearest, _) in zip(change.paths, places, strict=True):
+        edit.state.check_writable(path)
+        if not isinstance(nearest, Folder):
+            edit.tree.vacancy(path)  # It raises, and says why.
+    for folder, missing in places:
+        for name in missing:
+            assert isinstance(folder, Folder)
+            if not (child := folder.child(name)):
+                folder.adopt(child := edit.new_folder(change.owner), name, edit.time)
+            folder = child
+
+
+@rule.register
+def _make_file(change: changes.FileMade, edit: Edit) -> None:
+    edit.state.check_writable(change.path)
+    if edit.tree.find(change.path):
+        edit.tree.file(change.path)
+    else:
+        edit.place(edit.new_file(change.owner, change.replication, change.chunk_size), change.path)
+
+
+@rule.register
+def _rename(change: changes.Renamed, edit: Edit) -> None:
+    edit.state.check_writable(change.path)
+    edit.state.check_writable(change.target)
+    node = edit.tree.get(change.path)
+    if isinstance(node, Folder) and paths.is_within(change.target, change.path):
+        raise InvalidArgument(f"{change.path}: a folder cannot be moved into itself")
+    old = edit.tree.find(change.target) if change.replace else None
+    if old and not (isinstance(node, Folder) and isinstance(old, Folder)):
+        if old is not node:
+            edit.merge(node, change.target, "replace")
+    elif len(edit.tree.vacancy(change.target)[1]) > 1:
+        raise NotFound(f"{paths.parent(change.target)}: no such folder; make it with mkdir -p")
+    else:
+        edit.place(node, change.target)
+
+
+@rule.register
+def _set_attributes(change: changes.AttributesSet, edit: Edit) -> None:
+    edit.state.check_writable(change.path)
+    node = edit.tree.get(change.path)
+    given = {"owner": change.owner, "group": change.group, "mode": change.mode}
+    node.attributes = node.attributes.changed(**{k: v for k, v in given.items() if v is not None})
+    node.mtime = node.mtime if change.mtime is None else change.mtime
+
+
+@rule.register
+def _splice(change: changes.Spliced, edit: Edit) -> None:
+    for path in (change.path, *change.sources):
+        edit.state.check_writable(path)
+    file, *sources = files = [edit.tree.file(path) for path in (change.path, *change.sources)]
+    _check_closed(change.path, files)
+    handles: list[int | None] = [chunk.handle for chunk in file.chunks]
+    if change.cut not in (*handles, None):
+        raise Conflict(f"{change.path}: has changed since it was looked at")
+    kept = file.chunks[: [*handles, None].index(change.cut)]
+    chunks = (*kept, *(chunk for source in sources for chunk in source.chunks))
+    if len(set(files)) < len(files) or len(set(chunks)) < len(chunks):
+        raise InvalidArgument(f"{change.path}: cannot be joined to itself or its own snapshot")
+    if any(chunk.length > file.chunk_size for chunk in chunks):
+        raise InvalidArgument(f"{change.path}: cannot take chunks larger than its own")
+    check_chunk_count(change.path, len(chunks))
+    if change.cut is not None:
+        edit.keep(file, file.chunks, "replaced")
+    edit.set_chunks(file, chunks)
+    file.mtime = edit.time
+    for source in sources:
+        edit.set_chunks(source, ())
+        source.detach(edit.time)
+
+
+@rule.register
+def _snapshot(change: changes.Snapshotted, edit: Edit) -> None:
+    edit.state.check_writable(change.target)
+    originals = list(walk(edit.tree.get(change.path)))
+    edit.tree.vacancy(change.target)
+    check_fits(originals[0], change.target)
+    _check_closed(change.path, originals)
+    copies: dict[Node | None, Node] = {}
+    for node in originals:
+        if isinstance(node, File):
+            copies[node] = file = replace(node, id=edit.new_id(), parent=None, content=())
+            edit.set_chunks(file, node.chunks)
+        else:
+            copies[node] = Folder(edit.new_id(), "", node.attributes, edit.time, None)
+        if isinstance(folder := copies.get(node.parent), Folder):
+            folder.adopt(copies[node], node.name, edit.time)
+    edit.place(copies[originals[0]], change.target)
+
+
+@rule.register
+def _set_replication(change: changes.ReplicationSet, edit: Edit) -> None:
+    edit.state.check_writable(change.path)
+    for file in files_in(edit.tree.get(change.path)):
+        file.attributes = file.attributes.changed(replication=change.replication)
+        for chunk in file.chunks:
+            edit.state.on_chunk(chunk.handle)
+
+
+@rule.register
+def _delete(change: changes.Deleted, edit: Edit) -> None:
+    edit.state.check_writable(change.path)
+    node = edit.tree.get(change.path)
+    if node is edit.tree.root:
+        raise InvalidArgument("/: the root cannot be deleted; name what is in it")
+    if isinstance(node, Folder) and node.children and not change.recursive:
+        raise NotEmpty(f"{change.path}: the folder is not empty; use rm -r")
+    edit.hide(node, "deleted")
+
+
+@rule.register
+def _undelete(change: changes.Undeleted, edit: Edit) -> None:
+    edit.state.check_writable(change.path)
+    edit.place(edit.hidden_node(change.hidden_id), change.path)
+    del edit.state.hidden[change.hidden_id]
+
+
+@rule.register
+def _purge(change: changes.Purged, edit: Edit) -> None:
+    """Leaves first. What is left of a tree at the limit can no longer be undeleted."""
+    top, hidden = edit.hidden_node(change.hidden_id), edit.state.hidden
+    for _ in itertools.islice(itertools.count(), change.limit):
+        leaf = top
+        while isinstance(leaf, Folder) and leaf.children:
+            leaf = leaf.children[-1]
+        if isinstance(leaf, File):
+            edit.set_chunks(leaf, ())
+        leaf.detach(edit.time)
+        edit.state.steps += 1
+        if leaf is top:
+            del hidden[change.hidden_id]
+            return
+    hidden[change.hidden_id] = replace(
+        hidden[change.hidden_id], reason="half purged", size=top.size
+    )

@@ -1,0 +1,68 @@
+"""What each log entry about an upload does to the metadata. See `apply.py`."""
+
+from dfs.wire import paths
+from dfs.wire.errors import DfsError, InvalidArgument
+from namenode.metadata import changes
+from namenode.metadata.edit import Edit, rule
+from namenode.metadata.nodes import new_chunk
+from namenode.metadata.tree import Tree, check_chunk_count
+
+
+@rule.register
+def _begin_upload(change: changes.UploadBegun, edit: Edit) -> None:
+    if not change.upload_id.isalnum():
+        raise InvalidArgument("an upload's id is made of letters and digits")
+    edit.place(edit.new_folder(change.owner), f"{paths.UPLOADS}/{change.upload_id}")
+    edit.state.uploads[change.upload_id] = set()
+
+
+@rule.register
+def _mint_handles(change: changes.HandlesMinted, edit: Edit) -> None:
+    state = edit.state
+    if state.epoch.handles + change.count >= 1 << 32:
+        raise DfsError("this epoch has used up its chunk handles; restart the namenode")
+    if change.upload_id is not None:
+        state.upload(change.upload_id)
+        handles = range(state.next_handle, state.next_handle + change.count)
+        state.uploads[change.upload_id].update(handles)
+        state.allocated.update(handles)
+    state.epoch.handles += change.count
+
+
+@rule.register
+def _add_files(change: changes.FilesAdded, edit: Edit) -> None:
+    """The batch is built as a tree apart, so that a clash in it changes nothing."""
+    upload = edit.state.upload(change.upload_id)
+    taken = [chunk.handle for new in change.files for chunk in new.chunks]
+    unused = edit.state.uploads[change.upload_id]
+    if len(set(taken)) < len(taken) or not unused.issuperset(taken):
+        raise InvalidArgument("a file can only take up chunks of its own upload, once each")
+    batch, owner = Tree(), upload.attributes.owner
+    for name in change.folders:
+        if batch.find(f"/batch/{name}") is None:
+            edit.place(edit.new_folder(owner), f"/batch/{name}", batch)
+    files = [edit.new_file(owner, new.replication, new.chunk_size) for new in change.files]
+    for new, file in zip(change.files, files, strict=True):
+        check_chunk_count(new.name, len(new.chunks))
+        edit.place(file, f"/batch/{new.name}", batch)
+    if top := batch.find("/batch"):
+        edit.merge(top, upload.path, "merge")
+    unused.difference_update(taken)
+    edit.state.allocated.difference_update(taken)
+    for new, file in zip(change.files, files, strict=True):
+        edit.set_chunks(file, tuple(new_chunk(chunk.handle, chunk.length) for chunk in new.chunks))
+
+
+@rule.register
+def _finish_upload(change: changes.UploadFinished, edit: Edit) -> None:
+    upload = edit.state.upload(change.upload_id)
+    edit.state.check_writable(change.path)
+    if paths.is_within(change.path, upload.path):
+        raise InvalidArgument(f"{change.path}: an upload cannot be moved into itself")
+    edit.merge(edit.tree.get(paths.join(upload.path, change.name)), change.path, change.if_exists)
+    edit.end_upload(change.upload_id)
+
+
+@rule.register
+def _abandon_upload(change: changes.UploadAbandoned, edit: Edit) -> None:
+    edit.end_upload(change.upload_id)
