@@ -99,7 +99,7 @@ class Backups:
         cause = f"The namenode's log has been restored to {reached}. {rollback.ADVICE}"
         now = self._core.host.clock.wall()
         for change in rollback.hold(state, cause):
-            apply(state, Entry(now, request.request_id, change))
+            apply(state, Entry(now, request.request_id, change, state.clock))
         await self._copies.withdraw()
         await self._checkpoints.replace_log(state, self._check_is_blank)
 

@@ -14,7 +14,7 @@ from dfs.wire.messages.cluster import Collected, CollectGarbage, HiddenEntry, Li
 from dfs.wire.messages.files import MAX_BATCH
 from dfs.wire.tasks import in_slices
 from namenode.core import Core
-from namenode.metadata.changes import Purged
+from namenode.metadata.changes import Purged, TimePassed
 from namenode.metadata.state import Hidden
 from namenode.servers import Server
 from namenode.uploads import Uploads
@@ -22,6 +22,9 @@ from namenode.uploads import Uploads
 ORPHANS_PER_HEARTBEAT = 2000
 PURGE_STEPS = 1000  # Files and folders dropped before other work gets a turn.
 SCAN_STEPS = 2000  # The same for hidden entries that are only looked at.
+CLOCK_ENTRY_SECONDS = (
+    60.0  # The most that a reboot or a failover forgets of an idle namenode's time.
+)
 
 
 class Garbage:
@@ -47,12 +50,15 @@ class Garbage:
         return orphans
 
     async def scan(self) -> None:
-        self._state.forget_outcomes(self._core.host.clock.wall())
+        now = self._core.log.clock.now()
+        self._state.forget_outcomes(now)
+        if self._state.hidden and now - self._state.clock >= CLOCK_ENTRY_SECONDS:
+            self._core.log.record(TimePassed())
         if self._core.may_delete():
             self._uploads.abandon_silent(self._core.host.timers.upload)
         while True:
             due = await self._due(through_position=0)
-            if not (self._core.may_delete() and self._purge(due).more):
+            if not (self._core.may_delete() and self._purge(due, "its time is up").more):
                 return
             await self._core.log.durable()
 
@@ -62,7 +68,7 @@ class Garbage:
             self._uploads.abandon_silent(3 * self._core.host.timers.lease)
         due = await self._due(request.through_position)
         self._check_may_delete()
-        return self._purge(due)
+        return self._purge(due, "a collection was asked for")
 
     async def list_hidden(self, request: ListHidden, caller: Principal) -> list[HiddenEntry]:
         ids = list(self._state.hidden)
@@ -78,20 +84,24 @@ class Garbage:
 
     async def _due(self, through_position: int) -> list[Hidden]:
         """The first batch of what may go. Days of deletions can lie in wait before it."""
-        now, due = self._core.host.clock.wall(), list[Hidden]()
+        now, due = self._core.log.clock.now(), list[Hidden]()
         async for some in in_slices(list(self._state.hidden.values()), SCAN_STEPS):
-            due += (h for h in some if h.position <= through_position or self._expiry(h) <= now)
+            due += (
+                h
+                for h in some
+                if h.position <= through_position or h.clock + self._kept_seconds(h) <= now
+            )
             if len(due) >= MAX_BATCH:
                 break
         return due[:MAX_BATCH]
 
-    def _purge(self, due: list[Hidden]) -> Collected:
+    def _purge(self, due: list[Hidden], cause: str) -> Collected:
         state, entries, size = self._state, 0, 0
         until = state.steps + PURGE_STEPS
         for hidden in due:
             if state.hidden.get(hidden.id) is not hidden:  # Undeleted, say, since it was found.
                 continue
-            why = f"{hidden.path} was {hidden.reason}"
+            why = f"{hidden.path} was {hidden.reason} at entry {hidden.position}, and {cause}"
             self._core.log.record(Purged(hidden.id, PURGE_STEPS), why=why)
             left = state.hidden.get(hidden.id)
             entries, size = entries + (not left), size + hidden.size - (left.size if left else 0)
@@ -100,5 +110,11 @@ class Garbage:
         return Collected(entries, size, more=entries < len(due) or len(due) == MAX_BATCH)
 
     def _expiry(self, hidden: Hidden) -> float:
+        """When it will go by today's wall clock, if the namenode's machine stays on until then."""
+        age_by_wall = self._core.host.clock.wall() - hidden.time
+        uncounted_seconds = round(age_by_wall - (self._core.log.clock.now() - hidden.clock))
+        return hidden.time + uncounted_seconds + self._kept_seconds(hidden)
+
+    def _kept_seconds(self, hidden: Hidden) -> float:
         kept = {"abandoned": 0.0, "half purged": 0.0, "rewritten": self._core.host.timers.linger}
-        return hidden.time + kept.get(hidden.reason, self._state.settings.retention_seconds)
+        return kept.get(hidden.reason, self._state.settings.retention_seconds)

@@ -120,7 +120,9 @@ class Service:
         number = state.epoch.number + 1 if state.epochs else 1
         while (epoch_id := host.rng.randrange(1, EPOCH_IDS)) in state.epochs:
             pass
-        log.record(EpochStarted(state.cluster_id or host.new_id(), number, epoch_id))
+        log.record(
+            EpochStarted(state.cluster_id or host.new_id(), number, epoch_id, log.clock.boot)
+        )
 
     def _notice(self, handle: int) -> None:
         self._repair.notice(handle)

@@ -47,12 +47,14 @@ class Link:
     def stamper(self, request: Request[T]) -> Callable[[], Request[T]]:
         """A function that readies the request for each try: a change gets its id and its age."""
         clock = self.host.clock
-        began = clock.now(), clock.wall()  # Only the second counts a laptop's sleep.
+        # Too low an age could let a change run twice, so the larger of two clocks counts: the wall
+        # clock can step back, and the uptime of a virtual machine can miss a suspension.
+        began = clock.uptime(), clock.wall()
 
         def stamp() -> Request[T]:
             if isinstance(request, Mutating):
                 request.request_id = request.request_id or self.host.new_id()
-                request.age_seconds = max(clock.now() - began[0], clock.wall() - began[1])
+                request.age_seconds = max(clock.uptime() - began[0], clock.wall() - began[1])
             elif isinstance(request, Reading):
                 request.may_lag = self.host.may_lag
             return request

@@ -41,12 +41,12 @@ class Passes(Generic[T]):
         if len(self._issued) >= MAX_PASSES:
             del self._issued[next(iter(self._issued))]
         secret = secrets.token_urlsafe(24)
-        self._issued[_digest(secret)] = self._clock.wall() + self._seconds, value
+        self._issued[_digest(secret)] = self._clock.uptime() + self._seconds, value
         return secret
 
     def check(self, secret: str) -> T:
         found = self._issued.get(_digest(secret))
-        if not found or found[0] <= self._clock.wall():
+        if not found or found[0] <= self._clock.uptime():
             raise SignedOut("that link or session is used up or has expired; run `dfs ui` again")
         return found[1]
 

@@ -30,7 +30,13 @@ class Clock(Protocol):
         """Seconds that only rise, for measuring periods within one process."""
 
     def wall(self) -> float:
-        """Seconds since 1970, for times that are stored or shown."""
+        """Seconds since 1970, for times that are shown. It can step either way at any moment."""
+
+    def uptime(self) -> float:
+        """Seconds since the machine started, with those that it has slept. Nobody can set it."""
+
+    def boot_id(self) -> str:
+        """Names this run of the machine. Two uptimes can be compared only under the same one."""
 
 
 class File(Protocol):

@@ -4,10 +4,12 @@ import itertools
 from collections.abc import Iterator
 
 import msgspec
+from msgspec.structs import replace
 
 from dfs.wire.messages.cluster import Settings
 from dfs.wire.messages.files import DEFAULT_GROUP
 from dfs.wire.requests import encode
+from namenode.metadata.changes import Boot
 from namenode.metadata.nodes import Chunk, File, Folder, Node, attributes, walk
 from namenode.metadata.state import Epoch, Hidden, Outcome, State
 
@@ -27,6 +29,8 @@ class SummaryItem(_Item, tag=0):
     deletion_held: str
     next_id: int
     found: list[int] = []
+    clock: float = 0.0
+    boot: Boot | None = None
 
 
 class ChunkItem(_Item, tag=1):
@@ -85,6 +89,8 @@ def items(state: State) -> Iterator[Item]:
         state.deletion_held,
         state.next_id,
         sorted(state.found),
+        state.clock,
+        state.boot,
     )
     for chunk in state.chunks.values():
         yield ChunkItem(chunk.handle, chunk.version, chunk.length, chunk.reserved, chunk.open)
@@ -158,7 +164,10 @@ class Loader:
                 state.uploads[item.id] = set(item.handles)
                 state.allocated.update(item.handles)
             case HiddenItem():
-                state.hidden[item.hidden.id] = item.hidden
+                hidden = item.hidden
+                if not (state.boot or hidden.clock):  # Format 1 went by the wall clock.
+                    hidden = replace(hidden, clock=hidden.time)
+                state.hidden[hidden.id] = hidden
             case OutcomeItem():
                 state.outcomes[item.request_id] = item.outcome
             case SummaryItem():
@@ -167,6 +176,7 @@ class Loader:
                 state.settings, state.members = item.settings, item.members
                 state.deletion_held, state.next_id = item.deletion_held, item.next_id
                 state.found = set(item.found)
+                state.clock, state.boot = item.clock, item.boot
 
 
 def pages(state: State) -> Iterator[bytes]:

@@ -23,6 +23,7 @@ from dfs.wire.ports import Host
 from dfs.wire.requests import encode
 from dfs.wire.tasks import Locks
 from dfs.wire.timers import REQUEST_MEMORY_SECONDS
+from namenode.log.clock import LogClock
 from namenode.log.role import RENEWALS_PER_TERM, Role
 from namenode.log.store import Row, Write
 from namenode.metadata.apply import apply
@@ -37,6 +38,7 @@ class OpLog:
         self._host = host
         self._role = role
         self._state = state
+        self.clock = LogClock(host, state)
         self._unwritten: list[Row] = []
         self._work = asyncio.Event()
         self._written = asyncio.Event()
@@ -53,7 +55,8 @@ class OpLog:
     def record(self, change: Change, request_id: str = "", why: str = "") -> None:
         """Apply a change and queue it for the disk. Raises, with no effect, if it is invalid."""
         self._check()
-        state, entry = self._state, Entry(self._host.clock.wall(), request_id, change)
+        state = self._state
+        entry = Entry(self._host.clock.wall(), request_id, change, self.clock.now())
         try:
             apply(state, entry)
         except DfsError:

@@ -32,9 +32,13 @@ class Role:
 
     @property
     def is_held(self) -> bool:
-        """Both clocks count, since the steady one stands still while a machine sleeps."""
-        clock, (steady, wall) = self._host.clock, self._renewed_at
-        age = max(clock.now() - steady, clock.wall() - wall)
+        """Whether the lease is still running, by both of two clocks.
+
+        The wall clock can step back, and the uptime of a virtual machine can miss a suspension.
+        A step forward only makes the namenode renew the lease before its next answer.
+        """
+        clock, (uptime, wall) = self._host.clock, self._renewed_at
+        age = max(clock.uptime() - uptime, clock.wall() - wall)
         return self._held is not None and age < self._host.timers.role
 
     async def claim(self) -> bool:
@@ -68,7 +72,7 @@ class Role:
             return (row.holder, row.url) == self._me and await self._store.write(row, vacant, last)
 
     async def _swap(self, expected: RoleRow, write: Write) -> bool:
-        began = self._host.clock.now(), self._host.clock.wall()
+        began = self._host.clock.uptime(), self._host.clock.wall()
         role = RoleRow(*self._me, expected.beat + 1)
         if written := await self._store.write(expected, role, write):
             self._held, self._renewed_at = role, began

@@ -17,19 +17,20 @@ from namenode.metadata.state import Epoch, Outcome, State
 
 
 def apply(state: State, entry: Entry) -> None:
-    next_id = state.next_id
+    next_id, edit = state.next_id, Edit(state, entry)
     try:
-        rule(entry.change, Edit(state, entry.time))
+        rule(entry.change, edit)
     except DfsError:
         state.next_id = next_id
         raise
     state.position += 1
     state.steps += 1
-    state.forget_outcomes(entry.time)
+    state.clock = edit.clock
+    state.forget_outcomes(edit.clock)
     if entry.request_id:
         change = entry.change
         failure = change.failure if isinstance(change, changes.RequestRefused) else None
-        state.outcomes[entry.request_id] = Outcome(entry.time, failure)
+        state.outcomes[entry.request_id] = Outcome(edit.clock, failure)
 
 
 @rule.register
@@ -37,6 +38,22 @@ def _start_epoch(change: changes.EpochStarted, edit: Edit) -> None:
     edit.state.cluster_id = change.cluster_id
     edit.state.epochs[change.id] = Epoch(change.number, change.id, edit.state.position + 1)
     edit.tree.root.mtime = edit.tree.root.mtime or edit.time
+    if change.boot and not edit.state.boot:
+        _adopt_wall_times(edit.state, edit.clock)
+    edit.state.boot = change.boot
+
+
+def _adopt_wall_times(state: State, now: float) -> None:
+    """Format 1 went by the wall clock, so some of its times can lie in the future."""
+    for hidden in state.hidden.values():
+        state.hidden[hidden.id] = replace(hidden, clock=min(hidden.clock, now))
+    for request_id, outcome in list(state.outcomes.items()):
+        state.outcomes[request_id] = replace(outcome, clock=min(outcome.clock, now))
+
+
+@rule.register
+def _pass_time(change: changes.TimePassed, edit: Edit) -> None:
+    """Only the clock changes."""
 
 
 @rule.register
@@ -53,7 +70,10 @@ def _set_member(change: changes.MemberSet, edit: Edit) -> None:
 def _hold_deletion(change: changes.DeletionHeld, edit: Edit) -> None:
     state = edit.state
     if state.deletion_held:  # The lost end of the log may have undeleted some, so they start anew.
-        state.hidden = {key: replace(entry, time=edit.time) for key, entry in state.hidden.items()}
+        state.hidden = {
+            key: replace(entry, time=edit.time, clock=edit.clock)
+            for key, entry in state.hidden.items()
+        }
     state.deletion_held = change.cause
 
 

@@ -17,10 +17,22 @@ class _Change(msgspec.Struct, tag=True, tag_field="change"):
 # The cluster
 
 
+class Boot(msgspec.Struct, frozen=True):
+    """Ties the log's clock to the uptime of a namenode's machine. See `log/clock.py`."""
+
+    id: str
+    clock: float  # What the log's clock would have read at an uptime of zero.
+
+
 class EpochStarted(_Change):
     cluster_id: str
     number: int
     id: int
+    boot: Boot | None = None  # None in format 1.
+
+
+class TimePassed(_Change):
+    """Logged by an idle namenode, so that a reboot does not lose the time that it has counted."""
 
 
 class Configured(_Change):
@@ -186,6 +198,7 @@ class ChunkFound(_Change):
 
 Change = (
     EpochStarted
+    | TimePassed
     | Configured
     | MemberSet
     | DeletionHeld
@@ -216,6 +229,7 @@ Change = (
 
 
 class Entry(msgspec.Struct, array_like=True):
-    time: float
+    time: float  # By the wall clock. It is only shown.
     request_id: str  # Empty when the namenode acts on its own.
     change: Change
+    clock: float | None = None  # By the log's clock. None in format 1, which went by `time`.

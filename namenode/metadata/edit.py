@@ -4,16 +4,18 @@ import functools
 
 from dfs.wire import paths
 from dfs.wire.messages.files import DEFAULT_GROUP, IfExists
+from namenode.metadata.changes import Entry
 from namenode.metadata.nodes import Chunk, File, Folder, Node, attributes, dismantle, files_in
 from namenode.metadata.state import Hidden, Reason, State
 from namenode.metadata.tree import Tree, check_fits, plan_merge
 
 
 class Edit:
-    def __init__(self, state: State, time: float) -> None:
+    def __init__(self, state: State, entry: Entry) -> None:
         self.state = state
         self.tree = state.tree
-        self.time = time
+        self.time = entry.time
+        self.clock = entry.time if entry.clock is None else entry.clock
 
     def new_id(self) -> int:
         self.state.steps += 1
@@ -54,7 +56,8 @@ class Edit:
         path = path or node.path
         if paths.is_within(path, paths.UPLOADS):
             reason = "abandoned"  # It was never published, so nobody can want it back.
-        hidden = Hidden(self.new_id(), path, reason, node.size, self.time, self.state.position + 1)
+        position = self.state.position + 1
+        hidden = Hidden(self.new_id(), path, reason, node.size, self.time, position, self.clock)
         self.state.hidden[hidden.id] = hidden
         self.tree.hidden.adopt(node, str(hidden.id), self.time)
 

@@ -16,6 +16,7 @@ from dfs.wire.events import handle_name
 from dfs.wire.messages.chunks import epoch_of
 from dfs.wire.messages.cluster import Mark, Settings
 from dfs.wire.timers import REQUEST_MEMORY_SECONDS
+from namenode.metadata.changes import Boot
 from namenode.metadata.chunk_table import ChunkTable
 from namenode.metadata.nodes import Chunk, Folder, files_in, walk
 from namenode.metadata.tree import Tree
@@ -39,8 +40,9 @@ class Hidden(msgspec.Struct, frozen=True):
     path: str
     reason: Reason
     size: int
-    time: float
+    time: float  # By the wall clock, to be shown.
     position: int
+    clock: float = 0.0  # The same moment by the log's clock, from which its retention counts.
 
     @property
     def hidden_name(self) -> str:
@@ -48,7 +50,7 @@ class Hidden(msgspec.Struct, frozen=True):
 
 
 class Outcome(msgspec.Struct, frozen=True, array_like=True):
-    time: float
+    clock: float  # When it came about, by the log's clock.
     failure: Failure | None
 
 
@@ -56,6 +58,8 @@ class State:
     def __init__(self) -> None:
         self.position = 0  # Of the last entry applied.
         self.steps = 0  # Entries applied, and nodes made or purged, since it was loaded.
+        self.clock = 0.0  # The log's clock at the last entry. See `log/clock.py`.
+        self.boot: Boot | None = None
         self.cluster_id = ""
         self.epochs: dict[int, Epoch] = {}  # By id, the current one last.
         self.settings = Settings()
@@ -128,7 +132,7 @@ class State:
 
     def forget_outcomes(self, now: float) -> None:
         oldest = now - 1.1 * REQUEST_MEMORY_SECONDS  # A retry spends some time on its way.
-        while self.outcomes and next(iter(self.outcomes.values())).time < oldest:
+        while self.outcomes and next(iter(self.outcomes.values())).clock < oldest:
             self.outcomes.popitem(last=False)
 
     def check_invariants(self) -> None:

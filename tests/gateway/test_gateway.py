@@ -74,11 +74,11 @@ def test_a_link_signs_in_once_and_gives_away_no_token(cluster, url, stranger):
 
 
 def test_a_pass_expires():
-    clock = SimpleNamespace(wall=lambda: 0)
+    clock = SimpleNamespace(uptime=lambda: 0)
     passes = Passes(clock, seconds=10)
     secret = passes.issue("value")
     assert passes.check(secret) == "value"
-    clock.wall = lambda: 10
+    clock.uptime = lambda: 10
     with pytest.raises(SignedOut):
         passes.check(secret)
 

@@ -4,7 +4,10 @@ import asyncio
 import os
 import subprocess
 
+import pytest
+
 from cli.lab.sim.cluster import SimCluster
+from cli.lab.sim.loop import Process, VirtualLoop
 from dfs.wire.messages.cluster import Settings
 from tests.support import DFS, KIB, noise
 
@@ -44,3 +47,46 @@ def test_a_seed_replays_the_same_trace_in_any_process():
     assert first.count(b"\n") > 500
     assert trace("7", hash_seed="2") == first
     assert trace("8", hash_seed="1") != first
+
+
+async def fail():
+    raise ValueError("lost")
+
+
+@pytest.mark.parametrize("kind", ["task", "future", "task of a process that dies later"])
+def test_an_exception_that_nobody_retrieves_fails_the_run(kind):
+    loop, kept = VirtualLoop(), []  # While they are kept, the garbage collector cannot tell.
+
+    async def main():
+        process = Process(loop, "node")
+        if kind == "future":
+            kept.append(loop.create_future())
+            kept[0].set_exception(ValueError("lost"))
+        else:
+            kept.append(process.spawn(fail()))
+        await asyncio.sleep(1)
+        if kind.endswith("later"):
+            process.kill()
+
+    with pytest.raises(AssertionError, match="nobody retrieved ValueError"):
+        loop.run(main())
+
+
+def test_an_exception_that_is_retrieved_late_or_follows_a_kill_does_not():
+    loop = VirtualLoop()
+
+    async def fail_when_killed():
+        try:
+            await asyncio.sleep(10)
+        finally:
+            await fail()
+
+    async def main():
+        process = Process(loop, "node")
+        late, doomed = asyncio.ensure_future(fail()), process.spawn(fail_when_killed())
+        await asyncio.sleep(1)
+        process.kill()
+        await asyncio.sleep(1)
+        return doomed.done(), type(late.exception())
+
+    assert loop.run(main()) == (True, ValueError)

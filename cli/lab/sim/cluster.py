@@ -46,6 +46,8 @@ class Machine:
     boot: Callable[[Host, "Machine"], Awaitable[object]]
     process: Process
     clock_rate: float = 1.0
+    clock_error_seconds: float = 0.0  # All the steps of its wall clock so far.
+    boots: int = 0
 
 
 class SimCluster:
@@ -163,7 +165,8 @@ class SimCluster:
         machine = self.machines[name]
         if not machine.process.alive:
             self.events.emit("start", machine=name)
-            machine.process = Process(self.loop, name, machine.clock_rate, self.rng.uniform(0, 2))
+            skew = machine.clock_error_seconds + self.rng.uniform(0, 2)
+            machine.process = Process(self.loop, name, machine.clock_rate, skew, machine.boots)
             host = self.host(machine.process)
             self.fabric.start(machine.process, lambda: machine.boot(host, machine))
 
@@ -179,6 +182,13 @@ class SimCluster:
         self.events.emit("power cut", machine=name)
         self.machines[name].process.kill()
         self.machines[name].platter.lose_power()
+        self.machines[name].boots += 1
+
+    def step_clock(self, name: str, seconds: float) -> None:
+        """Set a machine's wall clock forward or back. It stays wrong across restarts."""
+        self.events.emit("clock steps", machine=name, seconds=seconds)
+        self.machines[name].clock_error_seconds += seconds
+        self.machines[name].process.skew += seconds
 
     def pause(self, name: str) -> None:
         self.events.emit("pause", machine=name)

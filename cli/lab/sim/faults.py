@@ -36,6 +36,7 @@ class Faults:
             self.strand_primary,
             self.pause,
             self.pause_everything,
+            self.step_clock,
             self.partition,
             self.bad_network,
             self.slow_disk,
@@ -144,6 +145,15 @@ class Faults:
         await self._a_while()
         for name in names:
             self._cluster.resume(name)
+
+    async def step_clock(self) -> None:
+        """By seconds, an hour or a year, either way. Half of the time it is put right again."""
+        name = self._anyone()
+        seconds = self._rng.choice([-1, 1]) * self._rng.choice([4, 3600, 365 * 24 * 3600])
+        self._cluster.step_clock(name, seconds)
+        if self._rng.random() < 0.5:
+            await self._a_while()
+            self._cluster.step_clock(name, -seconds)
 
     async def partition(self) -> None:
         """Between one machine and some of the others, in one direction or both."""

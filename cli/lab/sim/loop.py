@@ -1,7 +1,10 @@
 """An event loop on virtual time. It never waits: it jumps to whatever is due next.
 
 Every task belongs to a `Process`, which it passes on to the tasks that it starts. A process can be
-paused or killed as a whole, and its clock can run fast or slow.
+paused or killed as a whole, and its clocks can run fast or slow, or step.
+
+An exception that nobody retrieves from its task or future fails the run. asyncio reports one when
+the garbage collector finds it, which no seed decides, so this loop keeps a list of its own.
 """
 
 import asyncio
@@ -9,19 +12,22 @@ import contextvars
 import heapq
 import itertools
 from collections.abc import Callable, Coroutine
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
 
 
 class Process:
     def __init__(
-        self, loop: "VirtualLoop", name: str, rate: float = 1.0, skew: float = 0.0
+        self, loop: "VirtualLoop", name: str, rate: float = 1.0, skew: float = 0.0, boots: int = 0
     ) -> None:
         self.loop = loop
         self.name = name
         self.rate = rate
-        self._skew = skew
+        self.skew = skew  # How far its wall clock is off. Changing this steps that clock.
+        self.slept_seconds = 0.0  # Time that has passed for its machine, but not for `now`.
+        self._boots = boots
         self.alive = True
         self.paused = False
         self.tasks: dict[asyncio.Task[Any], None] = {}
@@ -31,7 +37,13 @@ class Process:
         return self.loop.now * self.rate
 
     def wall(self) -> float:
-        return self.now() + self._skew
+        return self.uptime() + self.skew
+
+    def uptime(self) -> float:
+        return self.now() + self.slept_seconds
+
+    def boot_id(self) -> str:
+        return f"boot {self._boots} at rate {self.rate}"
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         context = contextvars.Context()
@@ -71,6 +83,14 @@ class _Callback:
         self.function = None
 
 
+class _Future(asyncio.Future[Any]):
+    """A future that tells its loop when it fails."""
+
+    def set_exception(self, exception: type | BaseException, /) -> None:
+        super().set_exception(exception)
+        cast(VirtualLoop, self.get_loop()).note_failure(self, _PROCESS.get())
+
+
 class VirtualLoop(asyncio.BaseEventLoop):
     def __init__(self) -> None:
         super().__init__()
@@ -79,20 +99,37 @@ class VirtualLoop(asyncio.BaseEventLoop):
         self._order = itertools.count()
         self._world = Process(self, "world")
         self._processes: dict[Process, None] = {}
+        self._failed: list[asyncio.Future[Any]] = []
 
     def run(self, main: Coroutine[Any, Any, T]) -> T:
-        """Run `main` to its end, then kill all that is left."""
+        """Run `main` to its end, kill all that is left, and raise any error that was lost."""
         asyncio._set_running_loop(self)
         try:
             task = self._world.spawn(main)
             self._advance(task.done)
-            return task.result()
+            result = task.result()
         finally:
             for process in list(self._processes):
                 process.kill()
             self._advance(lambda: not any(process.tasks for process in self._processes))
             asyncio._set_running_loop(None)
             self.close()
+        # asyncio clears this flag when a future's exception is retrieved or knowingly discarded.
+        for future in self._failed:
+            if future._log_traceback:
+                error = future.exception()
+                raise AssertionError(f"nobody retrieved {error!r}") from error
+        return result
+
+    def note_failure(self, future: asyncio.Future[Any], process: Process | None) -> None:
+        """What fails in a process that has been killed does not count: a real one would be gone."""
+        if not process or process.alive:
+            self._failed.append(future)
+
+    def _task_ended(self, process: Process, task: asyncio.Task[Any]) -> None:
+        del process.tasks[task]
+        if task._log_traceback:
+            self.note_failure(task, process)
 
     def _advance(self, until: Callable[[], bool]) -> None:
         while not until():
@@ -129,15 +166,18 @@ class VirtualLoop(asyncio.BaseEventLoop):
     def call_later(self, delay: float, callback: Any, *args: Any, context: Any = None) -> Any:  # type: ignore[override]
         return self.call_at(self.time() + delay, callback, *args, context=context)
 
+    def create_future(self) -> asyncio.Future[Any]:
+        return _Future(loop=self)
+
     def create_task(self, coro: Any, *, context: Any = None, **_: Any) -> asyncio.Task[Any]:
         process = (context.get(_PROCESS) if context else _PROCESS.get()) or self._world
         task = asyncio.Task(coro, loop=self, context=context)
         self._processes[process] = None
         process.tasks[task] = None
-        task.add_done_callback(process.tasks.pop, context=contextvars.Context())
+        task.add_done_callback(partial(self._task_ended, process), context=contextvars.Context())
         if not process.alive:
             task.cancel()
         return task
 
     def call_exception_handler(self, context: dict[str, Any]) -> None:
-        """A killed process leaves tasks whose errors nobody collects, as a real one would."""
+        """Called whenever the garbage collector runs. `run` reports the same, at a fixed point."""

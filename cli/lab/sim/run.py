@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from cli.lab.sim import model
 from cli.lab.sim.cluster import NAMENODE, SimCluster
+from cli.lab.sim.expiry import check_nothing_expired_early
 from cli.lab.sim.faults import Faults
 from cli.lab.sim.logstore import SimLogStore
 from cli.lab.sim.loop import Process
@@ -76,6 +77,7 @@ async def _trial(cluster: SimCluster, workload: Workload, chunk_size: int) -> No
     model.check(workload.history)
     await cluster.until(lambda: _is_tidy(cluster, operator), "the garbage to be collected", every=2)
     await _check_replay(cluster)
+    check_nothing_expired_early(cluster)
     cluster.check()
 
 

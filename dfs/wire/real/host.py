@@ -2,7 +2,10 @@
 
 import functools
 import random
+import subprocess
+import sys
 import time
+import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,6 +22,12 @@ if TYPE_CHECKING:
     from dfs.wire.real.keys import Keys
     from dfs.wire.real.monitor import Monitor
 
+# The clock that runs on while the machine sleeps has another name on macOS.
+if sys.platform == "linux":
+    UPTIME_CLOCK = time.CLOCK_BOOTTIME
+else:
+    UPTIME_CLOCK = time.CLOCK_MONOTONIC_RAW
+
 
 class RealClock:
     def now(self) -> float:
@@ -26,6 +35,21 @@ class RealClock:
 
     def wall(self) -> float:
         return time.time()
+
+    def uptime(self) -> float:
+        return time.clock_gettime(UPTIME_CLOCK)
+
+    def boot_id(self) -> str:
+        """If the system does not tell, a new id is safe: no earlier uptime is then relied on."""
+        try:
+            if sys.platform == "linux":
+                found = Path("/proc/sys/kernel/random/boot_id").read_text()
+            else:
+                command = ["/usr/sbin/sysctl", "-n", "kern.bootsessionuuid"]
+                found = subprocess.run(command, capture_output=True, text=True).stdout
+        except OSError:
+            found = ""
+        return found.strip() or uuid.uuid4().hex
 
 
 def real_host(
