@@ -22,9 +22,7 @@ from namenode.uploads import Uploads
 ORPHANS_PER_HEARTBEAT = 2000
 PURGE_STEPS = 1000  # Files and folders dropped before other work gets a turn.
 SCAN_STEPS = 2000  # The same for hidden entries that are only looked at.
-CLOCK_ENTRY_SECONDS = (
-    60.0  # The most that a reboot or a failover forgets of an idle namenode's time.
-)
+CLOCK_ENTRY_SECONDS = 60.0  # The most idle time that a reboot or a failover can forget.
 
 
 class Garbage:

@@ -1,12 +1,15 @@
 """Checks that nothing has expired early, by the simulator's own time, which no fault can step."""
 
 import re
+from typing import get_args
 
 from cli.lab.sim.cluster import SimCluster
 from dfs.wire.timers import REQUEST_MEMORY_SECONDS
 from namenode.log.replay import decode_entry
+from namenode.metadata.changes import Change
 
 FASTEST_CLOCK_RATE = 1.05
+_ENTRY_KINDS = {kind.__name__.lower() for kind in get_args(Change)}
 _EXPIRED = re.compile(r"was (?P<reason>[a-z ]+) at entry (?P<position>\d+), and its time is up")
 
 
@@ -19,7 +22,7 @@ def check_nothing_expired_early(cluster: SimCluster) -> None:
             promised = promised_seconds.get(expired["reason"], state.settings.retention_seconds)
             age = event.time - logged_at.get(int(expired["position"]), 0.0)
             assert age >= promised / FASTEST_CLOCK_RATE, f"purged after only {age:.1f} s: {event}"
-        if "position" in event.details and event.what != "checkpoint written":
+        if event.what.replace(" ", "") in _ENTRY_KINDS and "position" in event.details:
             logged_at[event.details["position"]] = event.time
 
     for position, row in cluster.database.rows.items():
