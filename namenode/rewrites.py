@@ -3,7 +3,8 @@
 GFS overwrites bytes in place, so a failed write leaves replicas that differ and concurrent writes
 mingle (2.7.1). Here the writer pushes its bytes, a primary has every replica build a changed copy
 of the chunk under a new handle, and one log entry swaps that in. Writers to one file take turns,
-and hold nothing while they are away, so one that dies keeps nobody waiting.
+and hold nothing while they are away, so one that dies keeps nobody waiting. The old chunk stays
+for a while; see `lingering.py`.
 """
 
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from dfs.wire.messages.files import PlanWrite, WriteAt, WritePlan
 from namenode import placement
 from namenode.core import Core
 from namenode.fencing import Fencing
+from namenode.lingering import Lingering
 from namenode.metadata.changes import ChunkRewritten
 from namenode.metadata.nodes import Chunk, File
 from namenode.servers import Server
@@ -47,6 +49,10 @@ class Rewrites:
     def __init__(self, core: Core, fencing: Fencing) -> None:
         self._core = core
         self._fencing = fencing
+        self._lingering = Lingering(core)
+
+    async def trim_old_chunks(self) -> None:
+        self._lingering.trim()
 
     async def plan(self, request: PlanWrite, caller: Principal) -> WritePlan:
         """The servers that hold the chunk are preferred: they can copy it from their own disks."""
@@ -76,6 +82,8 @@ class Rewrites:
                 core.log.record(change, request.request_id)
                 for server in servers:
                     core.servers.assume(server, handle, ReplicaState(handle, FIRST_VERSION, length))
+                if spot.chunk:  # The entry has hidden it.
+                    self._lingering.add(next(reversed(core.state.hidden.values())), spot.file)
 
     async def _closed_spot(self, path: str, offset: int) -> Spot:
         """Appends are stopped only for a write that reaches the chunk that takes them."""
@@ -83,6 +91,7 @@ class Rewrites:
         self._core.refuse_while_held()
         state.check_writable(path)
         self._core.check_started()
+        await self._lingering.wait_for_deletions(path)
         while True:
             file = state.tree.file(path)
             last = file.chunks[-1] if file.chunks else None

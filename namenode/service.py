@@ -51,7 +51,7 @@ class Service:
         namespace = Namespace(core, fencing)
         uploads = Uploads(core, fencing)
         appends = Appends(core, fencing)
-        rewrites = Rewrites(core, fencing)
+        self._rewrites = rewrites = Rewrites(core, fencing)
         self._garbage = garbage = Garbage(core, uploads)
         self._repair = Repair(core, fencing)
         self.membership = membership = Membership(core, self._repair, garbage)
@@ -158,6 +158,7 @@ class Service:
                 self._every(timers.heartbeat, self._fencing.close_idle),
                 self._every(timers.heartbeat, self._repair.retry_due),
                 self._every(timers.avoid, self._garbage.scan),
+                self._every(timers.avoid, self._rewrites.trim_old_chunks),
                 self._every(timers.avoid, self._checkpoints.take_when_due),
             )
         finally:

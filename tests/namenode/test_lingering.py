@@ -1,0 +1,94 @@
+"""The chunks that writes at an offset leave behind take a bounded amount of space."""
+
+import asyncio
+import functools
+
+import pytest
+
+from chunkserver.node import Chunkserver
+from dfs.wire.errors import NotFound
+from tests.sim.scenario import CHUNK, another_client, contents, replica_count, restart_namenode, up
+from tests.support import noise
+
+
+@pytest.fixture(autouse=True)
+def no_floor(monkeypatch):
+    monkeypatch.setattr("namenode.lingering.MIN_FILE_BYTES", 0)
+
+
+def with_capacity(monkeypatch, chunks):
+    small = functools.partial(Chunkserver, capacity_bytes=chunks * CHUNK)
+    monkeypatch.setattr("cli.lab.sim.cluster.Chunkserver", small)
+
+
+async def most_copies_during_writes(sim, client, paths):
+    """The most chunks that the disks hold, at three replicas each."""
+    most = 0
+    for number, path in enumerate(paths):
+        await client.write_at(path, 0, bytes([number]))
+        most = max(most, replica_count(sim) / 3)
+    return most
+
+
+async def test_a_fast_writer_holds_a_few_times_its_file_and_the_oldest_reader_is_told(sim):
+    client = await up(sim)
+    await client.write("/a", noise(CHUNK))
+    first = await client.locate("/a")
+    assert await most_copies_during_writes(sim, client, ["/a"] * 30) <= 1 + 2 + 2
+    recent = await client.locate("/a")
+    await client.write_at("/a", 0, b"x")
+    await asyncio.sleep(3)
+    assert await client.read(recent, 0, CHUNK) == bytes([29]) + noise(CHUNK)[1:]
+    with pytest.raises(NotFound, match=r"^/a: deleted or rewritten"):
+        await client.read(first, 0, CHUNK)
+
+
+async def test_writes_to_many_files_leave_room_for_another_clients_put(sim, monkeypatch):
+    with_capacity(monkeypatch, chunks=40)
+    client, other = await up(sim, servers=3), await another_client(sim)
+    for path in (paths := [f"/{number}" for number in range(15)]):
+        await client.write(path, noise(CHUNK))
+    # A twentieth of the space is kept, as much awaits deletion, and one write goes beyond that.
+    assert await most_copies_during_writes(sim, client, paths * 2) <= 15 + 2 + 2 + 1
+    await other.write("/large", data := noise(20 * CHUNK))
+    assert await contents(other, "/large") == data
+
+
+async def test_old_chunks_give_way_when_other_files_fill_the_disks(sim, monkeypatch):
+    with_capacity(monkeypatch, chunks=50)
+    client = await up(sim, servers=3)
+    await client.write("/a", noise(CHUNK))
+    await most_copies_during_writes(sim, client, ["/a"] * 2)
+    assert len(sim.core.state.hidden) == 2
+    await client.write("/large", noise(40 * CHUNK))
+    await asyncio.sleep(sim.timers.avoid + 2)
+    assert not sim.core.state.hidden
+
+
+async def test_the_bound_holds_across_a_restart(sim):
+    client = await up(sim)
+    await client.write("/a", noise(CHUNK))
+    await most_copies_during_writes(sim, client, ["/a"] * 2)
+    await restart_namenode(sim)
+    await most_copies_during_writes(sim, client, ["/a"] * 2)
+    assert len(sim.core.state.hidden) == 2
+
+
+async def test_a_snapshot_keeps_its_chunk_and_holds_no_writer_back(sim):
+    client = await up(sim)
+    await client.write("/a", b"-")
+    began = sim.loop.now
+    for number in range(8):
+        await client.write_at("/a", 0, bytes([number]))
+        await client.snapshot("/a", f"/{number}")
+    assert sim.loop.now - began < 3
+    await asyncio.sleep(3)
+    assert b"".join([await contents(client, f"/{n}") for n in range(8)]) == bytes(range(8))
+
+
+async def test_a_server_that_never_deletes_does_not_stop_a_writer(sim, monkeypatch):
+    client = await up(sim, servers=3)
+    await client.write("/a", b"-")
+    monkeypatch.setattr("namenode.garbage.Garbage.orphans_on", lambda garbage, server: [])
+    await most_copies_during_writes(sim, client, ["/a"] * 8)
+    assert await contents(client, "/a") == bytes([7])
