@@ -51,7 +51,8 @@ class Role:
         is_anothers = row.holder and (row.holder, row.url) != self._me
         if is_anothers and still < (1 + CLOCK_MARGIN) * self._host.timers.role:
             return False
-        if not await self._swap(row, Write()):
+        # Not before now: a shadow must leave the log usable by an active one of an earlier release.
+        if not await self._swap(row, Write(upgrade_format=True)):
             return False
         why = f"{row.holder} has been silent for {still:.1f} s" if is_anothers else ""
         self._host.events.emit("role taken", why)

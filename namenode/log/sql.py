@@ -65,7 +65,10 @@ class SqlLogStore:
 
         if not await self._transact(is_prepared):
             await self._transact(prepare)
-        if (version := await self._transact(lambda db: db.scalar(sql.select(_FORMAT)))) != FORMAT:
+        await self._transact(self._require_known_format)
+
+    def _require_known_format(self, db: sql.Connection) -> None:
+        if (version := db.scalar(sql.select(_FORMAT))) not in range(1, FORMAT + 1):
             raise WrongCluster(f"{self._database.name} is of format {version}; upgrade Cairn")
 
     def close(self) -> None:
@@ -98,6 +101,9 @@ class SqlLogStore:
         def transaction(db: sql.Connection) -> bool:
             if not db.execute(_SWAP_ROLE, old | role._asdict()).rowcount:
                 return False
+            if write.upgrade_format:
+                self._require_known_format(db)  # A later release may have been active meanwhile.
+                db.execute(sql.update(_FORMAT).values(version=FORMAT))
             if write.entries:
                 _insert(db, _LOG, write.entries)
             if page := write.page:

@@ -10,7 +10,7 @@ from crc32c import crc32c
 
 from dfs.wire.errors import Damaged
 
-FORMAT = 1
+FORMAT = 2  # What this release writes. It reads every earlier format too.
 READ_BYTES = 1 << 19
 DATABASE_FILE = "namenode.db"
 RESTORE_ADVICE = (
@@ -66,6 +66,7 @@ class Write(NamedTuple):
     checkpoint: CheckpointInfo | None = None  # Its pages are all there.
     drop_pages: int = 0  # Up to so many that are not the checkpoint's.
     drop_through: int = 0  # The entries up to this one.
+    upgrade_format: bool = False  # Mark the log as of our FORMAT, which earlier releases refuse.
 
 
 def rows_that_fit(sizes: Iterable[int]) -> int:

@@ -16,7 +16,7 @@ from namenode.log.databases import database_at
 from namenode.log.sql import SqlLogStore
 from namenode.log.store import RoleRow, Write
 from tests.load import Load
-from tests.namenode.log_contract import check_log_store
+from tests.namenode.log_contract import check_format_upgrade, check_log_store
 from tests.postgres import PASSWORD, on_loopback
 from tests.support import KIB, Shell, noise, wait_for
 
@@ -61,6 +61,11 @@ def test_it_keeps_the_log_stores_contract_when_two_set_it_up_at_once(database):
             store.close()
 
     asyncio.run(check())
+
+
+def test_the_format_is_upgraded_by_taking_the_role_and_not_before(database):
+    with store_in(database) as store:
+        asyncio.run(check_format_upgrade(store, lambda statement: ask(database, statement)))
 
 
 def test_a_session_that_stalls_in_mid_statement_is_thrown_out(database):

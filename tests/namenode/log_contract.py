@@ -1,9 +1,15 @@
 """What every log store must do: the simulated one, SQLite and PostgreSQL."""
 
+import asyncio
+
 import pytest
 
-from dfs.wire.errors import Damaged
-from namenode.log.store import READ_BYTES, CheckpointInfo, RoleRow, Row, Write
+from dfs.wire.auth import Credentials
+from dfs.wire.errors import Damaged, WrongCluster
+from dfs.wire.real.host import real_host
+from dfs.wire.timers import Timers
+from namenode.log.role import Role
+from namenode.log.store import FORMAT, READ_BYTES, CheckpointInfo, RoleRow, Row, Write
 
 
 async def check_log_store(log):
@@ -29,3 +35,25 @@ async def check_log_store(log):
     assert await log.read(after=0, limit=10) == rows[2:4]
     await write(entries=(large := [Row.sealed(n, 1, bytes(READ_BYTES)) for n in (5, 6, 7)]))
     assert await log.read(after=4, limit=10) == large[:2]
+
+
+async def check_format_upgrade(log, ask):
+    """`ask` runs a statement on the log's database, and returns its rows."""
+    await log.open()
+    ask("UPDATE format SET version = 1")
+    ask("UPDATE role SET holder = 'nn1', url = 'an earlier release'")
+    await log.open()
+    shadow = Role(real_host("nn2", Credentials("", ""), Timers(role=0.04)), log, "url")
+    assert not await shadow.claim()
+    assert not await shadow.resign(Write())
+    assert ask("SELECT version FROM format") == [(1,)]
+
+    await asyncio.sleep(0.06)  # The other's lease runs out.
+    assert await shadow.claim()
+    assert ask("SELECT version FROM format") == [(FORMAT,)]
+
+    ask(f"UPDATE format SET version = {FORMAT + 1}")
+    before = await log.read_role()
+    with pytest.raises(WrongCluster, match="upgrade Cairn"):
+        await shadow.claim()
+    assert await log.read_role() == before
