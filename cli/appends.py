@@ -13,7 +13,7 @@ import typer
 
 from cli.contents import GLIMPSE_BYTES, PIECE_BYTES, ByteCount, LineCount
 from cli.explain import Explain, Mermaid, explained
-from cli.local_files import local_matches, open_input
+from cli.local_files import local_matches, open_input, open_output
 from cli.terminal import Failures, Paths, connect, note, one_match
 from dfs.wire.errors import DfsError, InvalidArgument, NotFound
 from dfs.wire.messages.chunks import max_record_bytes
@@ -157,6 +157,7 @@ def _pause() -> None:
 
 
 def _print_from(fs: "FileSystem", layout: Layout, start: int) -> None:
-    for offset in range(start, layout.status.size, PIECE_BYTES):
-        sys.stdout.buffer.write(fs.read(layout, offset, PIECE_BYTES))
-    sys.stdout.flush()
+    with open_output("-") as output:
+        for offset in range(start, layout.status.size, PIECE_BYTES):
+            output.write(fs.read(layout, offset, PIECE_BYTES))
+        output.flush()

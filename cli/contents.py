@@ -1,13 +1,12 @@
 """Printing what files hold: cat, head, text, getmerge."""
 
 import itertools
-import sys
 from collections.abc import Iterator
 from typing import IO, TYPE_CHECKING, Annotated
 
 import typer
 
-from cli.local_files import whole_or_not_at_all
+from cli.local_files import open_output, whole_or_not_at_all
 from cli.terminal import FILES_PANEL as PANEL
 from cli.terminal import Failures, Force, Paths, connect, one_match
 from dfs.wire import paths
@@ -28,8 +27,8 @@ LineCount = Annotated[int | None, typer.Option("-n", min=0, help="How many lines
 @commands.command(rich_help_panel=PANEL)
 def cat(patterns: Paths) -> None:
     """Print files, one after the other."""
-    with connect() as fs:
-        copy_out(fs, patterns, sys.stdout.buffer)
+    with connect() as fs, open_output("-") as output:
+        copy_out(fs, patterns, output)
 
 
 def copy_out(fs: "FileSystem", patterns: list[str], output: IO[bytes]) -> None:
@@ -45,14 +44,14 @@ def _pieces(fs: "FileSystem", path: str) -> Iterator[bytes]:
 @commands.command(rich_help_panel=PANEL)
 def head(path: str, count: ByteCount = GLIMPSE_BYTES, lines: LineCount = None) -> None:
     """Print the start of a file."""
-    with connect() as fs, fs.open(one_match(fs, path)) as file:
+    with connect() as fs, fs.open(one_match(fs, path)) as file, open_output("-") as output:
         left = count if lines is None else lines
         while left and (
             piece := file.read(min(left, PIECE_BYTES))
             if lines is None
             else file.readline(PIECE_BYTES)
         ):
-            sys.stdout.buffer.write(piece)
+            output.write(piece)
             left -= len(piece) if lines is None else piece.endswith(b"\n")
 
 
@@ -69,9 +68,9 @@ def text(patterns: Paths) -> None:
         if start.startswith(b"\x1f\x8b") and not codec_of(name):
             name += " as .gz"  # Hadoop too knows gzip by its first bytes.
         stored = itertools.chain([start], pieces)
-        sys.stdout.buffer.writelines(expanded(name, stored) if codec_of(name) else stored)
+        output.writelines(expanded(name, stored) if codec_of(name) else stored)
 
-    with connect() as fs, Failures() as failures:
+    with connect() as fs, open_output("-") as output, Failures() as failures:
         failures.each(fs, patterns, show)
 
 
@@ -89,7 +88,7 @@ def getmerge(
     with connect() as fs:
         matches = [match for source in sources for match in fs.matching(source)]
         entries = [e for m in matches for e in (fs.listdir(m.path) if m.is_folder else [m])]
-        with whole_or_not_at_all(fs, paths.local(target), force) as output:
+        with whole_or_not_at_all(paths.local(target), force) as output:
             for entry in entries:
                 if not entry.is_folder and (entry.size or not skip_empty):
                     output.writelines(_pieces(fs, entry.path))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cli.local_files import is_stream, open_output
+from cli.local_files import is_stream, whole_or_not_at_all
 from cli.terminal import connect, note
 
 if TYPE_CHECKING:
@@ -76,5 +76,6 @@ def _tell(recording: "Recording", explain: bool, diagram: Path | None) -> None:
     for gap in recording.gaps:
         note(f"Steps may be missing: {gap}.")
     if diagram:
-        with open_output(str(diagram)) if is_stream(str(diagram)) else diagram.open("wb") as file:
+        place = diagram if is_stream(str(diagram)) else diagram.resolve()
+        with whole_or_not_at_all(str(place), force=True) as file:
             file.write(formats.mermaid(steps).encode())

@@ -11,6 +11,7 @@ import typer
 
 from cli.demo import PANEL
 from cli.terminal import note, print_table
+from dfs.client.local_disk import naming_local
 from dfs.wire.errors import AlreadyExists, NotFound
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ def start(name: Name, file: File = None) -> None:
     chosen = _named(name)
     path, text = file or Path(chosen.file_name), chosen.starter()
     try:
-        with path.open("x", encoding="utf-8") as new:
+        with naming_local(path), path.open("x", encoding="utf-8") as new:
             new.write(text)
     except FileExistsError:
         raise AlreadyExists(

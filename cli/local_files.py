@@ -8,14 +8,13 @@ import shutil
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO
 
+from dfs.client.local_disk import naming_local
 from dfs.wire import paths
 from dfs.wire.errors import AlreadyExists, Conflict, InvalidArgument, IsAFolder, NotFound
 
-if TYPE_CHECKING:
-    from dfs.client.filesystem import FileSystem
-
+STANDARD_OUTPUT = "standard output"  # Its name in an error.
 _DESCRIPTOR = re.compile(r"-|/dev/std(in|out|err)|/(dev|proc/self)/fd/\d+")
 
 
@@ -38,15 +37,21 @@ def open_input(name: str) -> contextlib.AbstractContextManager[IO[bytes]]:
     return contextlib.nullcontext(sys.stdin.buffer) if name == "-" else Path(name).open("rb")
 
 
-def open_output(stream: str) -> contextlib.AbstractContextManager[IO[bytes]]:
+@contextlib.contextmanager
+def open_output(stream: str) -> Iterator[IO[bytes]]:
+    """An error in writing to it, such as a full disk, is given its name."""
     if stream in ("-", "/dev/stdout"):
-        return contextlib.nullcontext(sys.stdout.buffer)
-    return Path(stream).open("ab")  # A descriptor may stand for a file that holds earlier output.
+        with naming_local(STANDARD_OUTPUT):
+            yield sys.stdout.buffer
+    else:  # A descriptor may stand for a file that holds earlier output.
+        with naming_local(stream), Path(stream).open("ab") as output:
+            yield output
 
 
 @contextlib.contextmanager
-def whole_or_not_at_all(fs: "FileSystem", name: str, force: bool) -> Iterator[IO[bytes]]:
-    from dfs.client.drafts import Draft
+def whole_or_not_at_all(name: str, force: bool) -> Iterator[IO[bytes]]:
+    from dfs.client.drafts import whole_file
+    from dfs.client.real_local_disk import LOCAL_DISK
 
     if is_stream(name):
         with open_output(name) as output:
@@ -59,19 +64,18 @@ def whole_or_not_at_all(fs: "FileSystem", name: str, force: bool) -> Iterator[IO
         raise NotFound(f"{path.parent}: no such local folder")
     if path.exists() and not force:
         raise AlreadyExists.unless_forced(path)
-    with contextlib.closing(Draft(path)) as draft:
-        with draft.writer() as output:
-            yield output
-        fs.run(draft.publish(overwrite=force))
+    with whole_file(LOCAL_DISK, path, overwrite=force) as output:
+        yield output
 
 
 @contextlib.contextmanager
 def removing(sources: list[str]) -> Iterator[None]:
     """Remove local files once they are stored, unless they have changed meanwhile."""
     from dfs.client.put_plan import scan
+    from dfs.client.real_local_disk import LOCAL_DISK
 
     def look() -> set[tuple[str, int, int]]:
-        found = (entry for source in sources for entry in scan(source))
+        found = (entry for source in sources for entry in scan(LOCAL_DISK, source))
         return {(path, info.st_size, info.st_mtime_ns) for path, info in found}
 
     for source in sources:

@@ -11,7 +11,9 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
+from cli.local_files import STANDARD_OUTPUT
 from cli.terminal import HADOOP_PROGRAMS, describe, note
+from dfs.client.local_disk import naming_local
 from dfs.wire.errors import InvalidArgument
 
 # Modules of this package, each with its `commands`, in the order of the help.
@@ -64,7 +66,8 @@ class _Commands(TyperGroup):
             try:
                 return super().invoke(ctx)
             finally:
-                sys.stdout.flush()
+                with naming_local(STANDARD_OUTPUT):
+                    sys.stdout.flush()
         except BrokenPipeError:
             _drop_output()
             raise typer.Exit(READER_GONE_CODE) from None

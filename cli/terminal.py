@@ -1,6 +1,7 @@
 """What commands share. Results go to stdout; progress, advice and errors go to stderr."""
 
 import contextlib
+import errno
 import re
 import sys
 import time
@@ -74,6 +75,8 @@ def describe(error: OSError) -> str:
     if isinstance(error, DfsError) or not error.strerror:
         return str(error)
     cause = error.strerror.lower()
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        cause += "; make room on that disk, or write to another"
     return f"{error.filename}: {cause}" if error.filename else cause
 
 

@@ -2,6 +2,7 @@
 
 import functools
 
+from dfs.wire import paths
 from dfs.wire.auth import MAX_USER_CHARS, Principal
 from dfs.wire.errors import DfsError, Failure, InvalidArgument, NotFound, Unavailable
 from dfs.wire.messages.cluster import file_shape
@@ -19,6 +20,7 @@ from dfs.wire.messages.files import (
     check_replication,
 )
 from dfs.wire.tasks import together
+from namenode.confirmation import Confirmation
 from namenode.core import Core
 from namenode.fencing import Fencing
 from namenode.lookups import check_batch
@@ -71,6 +73,9 @@ class Namespace:
     async def splice(self, request: Splice, caller: Principal) -> None:
         check_batch(request.sources)
         self._core.refuse_while_held()
+        for source in request.sources:
+            if paths.is_within(source, paths.UPLOADS):  # Then this is what publishes its chunks.
+                await Confirmation(self._core).require_safe(self._state.tree.file(source))
         async with self._fencing.frozen([request.path, *request.sources], "it is being spliced"):
             change = changes.Spliced(request.path, request.sources, request.cut)
             self._log.record(change, request.request_id)

@@ -3,29 +3,38 @@
 An upload owns a private folder and the chunks allocated to it. The client writes the chunks, says
 which files they make up, and one log entry moves the result into place. A chunk whose write fails
 is never mended: the client takes a new one, and the old goes as garbage when the upload ends.
+
+Until its file is complete, a written chunk is a *loose* file of its own in that folder, and so is
+repaired like any other. Nothing is published before the servers have confirmed that they hold it.
 """
 
 from collections import defaultdict
 
+from dfs.wire import paths
 from dfs.wire.auth import Principal
 from dfs.wire.errors import InvalidArgument
-from dfs.wire.messages.chunks import FIRST_VERSION, Lease, ReplicaState
+from dfs.wire.events import handle_name
+from dfs.wire.messages.chunks import FIRST_VERSION, MAX_CHUNK_BYTES, Lease
 from dfs.wire.messages.files import (
     AbortUpload,
     AddFiles,
     AllocateChunks,
     BeginUpload,
     FinishUpload,
+    LooseChunk,
+    NewFile,
     RenewUpload,
     check_chunk_size,
     check_replication,
 )
 from dfs.wire.sizes import format_size
 from dfs.wire.tasks import together
+from namenode.confirmation import Confirmation
 from namenode.core import Core
 from namenode.fencing import Fencing
 from namenode.lookups import check_batch
 from namenode.metadata import changes
+from namenode.metadata.upload_rules import LOOSE_CHUNKS
 
 
 class Uploads:
@@ -65,23 +74,27 @@ class Uploads:
     async def add_files(self, request: AddFiles, caller: Principal) -> None:
         check_batch(request.files)
         check_batch(request.folders)
-        for file in request.files:
+        check_batch(request.loose)
+        files = [*request.files, *map(_as_file, request.loose)]
+        for file in files:
             check_replication(file.replication)
             check_chunk_size(file.chunk_size)
             if not all(0 < chunk.length <= file.chunk_size for chunk in file.chunks):
                 raise InvalidArgument(f"{file.name}: a chunk is empty or over the chunk size")
-        change = changes.FilesAdded(request.upload_id, request.files, request.folders)
-        self._log.record(change, request.request_id)
-        # The file must be readable at once, and the servers' own reports may be a heartbeat away.
-        servers = self._core.servers
-        for chunk in (chunk for file in request.files for chunk in file.chunks):
+        self._state.upload(request.upload_id)
+        chunks = [chunk for file in files for chunk in file.chunks]
+        # This comes first, or repair could take a heartbeat that is yet to come for a lost replica.
+        await Confirmation(self._core).locate(chunks)
+        change = changes.FilesAdded(request.upload_id, files, request.folders)
+        why = "a chunk is kept until its file is complete" if request.loose else ""
+        self._log.record(change, request.request_id, why)
+        for chunk in chunks:
             self._core.leases.forget(chunk.handle)
-            replica = ReplicaState(chunk.handle, FIRST_VERSION, chunk.length)
-            for server in filter(None, map(servers.by_id.get, chunk.servers)):
-                if server.session and chunk.handle not in server.replicas:
-                    servers.assume(server, chunk.handle, replica)
 
     async def finish(self, request: FinishUpload, caller: Principal) -> None:
+        folder = self._state.upload(request.upload_id)
+        staged = self._state.tree.get(paths.join(folder.path, request.name))
+        await Confirmation(self._core).require_safe(staged)
         change = changes.UploadFinished(
             request.upload_id, request.name, request.target, request.if_exists
         )
@@ -113,3 +126,8 @@ class Uploads:
             raise self._core.no_space(
                 f"it needs {format_size(size)} with its replicas, and {format_size(free)} is free"
             )
+
+
+def _as_file(loose: LooseChunk) -> NewFile:
+    name = f"{LOOSE_CHUNKS}/{handle_name(loose.chunk.handle)}"
+    return NewFile(name, loose.replication, MAX_CHUNK_BYTES, [loose.chunk])

@@ -1,10 +1,12 @@
 """The asynchronous client. Paths are absolute. It runs on real ports or on simulated ones."""
 
+import asyncio
 from collections.abc import AsyncIterator, Iterator, Sequence
 from typing import TypeVar
 
 from dfs.client import reads, rewrites
 from dfs.client.appends import Appends
+from dfs.client.chunk_writer import ChunkWriter
 from dfs.client.link import Link, Patience, naming
 from dfs.client.uploads import Upload
 from dfs.wire import paths
@@ -13,8 +15,6 @@ from dfs.wire.messages import files
 from dfs.wire.messages.cluster import Greet, Greeting, Settings, file_shape
 from dfs.wire.messages.files import MAX_BATCH, IfExists, Layout, NewFile, Status
 from dfs.wire.ports import Bytes, Host
-from dfs.wire.push import MemorySource
-from dfs.wire.tasks import each
 
 T = TypeVar("T")
 
@@ -137,16 +137,11 @@ class Client:
         chunk_size: int | None = None,
     ) -> None:
         """Store bytes as a file, whole or not at all."""
-        file, view = self.new_file("file", replication, chunk_size), memoryview(data).cast("B")
-        starts = range(0, len(view), file.chunk_size)
+        file = self.new_file("file", replication, chunk_size)
+        slots = asyncio.Semaphore(reads.CHUNKS_IN_FLIGHT)
         with naming(checked(path)):
             async with Upload(self.link).attempt(path if if_exists == "fail" else None) as upload:
-                file.chunks = await each(
-                    (MemorySource(view[start : start + file.chunk_size]) for start in starts),
-                    lambda source: upload.write_chunk(source, file.replication),
-                    limit=reads.CHUNKS_IN_FLIGHT,
-                )
-                await upload.add([file])
+                await ChunkWriter(upload, file, slots).write_bytes(data)
                 await upload.finish(file.name, path, if_exists)
 
     async def touch(

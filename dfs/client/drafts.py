@@ -1,69 +1,80 @@
 """A local file that gets its name only once it is whole."""
 
 import contextlib
-import os
+import io
 import secrets
-import stat
-import sys
+from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
+from dfs.client.local_disk import SCRATCH_PREFIX, LocalDisk, kind_of, naming_local
 from dfs.wire.errors import AlreadyExists
-from dfs.wire.ports import Bytes
-from dfs.wire.real.disk import RealFile
-from dfs.wire.real.threads import in_thread
+from dfs.wire.ports import File
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
 
 
 def scratch_beside(path: Path) -> Path:
-    return path.with_name(f".dfs-{secrets.token_hex(8)}.part")
-
-
-class _DraftFile(RealFile):
-    """Linux lets one thread at a time write to a file, and in a virtual machine most of that time
-    can go to getting fresh pages. Reading ahead in the hole gets them without waiting for a turn.
-    """
-
-    def write(self, offset: int, data: Bytes) -> None:
-        if sys.platform == "linux":
-            os.posix_fadvise(self.descriptor, offset, len(data), os.POSIX_FADV_WILLNEED)
-        super().write(offset, data)
+    return path.with_name(f"{SCRATCH_PREFIX}{secrets.token_hex(8)}.part")
 
 
 class Draft:
-    def __init__(self, target: Path) -> None:
+    """A file on its way to `target`. Closing it without `publish` leaves nothing behind."""
+
+    def __init__(self, local: LocalDisk, target: Path) -> None:
+        self._local = local
         self._target = target
         self._scratch = scratch_beside(target)
-        self._nameless = _open_nameless(target.parent)
-        flags = os.O_RDWR | os.O_CREAT | os.O_EXCL
-        self.file = self._nameless or _DraftFile(self._scratch, flags, 0o666)
-        with contextlib.suppress(FileNotFoundError):  # A private file's successor is private too.
-            os.fchmod(self.file.descriptor, stat.S_IMODE(target.stat().st_mode) & 0o777)
+        self.file = local.create(self._scratch, like=target)  # A private file stays private.
+        self._is_open = True
 
-    def writer(self) -> IO[bytes]:
-        """Close it before publishing."""
-        return open(self.file.descriptor, "wb", closefd=False)
-
-    async def publish(self, *, overwrite: bool) -> None:
-        await in_thread(lambda: self._publish(overwrite))
+    def publish(self, *, overwrite: bool) -> None:
+        """Close the file, and only then name it: on NFS or under a quota, it is the close that
+        reports a failed write."""
+        if overwrite and self._is_target_taken():
+            self.file.sync()  # Otherwise a power cut could take both the old and the new.
+        self.file.keep()
+        self._close_file()
+        if not overwrite and self._is_target_taken():
+            raise AlreadyExists.unless_forced(self._target)
+        self._local.rename(self._scratch, self._target)
 
     def close(self) -> None:
-        self.file.close()
-        self._scratch.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):  # If it is still open, its bytes are not wanted.
+            self._close_file()
+        self._local.discard(self._scratch)
 
-    def _publish(self, overwrite: bool) -> None:
-        if os.path.lexists(self._target):
-            if not overwrite:
-                raise AlreadyExists.unless_forced(self._target)
-            self.file.sync()  # Otherwise a power cut could take both the old and the new.
-        if self._nameless:
-            with contextlib.closing(RealFile("/proc/self/fd")) as ours:
-                os.link(str(self.file.descriptor), self._scratch, src_dir_fd=ours.descriptor)
-        self._scratch.replace(self._target)
+    def _is_target_taken(self) -> bool:
+        return kind_of(self._local, self._target, follow_links=False) is not None
+
+    def _close_file(self) -> None:
+        if self._is_open:
+            self._is_open = False  # Even a close that fails gives up the descriptor.
+            self.file.close()
 
 
-def _open_nameless(folder: Path) -> RealFile | None:
-    """On most Linux file systems a file can start without a name, so even kill -9 leaves none."""
-    if sys.platform == "linux" and Path("/proc/self/fd").is_dir():
-        with contextlib.suppress(OSError):
-            return _DraftFile(folder, os.O_RDWR | os.O_TMPFILE, 0o666)
-    return None
+@contextlib.contextmanager
+def whole_file(local: LocalDisk, target: Path, *, overwrite: bool) -> Iterator[IO[bytes]]:
+    """A draft to write like any open file. It is published if the block ends without an error."""
+    with naming_local(target), contextlib.closing(Draft(local, target)) as draft:
+        with io.BufferedWriter(_Appending(draft.file)) as output:
+            yield output
+        draft.publish(overwrite=overwrite)
+
+
+class _Appending(io.RawIOBase):
+    """Writes a file from start to end. Closing this leaves the file open."""
+
+    def __init__(self, file: File) -> None:
+        self._file = file
+        self._offset = 0
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: "ReadableBuffer") -> int:
+        view = memoryview(data).cast("B")
+        self._file.write(self._offset, view)
+        self._offset += len(view)
+        return len(view)

@@ -13,15 +13,16 @@ from typing import IO, Any, Self, TypeVar, cast
 from dfs.client import fsck, globs, trees
 from dfs.client.background import Background
 from dfs.client.checksum import file_checksum
+from dfs.client.chunk_writer import StreamWriter
 from dfs.client.client import Client, checked
 from dfs.client.clones import clone
 from dfs.client.discovery import Target
 from dfs.client.get import Get, plan_get
 from dfs.client.put import Put
 from dfs.client.put_plan import plan_put
+from dfs.client.real_local_disk import LOCAL_DISK
 from dfs.client.streams import Appender, Reader, TextWriter, Writer
 from dfs.client.tally import Copied, Progress, counting
-from dfs.client.uploads import StreamWriter
 from dfs.wire import paths
 from dfs.wire.errors import (
     InvalidArgument,
@@ -288,8 +289,10 @@ class FileSystem:
             return self._copy_files(urls, target, overwrite, progress, (replication, chunk_size))
         local = [_local(source) for source in _listed(sources)]
         into, place = self._means_into(target), self.resolve(target)
-        plan = self.run(plan_put(self.client, local, place, into=into, overwrite=overwrite))
-        put = Put(self.client, replication, chunk_size, counting(progress, plan.size))
+        plan = self.run(
+            plan_put(self.client, LOCAL_DISK, local, place, into=into, overwrite=overwrite)
+        )
+        put = Put(self.client, LOCAL_DISK, replication, chunk_size, counting(progress, plan.size))
         self.run(put.run(plan))
         return Copied(len(plan.files), plan.size)
 
@@ -308,10 +311,10 @@ class FileSystem:
         found = [status for source in _listed(sources) for status in self.matching(source)]
         into = os.fspath(target).endswith("/")
         plans = self.run(
-            plan_get(self.client, found, _local(target), into=into, overwrite=overwrite)
+            plan_get(self.client, LOCAL_DISK, found, _local(target), into=into, overwrite=overwrite)
         )
         size = sum(plan.size for plan in plans)
-        self.run(Get(self.client, overwrite, counting(progress, size)).run(plans))
+        self.run(Get(self.client, LOCAL_DISK, overwrite, counting(progress, size)).run(plans))
         files = sum(not status.is_folder for plan in plans for status in (plan.top, *plan.below))
         return Copied(files, size)
 

@@ -1,39 +1,42 @@
 """Copying local files and folders in. All that one call copies appears at once, or none of it."""
 
 import asyncio
-import os
+import functools
 import posixpath
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
+from dfs.client.chunk_writer import ChunkWriter
 from dfs.client.client import Client, batches
 from dfs.client.link import naming
+from dfs.client.local_disk import LocalDisk, naming_local
 from dfs.client.put_plan import STAGED, Plan
 from dfs.client.reads import CHUNKS_IN_FLIGHT
 from dfs.client.uploads import INLINE_BYTES, SMALL_CHUNKS_PER_BATCH, Upload
 from dfs.wire import paths
-from dfs.wire.checksums import block_checksums
+from dfs.wire.checksums import BLOCK_BYTES, block_checksums
 from dfs.wire.errors import Conflict, Damaged, InvalidArgument
 from dfs.wire.messages.files import MAX_CHUNKS_PER_FILE, IfExists, NewFile, WrittenChunk
-from dfs.wire.ports import Stream
-from dfs.wire.push import MemorySource
-from dfs.wire.real.disk import RealFile
-from dfs.wire.real.streams import PIECE_BYTES
-from dfs.wire.real.threads import in_thread
+from dfs.wire.ports import File, Stream
 from dfs.wire.tasks import each
 
+PIECE_BYTES = 16 * BLOCK_BYTES  # Read at a time for checksums, so that it stays in the CPU's cache.
 BATCHES_IN_FLIGHT = 2
 
 
 class Put:
+    """One upload of local files: the small ones in batches, the large ones chunk by chunk."""
+
     def __init__(
         self,
         client: Client,
+        local: LocalDisk,
         replication: int | None,
         chunk_size: int | None,
         progress: Callable[[int], None],
     ) -> None:
+        self._local = local
         self._like = client.new_file("", replication, chunk_size)
         self._small_bytes = min(INLINE_BYTES, self._like.chunk_size)
         self._upload = Upload(client.link)
@@ -68,46 +71,39 @@ class Put:
 
     async def _small_files(self, batch: list[tuple[Path, str]]) -> None:
         """Each is read to its end, whatever size it claimed, as files in /proc claim none."""
-        contents = await in_thread(lambda: [path.read_bytes() for path, _ in batch])
+
+        def read(path: Path) -> bytes:
+            with naming_local(path):
+                return self._local.read_bytes(path)
+
+        contents = await self._local.run(lambda: [read(path) for path, _ in batch])
         await self._small_contents([name for _, name in batch], contents)
 
     async def _small_contents(self, names: list[str], contents: list[bytes]) -> None:
-        upload, replication = self._upload, self._like.replication
-        small = [data for data in contents if 0 < len(data) <= self._small_bytes]
-        written = iter(await upload.write_small(small, replication))
-        files = []
-        for name, data in zip(names, contents, strict=True):
-            if len(data) <= self._small_bytes:
-                chunks = [next(written)] if data else []
-            else:  # It is larger than it claimed to be.
-                parts = (MemorySource(data[start:end]) for start, end in self._spans(len(data)))
-                chunks = [await upload.write_chunk(part, replication) for part in parts]
-            files.append(self._new_file(name, chunks))
-        await upload.add(files)
-        self._progress(sum(map(len, contents)))
+        files = list(zip(names, contents, strict=True))
+        small = [(name, data) for name, data in files if len(data) <= self._small_bytes]
+        filled = [data for _, data in small if data]
+        written = iter(await self._upload.write_small(filled, self._like.replication))
+        await self._upload.add(
+            [self._new_file(name, [next(written)] if data else []) for name, data in small]
+        )
+        self._progress(sum(map(len, filled)))
+        for name, data in files:
+            if len(data) > self._small_bytes:  # It is larger than it claimed to be.
+                await self._writer(name).write_bytes(data)
 
     async def _large_file(self, item: tuple[Path, str]) -> None:
         path, name = item
-        with closing(RealFile(path)) as file:
+        with naming_local(path), closing(self._local.open(path)) as file:
+            size, modified = file.size(), file.modified_ns()
+            part = functools.partial(FileSource, self._local, path, file)
+            await self._writer(name).write_whole(size, part)
+            # A log that has grown is stored as it was. Any other change would store a mixture.
+            if file.modified_ns() != modified and file.size() <= size:
+                raise _changed(path)
 
-            async def write(span: tuple[int, int]) -> WrittenChunk:
-                async with self._in_flight:
-                    source = FileSource(path, file, *span)
-                    chunk = await self._upload.write_chunk(source, self._like.replication)
-                self._progress(chunk.length)
-                return chunk
-
-            before = os.fstat(file.descriptor)
-            chunks = await each(self._spans(before.st_size), write, limit=CHUNKS_IN_FLIGHT)
-            after = os.fstat(file.descriptor)
-        # A log that has grown is stored as it was. Any other change would store a mixture.
-        if after.st_mtime_ns != before.st_mtime_ns and after.st_size <= before.st_size:
-            raise _changed(path)
-        await self._upload.add([self._new_file(name, chunks)])
-
-    def _spans(self, size: int) -> Iterator[tuple[int, int]]:
-        step = self._like.chunk_size
-        return ((start, min(start + step, size)) for start in range(0, size, step))
+    def _writer(self, name: str) -> ChunkWriter:
+        return ChunkWriter(self._upload, self._new_file(name, []), self._in_flight, self._progress)
 
     def _new_file(self, name: str, chunks: list[WrittenChunk]) -> NewFile:
         return NewFile(name, self._like.replication, self._like.chunk_size, chunks)
@@ -116,18 +112,19 @@ class Put:
 class FileSource:
     """Part of a local file. It is read once for its checksums, then sent from the page cache."""
 
-    def __init__(self, path: Path, file: RealFile, start: int, end: int) -> None:
+    def __init__(self, local: LocalDisk, path: Path, file: File, start: int, end: int) -> None:
+        self._local = local
         self._path = path
         self._file = file
         self._start = start
         self.length = end - start
 
     async def read(self) -> bytes:
-        return await in_thread(lambda: self._read(0, self.length))
+        return await self._local.run(lambda: self._read(0, self.length))
 
     async def checksums(self) -> bytes:
         pieces = (self._read(at, PIECE_BYTES) for at in range(0, self.length, PIECE_BYTES))
-        return await in_thread(lambda: b"".join(map(block_checksums, pieces)))
+        return await self._local.run(lambda: b"".join(map(block_checksums, pieces)))
 
     async def send(self, stream: Stream) -> None:
         try:

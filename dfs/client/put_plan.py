@@ -1,6 +1,5 @@
 """What a put will copy and where it will land, worked out before a byte moves."""
 
-import functools
 import os
 import stat
 from collections.abc import Iterator, Sequence
@@ -8,10 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from dfs.client.client import Client
+from dfs.client.local_disk import LocalDisk
 from dfs.wire import paths
 from dfs.wire.errors import AlreadyExists, InvalidArgument, NotAFolder
 from dfs.wire.messages.files import IfExists
-from dfs.wire.real.threads import in_thread
 
 STAGED = "staged"  # In the upload's folder, what will be moved to the target.
 
@@ -35,13 +34,19 @@ class Plan:
 
 
 async def plan_put(
-    client: Client, sources: Sequence[Path], target: str, *, into: bool, overwrite: bool
+    client: Client,
+    local: LocalDisk,
+    sources: Sequence[Path],
+    target: str,
+    *,
+    into: bool,
+    overwrite: bool,
 ) -> Plan:
     """Everything that can be refused without moving a byte is refused here."""
     own_names = [_own_name(source) for source in sources]
     plan, names = await plan_names(client, own_names, target, into=into, overwrite=overwrite)
     for source, name in zip(sources, names, strict=True):
-        await in_thread(functools.partial(_add_tree, plan, str(source), name))
+        await local.run(_add_tree, local, plan, str(source), name)
     await check_vacant(client, plan, names)
     return plan
 
@@ -72,8 +77,8 @@ def _own_name(source: Path) -> str:
     return Path(os.path.normpath(source.absolute())).name
 
 
-def _add_tree(plan: Plan, source: str, top_name: str) -> None:
-    for path, info in scan(source):
+def _add_tree(local: LocalDisk, plan: Plan, source: str, top_name: str) -> None:
+    for path, info in scan(local, source):
         name = top_name + path.removeprefix(source.rstrip("/")).rstrip("/")
         paths.split(plan.final_path(name))
         if stat.S_ISDIR(info.st_mode):
@@ -82,19 +87,19 @@ def _add_tree(plan: Plan, source: str, top_name: str) -> None:
             plan.files.append((path, name, info.st_size))
 
 
-def scan(top: str) -> Iterator[tuple[str, os.stat_result]]:
+def scan(local: LocalDisk, top: str) -> Iterator[tuple[str, os.stat_result]]:
     """`top` and all below it. Links are followed, since there are none in Cairn."""
     stack = [(top, frozenset[tuple[int, int]]())]
     while stack:
         path, above = stack.pop()
-        info = os.stat(path)  # noqa: PTH116 (A `Path` costs more than the call.)
+        info = local.stat(path)
         if stat.S_ISDIR(info.st_mode):
             if (folder := (info.st_dev, info.st_ino)) in above:
                 raise InvalidArgument(
                     f"{path}: is a link to a folder that contains it; leave it out"
                 )
             above |= {folder}
-            stack += ((paths.join(path, name), above) for name in os.listdir(path))  # noqa: PTH208
+            stack += ((paths.join(path, name), above) for name in local.names(path))
         elif not stat.S_ISREG(info.st_mode):
             raise InvalidArgument(f"{path}: is neither a file nor a folder; leave it out")
         yield path, info

@@ -11,9 +11,11 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from dfs.client.drafts import Draft
+from dfs.client.drafts import whole_file
+from dfs.client.local_disk import naming_local
 from dfs.client.put import Put
 from dfs.client.put_plan import plan_put, scan
+from dfs.client.real_local_disk import LOCAL_DISK
 from dfs.client.uploads import INLINE_BYTES
 from dfs.wire import paths
 from dfs.wire.errors import AccessDenied, DfsError, InvalidArgument, NotFound, without_password
@@ -91,7 +93,7 @@ def locate(fs: "FileSystem", url: str) -> tuple[Store, str]:
     if not paths.is_foreign(url):
         return Cairn(fs), fs.resolve(url)
     if url.startswith("file:"):
-        return Local(fs), os.path.abspath(paths.local(url))  # noqa: PTH100 (It drops `..` too.)
+        return Local(), os.path.abspath(paths.local(url))  # noqa: PTH100 (It drops `..` too.)
     store = remote(url)
     return store, store.top
 
@@ -143,8 +145,13 @@ class Cairn(Store):
     ) -> int:
         """As `put` does, from the page cache, so that no chunk is held in memory."""
         client = self._fs.client
-        plan = self._fs.run(plan_put(client, [Path(source)], path, into=False, overwrite=overwrite))
-        self._fs.run(Put(client, self._replication, self._chunk_size, advance).run(plan))
+        planning = plan_put(
+            client, LOCAL_DISK, [Path(source)], path, into=False, overwrite=overwrite
+        )
+        plan = self._fs.run(planning)
+        self._fs.run(
+            Put(client, LOCAL_DISK, self._replication, self._chunk_size, advance).run(plan)
+        )
         return plan.size
 
     def batched_bytes(self, places: list[str]) -> int:
@@ -155,7 +162,9 @@ class Cairn(Store):
 
     def write_batch(self, files: dict[str, bytes], overwrite: bool) -> None:
         """Files of up to `batched_bytes`, which is many times faster than one by one."""
-        put = Put(self._fs.client, self._replication, self._chunk_size, lambda size: None)
+        put = Put(
+            self._fs.client, LOCAL_DISK, self._replication, self._chunk_size, lambda size: None
+        )
         self._fs.run(put.run_small(files, "replace" if overwrite else "merge"))
 
     def mkdir(self, path: str) -> None:
@@ -169,9 +178,6 @@ class Cairn(Store):
 class Local(Store):
     """As in `put` and `get`, links are followed in a source, and never below a target."""
 
-    def __init__(self, fs: "FileSystem") -> None:
-        self._fs = fs
-
     def find(self, path: str) -> Entry | None:
         return self._entry(path, Path(path).stat()) if Path(path).exists() else None
 
@@ -182,20 +188,18 @@ class Local(Store):
         return list(filter(None, map(self.find, sorted(glob.glob(pattern)))))  # noqa: PTH207
 
     def below(self, top: str) -> Iterable[Entry]:
-        return (self._entry(path, info) for path, info in scan(top) if path != top)
+        return (self._entry(path, info) for path, info in scan(LOCAL_DISK, top) if path != top)
 
     def existing(self, top: str, wanted: list[str]) -> Iterable[Entry]:
         return filter(None, map(self.find_inside, wanted))
 
     def read(self, entry: Entry) -> Iterator[bytes]:
-        with Path(entry.path).open("rb") as file:
+        with naming_local(entry.path), Path(entry.path).open("rb") as file:
             yield from iter(lambda: file.read(PIECE_BYTES), b"")
 
     def write(self, path: str, size: int, pieces: Iterator[bytes], overwrite: bool) -> None:
-        with contextlib.closing(Draft(Path(path))) as draft:
-            with draft.writer() as file:
-                file.writelines(pieces)
-            self._fs.run(draft.publish(overwrite=overwrite))
+        with whole_file(LOCAL_DISK, Path(path), overwrite=overwrite) as file:
+            file.writelines(pieces)
 
     def mkdir(self, path: str) -> None:
         Path(path).mkdir(parents=True, exist_ok=True)

@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from dfs.client import reads
 from dfs.client.background import Background
+from dfs.client.chunk_writer import ChunkBuffer, StreamWriter
 from dfs.client.client import Client
-from dfs.client.uploads import StreamWriter
+from dfs.client.failing_blocks import failing_blocks
 from dfs.wire.errors import DfsError
 from dfs.wire.messages.chunks import max_record_bytes
 from dfs.wire.messages.files import Layout, Status
+from dfs.wire.push import Source
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer, WriteableBuffer
@@ -158,37 +160,42 @@ class Writer(_Output):
     def __init__(self, background: Background, stream: StreamWriter) -> None:
         super().__init__(background, stream.path, 0)
         self._stream = stream
-        self._chunk = bytearray()
+        self._buffer = ChunkBuffer(stream.file.chunk_size)
+        self._earlier_failures = set(failing_blocks())  # The file may be a report of one of them.
 
     def _take(self, data: memoryview) -> None:
-        chunk_size = self._stream.file.chunk_size
-        while data:
-            room = chunk_size - len(self._chunk)
-            self._chunk += data[:room]
-            data = data[room:]
-            if len(self._chunk) == chunk_size:
-                self.end_chunk()
+        self._buffer.add(data, self._send)
+
+    def _send(self, chunk: Source) -> None:
+        self._run(self._stream.write_chunk(chunk))
 
     def end_chunk(self) -> None:
         """Send what has been written so far on its way, though that may make a short chunk."""
         self._check()
-        if self._chunk:
-            chunk, self._chunk = self._chunk, bytearray()
-            self._run(self._stream.write_chunk(chunk))
+        if (chunk := self._buffer.take()).length:
+            self._send(chunk)
+
+    def abandon_if_block_failed(self) -> None:
+        """Store nothing if this call comes, through whatever wrappers, from a failed `with`."""
+        for block, error in failing_blocks().items():
+            if block not in self._earlier_failures:
+                self.abandon(error)
 
     def close(self) -> None:
+        if not self.closed:
+            self.abandon_if_block_failed()
         if self.closed:
             return
         try:
-            self.end_chunk()
-            self._run(self._stream.finish())
+            self._check()
+            self._run(self._stream.finish(self._buffer.take()))
             super().close()
         finally:
             self.discard()
 
     def discard(self) -> None:
         """Close without storing anything."""
-        self._chunk = bytearray()
+        self._buffer.take()
         if not self.closed:
             super().close()
             if self._background.usable:

@@ -11,31 +11,31 @@ import contextlib
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 
-from dfs.client.link import Link, Patience, naming
+from dfs.client.link import Link, Patience, unknown_outcome
 from dfs.wire import paths
 from dfs.wire.checksums import block_checksums
-from dfs.wire.errors import DfsError, InvalidArgument, IsAFolder, Unreachable
+from dfs.wire.errors import DfsError, NotActive, NotFound, Unavailable, Unreachable
 from dfs.wire.messages.chunks import Commit, CommitSmall, Fill, Lease, Push, SmallChunk
 from dfs.wire.messages.files import (
-    MAX_CHUNKS_PER_FILE,
     AbortUpload,
     AddFiles,
     AllocateChunks,
     BeginUpload,
     FinishUpload,
     IfExists,
+    LooseChunk,
     NewFile,
     RenewUpload,
-    Stat,
     WrittenChunk,
 )
-from dfs.wire.ports import Bytes
-from dfs.wire.push import MemorySource, Source, WriteFailed, blaming, check, pushing
+from dfs.wire.push import Source, WriteFailed, blaming, check, pushing
 from dfs.wire.requests import Peer
-from dfs.wire.tasks import cancel, together
+from dfs.wire.tasks import cancel, each
 
 INLINE_BYTES = 128 << 10  # Up to here, the bytes ride with the commit.
 SMALL_CHUNKS_PER_BATCH = 100  # So many always fit in a frame.
+COMMITS_AT_ONCE = 8  # Of one batch. Each takes a connection, and so a file descriptor.
+CONFIRMED_CHUNKS_PER_SECOND = 5000  # The least to expect of a namenode that finishes an upload.
 
 
 class Upload:
@@ -47,6 +47,7 @@ class Upload:
         self.id = upload_id or link.host.new_id()
         self.folder = f"{paths.UPLOADS}/{self.id}"
         self._renewing: asyncio.Task[None] | None = None
+        self._added_chunks = 0
 
     async def begin(self, vacant: str | None = None, expected_bytes: int = 0) -> None:
         await self._link.call(BeginUpload(self.id, vacant, expected_bytes))
@@ -64,9 +65,28 @@ class Upload:
     async def finish(
         self, name: str, target: str, if_exists: IfExists = "fail", request_id: str = ""
     ) -> None:
-        """Move `name` from the folder to `target`, in one step. The rest is dropped."""
+        """Move `name` from the folder to `target`, in one step. The rest is dropped.
+
+        A caller that gives a `request_id` can try again after an unknown outcome.
+        """
+        link = self._link
         request = FinishUpload(self.id, name, target, if_exists, request_id=request_id)
-        await self._link.change(request, target)
+        stamped = link.stamper(request)
+        seconds = link.host.timers.patience + self._added_chunks / CONFIRMED_CHUNKS_PER_SECOND
+        try:
+            await link.call_avoiding(lambda _: stamped(), Patience(link, seconds))
+        except Unavailable as obstacle:
+            if request_id or isinstance(obstacle, Unreachable | NotActive):
+                raise unknown_outcome(target, obstacle) from obstacle
+            # An earlier try could still succeed. Once the upload has ended none can, and asking
+            # again tells whether one did.
+            await self.abort()
+            try:
+                await link.host.call(link.url, stamped())
+            except NotFound:
+                raise Unavailable(f"{target}: not stored: {obstacle}") from obstacle
+            except Unavailable:
+                raise unknown_outcome(target, obstacle) from obstacle
         await self.let_go()
 
     async def abort(self) -> None:
@@ -91,6 +111,11 @@ class Upload:
 
     async def add(self, files: Sequence[NewFile], folders: Sequence[str] = ()) -> None:
         await self._link.call(AddFiles(self.id, list(files), list(folders)))
+        self._added_chunks += sum(len(file.chunks) for file in files)
+
+    async def keep(self, chunk: WrittenChunk, replication: int) -> None:
+        """Have the namenode look after a written chunk until its file is added."""
+        await self._link.call(AddFiles(self.id, [], loose=[LooseChunk(chunk, replication)]))
 
     async def allocate(
         self, sizes: list[int], replication: int, patience: Patience | None = None
@@ -118,8 +143,10 @@ class Upload:
         """Make a chunk of each, with one call to the namenode and one to each primary."""
         patience = Patience(self._link)
         written: dict[int, WrittenChunk] = {}
+        shares = defaultdict[Peer, dict[int, Lease]](dict)  # Each primary's, by index in the batch.
 
-        async def commit(primary: Peer, share: dict[int, Lease]) -> WriteFailed | None:
+        async def commit(primary: Peer) -> WriteFailed | None:
+            share = shares[primary]
             chunks = [
                 SmallChunk(lease.handle, batch[index], block_checksums(batch[index]))
                 for index, lease in share.items()
@@ -133,10 +160,10 @@ class Upload:
 
         while missing := [index for index in range(len(batch)) if index not in written]:
             leases = await self.allocate([len(batch[i]) for i in missing], replication, patience)
-            shares = defaultdict[Peer, dict[int, Lease]](dict)
+            shares.clear()
             for index, lease in zip(missing, leases, strict=True):
                 shares[lease.primary][index] = lease
-            for error in filter(None, await together(*map(commit, shares, shares.values()))):
+            for error in filter(None, await each(shares, commit, limit=COMMITS_AT_ONCE)):
                 await patience.wait(error)
         return [written[index] for index in range(len(batch))]
 
@@ -163,47 +190,3 @@ async def push(link: Link, chain: list[Peer], source: Source, handle: int | None
         with blaming(chain[0].id, Unreachable):
             await source.send(channel.stream)
     return request.push_id
-
-
-class StreamWriter:
-    """One file of unknown length. A chunk is on its way while the caller fills the next."""
-
-    def __init__(self, link: Link, file: NewFile, path: str, if_exists: IfExists) -> None:
-        self._link = link
-        self._upload = Upload(link)
-        self._if_exists = if_exists
-        self._in_flight: asyncio.Task[WrittenChunk] | None = None
-        self.file = file
-        self.path = path
-
-    async def begin(self) -> None:
-        with naming(self.path):
-            existing = (await self._link.call(Stat([self.path], exact=False)))[0]
-            if existing and existing.is_folder:
-                raise IsAFolder(f"{self.path}: is a folder, not a file")
-            await self._upload.begin(None if existing and self._if_exists != "fail" else self.path)
-
-    async def write_chunk(self, data: Bytes) -> None:
-        await self._land()
-        if len(self.file.chunks) >= MAX_CHUNKS_PER_FILE:
-            raise InvalidArgument(f"{self.path}: over {MAX_CHUNKS_PER_FILE} chunks of this size")
-        work = self._upload.write_chunk(MemorySource(data), self.file.replication)
-        self._in_flight = asyncio.create_task(work)
-
-    async def finish(self) -> None:
-        await self._land()
-        with naming(self.path):
-            await self._upload.add([self.file])
-            await self._upload.finish(self.file.name, self.path, self._if_exists)
-
-    async def abort(self) -> None:
-        if self._in_flight:
-            self._in_flight.cancel()
-            await asyncio.gather(self._in_flight, return_exceptions=True)
-        await self._upload.abort()
-
-    async def _land(self) -> None:
-        if self._in_flight:
-            with naming(self.path):
-                self.file.chunks.append(await self._in_flight)
-            self._in_flight = None

@@ -1,6 +1,5 @@
 """Cairn's streams, with what fsspec's callers expect of an open file."""
 
-import dis
 import os
 import sys
 import threading
@@ -9,9 +8,6 @@ from typing import IO, Any, cast
 from fsspec.spec import AbstractBufferedFile, AbstractFileSystem
 
 from dfs.client.streams import Writer
-
-# Looked up now, so that a Python without it fails to import this rather than store half a file.
-_CALLS_EXIT = dis.opmap["WITH_EXCEPT_START"]
 
 
 class InputFile(AbstractBufferedFile):  # type: ignore[misc]
@@ -55,7 +51,6 @@ class OutputFile(AbstractBufferedFile):  # type: ignore[misc]
     ) -> None:
         self._stream = stream
         self._pid = os.getpid()
-        self._earlier_failure = id(_failure_of_with_block())  # It may be a report of that one.
         super().__init__(fs, stream.name, mode, autocommit=autocommit)
         self.loc: int = stream.tell()
 
@@ -73,11 +68,13 @@ class OutputFile(AbstractBufferedFile):  # type: ignore[misc]
         if self.closed:
             return
         self.closed: bool = True
-        error = _failure_of_with_block()
-        if error is not None and id(error) != self._earlier_failure and self.mode != "ab":
-            cast(Writer, self._stream).abandon(error)
+        if self.autocommit:
+            self.commit()
         else:
-            self.commit() if self.autocommit else cast(Writer, self._stream).end_chunk()
+            writer = cast(Writer, self._stream)
+            writer.abandon_if_block_failed()
+            if not writer.closed:
+                writer.end_chunk()
 
     def commit(self) -> None:
         self.closed = True
@@ -92,17 +89,3 @@ class OutputFile(AbstractBufferedFile):  # type: ignore[misc]
         """A forked child leaves it to its parent. At exit it is too late, and the stream warns."""
         if os.getpid() == self._pid and not sys.is_finalizing():
             self.close()
-
-
-def _failure_of_with_block() -> BaseException | None:
-    """The error, if we are being called on a `with` block's way out after one.
-
-    `fsspec.open`, pandas and pyarrow call a plain `close` even then. That an error is being handled
-    would be no proof, since an `except` or `finally` may close a file on purpose. A text wrapper's
-    `__exit__` is C code, and has no frame to find. So this looks at whether the frame that
-    handles the error stands at the instruction which calls `__exit__`.
-    """
-    if (error := sys.exception()) is None or not error.__traceback__:
-        return None
-    frame = error.__traceback__.tb_frame
-    return error if frame.f_code.co_code[frame.f_lasti] == _CALLS_EXIT else None

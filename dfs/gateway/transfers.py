@@ -15,24 +15,17 @@ from fastapi.responses import StreamingResponse
 from starlette.types import Send
 
 from dfs.client import reads, splices
+from dfs.client.chunk_writer import ChunkWriter
 from dfs.client.link import naming
 from dfs.client.uploads import Upload
 from dfs.gateway.core import Core
 from dfs.wire import checksums, paths
-from dfs.wire.errors import AlreadyExists, Conflict, DfsError, InvalidArgument, IsAFolder, NotFound
+from dfs.wire.errors import AlreadyExists, Conflict, DfsError, IsAFolder, NotFound
 from dfs.wire.messages.chunks import max_record_bytes
-from dfs.wire.messages.files import (
-    MAX_CHUNKS_PER_FILE,
-    IfExists,
-    Layout,
-    NewFile,
-    SetAttributes,
-    Status,
-)
+from dfs.wire.messages.files import IfExists, Layout, NewFile, SetAttributes, Status
 from dfs.wire.ports import Bytes, Stream
 from dfs.wire.real.disk import RealFile
 from dfs.wire.real.threads import in_thread
-from dfs.wire.tasks import together
 
 FIRST_PIECE_BYTES = 256 << 10  # Hadoop's client asks for the rest of the file, and hangs up.
 PIECE_BYTES = 4 << 20
@@ -153,7 +146,7 @@ class _Spool:
 
 
 class _Intake:
-    """Cuts a body into chunks. One is on its way while the next arrives."""
+    """Spools a body, chunk by chunk. One is on its way while the next arrives."""
 
     def __init__(self, core: Core, pieces: Pieces, file: NewFile) -> None:
         self._folder = core.folder
@@ -178,16 +171,11 @@ class _Intake:
     async def store_in(self, upload: Upload) -> str:
         """Write the chunk that has been filled and all after it, and return the file's path."""
         file = self._file
-
-        async def send(spool: _Spool) -> _Spool:
-            file.chunks.append(await upload.write_chunk(spool, file.replication))
-            return spool
-
-        while self._spools[-1].length:
-            if len(file.chunks) == MAX_CHUNKS_PER_FILE:
-                raise InvalidArgument(f"over {MAX_CHUNKS_PER_FILE} chunks of this size")
-            await together(send(self._spools[-1]), self.fill())
-        await upload.add([file])
+        async with ChunkWriter(upload, file) as writer:
+            while self._spools[-1].length == file.chunk_size:
+                await writer.start(self._spools[-1])  # It waits until the other spool is free.
+                await self.fill()
+            await writer.finish(self._spools[-1])
         return paths.join(upload.folder, file.name)
 
     async def _take(self, most: int) -> bytearray:

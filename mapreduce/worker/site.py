@@ -7,6 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 from dfs.client import reads
+from dfs.client.chunk_writer import ChunkBuffer, ChunkWriter
 from dfs.client.client import batches
 from dfs.client.filesystem import FileSystem
 from dfs.client.link import Link
@@ -14,7 +15,6 @@ from dfs.client.uploads import Upload
 from dfs.wire import paths
 from dfs.wire.errors import DfsError
 from dfs.wire.ports import File
-from dfs.wire.push import MemorySource
 from dfs.wire.real.disk import RealFile
 from dfs.wire.requests import Peer
 from dfs.wire.tasks import each
@@ -52,23 +52,11 @@ class WorkerSite:
         fs = self._fs
         upload, name = job_upload(fs.client.link, path)
         file = fs.client.new_file(name, None, None)
-        chunk_bytes = min(file.chunk_size, self._memory_bytes // 4)
-        held = bytearray()
-
-        def store(chunk: bytearray) -> None:
-            file.chunks.append(fs.run(upload.write_chunk(MemorySource(chunk), file.replication)))
-
-        for piece in (memoryview(whole) for whole in data):
-            while piece:
-                room = chunk_bytes - len(held)
-                held += piece[:room]
-                piece = piece[room:]
-                if len(held) == chunk_bytes:
-                    store(held)
-                    held = bytearray()
-        if held:
-            store(held)
-        fs.run(upload.add([file]))
+        buffer = ChunkBuffer(min(file.chunk_size, self._memory_bytes // 4))
+        writer = ChunkWriter(upload, file)
+        for piece in data:
+            buffer.add(piece, lambda chunk: fs.run(writer.write(chunk)))
+        fs.run(writer.finish(buffer.take()))
 
     def names(self, folder: str) -> list[str]:
         entries = self._fs.listdir(folder, exact=False) if self._fs.exists(folder) else []

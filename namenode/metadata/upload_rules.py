@@ -2,10 +2,15 @@
 
 from dfs.wire import paths
 from dfs.wire.errors import DfsError, InvalidArgument
+from dfs.wire.events import handle_name
 from namenode.metadata import changes
 from namenode.metadata.edit import Edit, rule
-from namenode.metadata.nodes import new_chunk
+from namenode.metadata.nodes import File, Folder, new_chunk
 from namenode.metadata.tree import Tree, check_chunk_count
+
+# In this folder of an upload, each chunk whose file is still being written is a file of its own,
+# named after its handle. So it is repaired, checked and collected like any other chunk.
+LOOSE_CHUNKS = "loose-chunks"
 
 
 @rule.register
@@ -35,8 +40,14 @@ def _add_files(change: changes.FilesAdded, edit: Edit) -> None:
     upload = edit.state.upload(change.upload_id)
     taken = [chunk.handle for new in change.files for chunk in new.chunks]
     unused = edit.state.uploads[change.upload_id]
-    if len(set(taken)) < len(taken) or not unused.issuperset(taken):
-        raise InvalidArgument("a file can only take up chunks of its own upload, once each")
+    written = (chunk for new in change.files for chunk in new.chunks)
+    loose = {
+        chunk.handle: _loose_file(upload, chunk.handle, chunk.length)
+        for chunk in written
+        if chunk.handle not in unused
+    }
+    if len(set(taken)) < len(taken):
+        raise InvalidArgument("a chunk can be taken up only once")
     batch, owner = Tree(), upload.attributes.owner
     for name in change.folders:
         if batch.find(f"/batch/{name}") is None:
@@ -50,7 +61,25 @@ def _add_files(change: changes.FilesAdded, edit: Edit) -> None:
     unused.difference_update(taken)
     edit.state.allocated.difference_update(taken)
     for new, file in zip(change.files, files, strict=True):
-        edit.set_chunks(file, tuple(new_chunk(chunk.handle, chunk.length) for chunk in new.chunks))
+        chunks = (
+            loose[c.handle].chunks[0] if c.handle in loose else new_chunk(c.handle, c.length)
+            for c in new.chunks
+        )
+        edit.set_chunks(file, tuple(chunks))
+    for file in loose.values():
+        edit.set_chunks(file, ())
+        file.detach(edit.time)
+
+
+def _loose_file(upload: Folder, handle: int, length: int) -> File:
+    """The file that has held this chunk since it was written."""
+    folder = upload.child(LOOSE_CHUNKS)
+    file = folder.child(handle_name(handle)) if isinstance(folder, Folder) else None
+    if isinstance(file, File):
+        held = [(chunk.handle, chunk.length, chunk.open) for chunk in file.chunks]
+        if held == [(handle, length, False)]:
+            return file
+    raise InvalidArgument("a file can only take up chunks of its own upload, once each")
 
 
 @rule.register

@@ -59,9 +59,10 @@ def plant(cairn: Cairn) -> None:
             _make_replicas(cairn.home, leases)
             chunks = [WrittenChunk(lease.handle, len(DATA), []) for lease in leases]
             fs.run(upload.add([NewFile(f"many/{number}", 3, len(DATA), chunks)]))
-        fs.run(upload.finish("many", "/many"))
     cairn.down()
     cairn.up()
+    with cairn.connect() as fs:
+        fs.run(Upload(fs.client.link, upload.id).finish("many", "/many"))
 
 
 def _make_replicas(home: Path, leases: list[Lease]) -> None:

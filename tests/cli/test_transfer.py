@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 import dfs
-from dfs.client import drafts
+from dfs.client import real_local_disk
 from dfs.client.get import Plan
 from dfs.wire.messages.cluster import Describe
 from dfs.wire.messages.files import AbortUpload, Status
@@ -186,7 +186,7 @@ def test_an_interrupted_put_keeps_the_file_that_it_was_to_replace(cluster, fs, r
 @pytest.mark.parametrize("nameless", [True, False])
 def test_an_interrupted_get_leaves_no_partial_file(fs, root, tmp_path, monkeypatch, nameless):
     if not nameless:  # As on macOS.
-        monkeypatch.setattr(drafts, "_open_nameless", lambda folder: None)
+        monkeypatch.setattr(real_local_disk, "_can_link_descriptors", lambda: False)
     fs.write_bytes(f"{root}/d/a", noise(8 * MIB))
     make_tree(tmp_path, {"a": b"old"})
 

@@ -10,11 +10,11 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from cli.lab.sim.cluster import Machine, SimCluster
+from dfs.client.chunk_writer import ChunkWriter
 from dfs.client.client import Client
 from dfs.wire.channels import Channel, ChannelServer
 from dfs.wire.errors import DfsError
 from dfs.wire.ports import Host
-from dfs.wire.push import MemorySource
 from dfs.wire.requests import Peer, Request
 from dfs.wire.tasks import outcome as outcome_of
 from mapreduce.errors import MapOutputLost
@@ -129,8 +129,5 @@ class Pretender:
     async def _write(self, order: Order, data: bytes) -> str:
         name = f"part-{order.index:05d}"
         upload, path = job_upload(self._client.link, f"{order.folder}/{name}")
-        file = self._client.new_file(path, None, None)
-        if data:
-            file.chunks.append(await upload.write_chunk(MemorySource(data), file.replication))
-        await upload.add([file])
+        await ChunkWriter(upload, self._client.new_file(path, None, None)).write_bytes(data)
         return name

@@ -192,7 +192,7 @@ class AllocateChunks(Request[list[Lease]]):
 class WrittenChunk(msgspec.Struct, array_like=True):
     handle: int
     length: int
-    servers: list[str]
+    servers: list[str]  # Where it was written. The namenode asks them whether they still have it.
 
 
 class NewFile(msgspec.Struct):
@@ -202,10 +202,18 @@ class NewFile(msgspec.Struct):
     chunks: list[WrittenChunk]
 
 
+class LooseChunk(msgspec.Struct):
+    """A chunk whose file is still being written. The namenode keeps it repaired meanwhile."""
+
+    chunk: WrittenChunk
+    replication: int
+
+
 class AddFiles(Mutating[None]):
     upload_id: str
     files: list[NewFile]
     folders: list[str] = []
+    loose: list[LooseChunk] = []
 
 
 class FinishUpload(Mutating[None]):

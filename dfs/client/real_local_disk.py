@@ -1,0 +1,100 @@
+"""The port of `local_disk.py`, on the file system of this machine."""
+
+import contextlib
+import functools
+import os
+import shutil
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import ParamSpec, TypeVar
+
+from dfs.wire.ports import Bytes
+from dfs.wire.real.disk import RealFile
+from dfs.wire.real.threads import in_thread
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class _SourceFile(RealFile):
+    def modified_ns(self) -> int:
+        return os.fstat(self.descriptor).st_mtime_ns
+
+
+class _ScratchFile(RealFile):
+    """On most Linux file systems a file can start without a name. Elsewhere it has one at once."""
+
+    def __init__(self, path: Path, mode: int) -> None:
+        self._path = path
+        self._is_nameless = False
+        if sys.platform == "linux" and _can_link_descriptors():
+            with contextlib.suppress(OSError):
+                super().__init__(path.parent, os.O_RDWR | os.O_TMPFILE, mode)
+                self._is_nameless = True
+        if not self._is_nameless:
+            super().__init__(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode)
+
+    def write(self, offset: int, data: Bytes) -> None:
+        """Linux lets one thread at a time write to a file, and in a virtual machine most of that
+        time can go to getting fresh pages. Reading ahead in the hole gets them without a turn."""
+        if sys.platform == "linux":
+            os.posix_fadvise(self.descriptor, offset, len(data), os.POSIX_FADV_WILLNEED)
+        super().write(offset, data)
+
+    def keep(self) -> None:
+        if self._is_nameless:
+            with contextlib.closing(RealFile("/proc/self/fd")) as ours:
+                os.link(str(self.descriptor), self._path, src_dir_fd=ours.descriptor)
+
+
+def _can_link_descriptors() -> bool:
+    return Path("/proc/self/fd").is_dir()
+
+
+class RealLocalDisk:
+    """Where a call is made for each of many files, it spares itself the cost of a `Path`."""
+
+    async def run(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        return await in_thread(functools.partial(work, *args, **kwargs))
+
+    def stat(self, path: Path | str, *, follow_links: bool = True) -> os.stat_result:
+        return os.stat(path, follow_symlinks=follow_links)  # noqa: PTH116
+
+    def names(self, folder: str) -> list[str]:
+        return os.listdir(folder)  # noqa: PTH208
+
+    def read_bytes(self, path: Path) -> bytes:
+        return path.read_bytes()
+
+    def open(self, path: Path) -> _SourceFile:
+        return _SourceFile(path)
+
+    def create(self, path: Path, like: Path) -> _ScratchFile:
+        try:
+            mode = like.stat().st_mode & 0o777
+        except FileNotFoundError:
+            return _ScratchFile(path, 0o666)
+        file = _ScratchFile(path, mode)
+        try:
+            os.fchmod(file.descriptor, mode)  # The umask may have taken some of it away.
+        except OSError:
+            self.discard(path)
+            file.close()
+            raise
+        return file
+
+    def make_folder(self, path: Path, *, exist_ok: bool) -> None:
+        path.mkdir(exist_ok=exist_ok)
+
+    def rename(self, path: Path, new_path: Path) -> None:
+        path.replace(new_path)
+
+    def discard(self, path: Path) -> None:
+        try:
+            path.unlink(missing_ok=True)
+        except OSError:  # It is a folder.
+            shutil.rmtree(path, ignore_errors=True)
+
+
+LOCAL_DISK = RealLocalDisk()

@@ -1,0 +1,179 @@
+"""Confirming that new chunks are safe, before the files that are made of them are published.
+
+A writer knows where it put a chunk, but that may have been hours ago, and heartbeats are always a
+little behind. So the namenode asks the chunkservers themselves what they hold. A chunk that has
+too few replicas left is copied at once, and one that has none fails its upload.
+"""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+from dfs.wire import paths
+from dfs.wire.errors import Damaged, DfsError, Unavailable
+from dfs.wire.events import handle_name
+from dfs.wire.messages.chunks import Holdings, ReplicaState
+from dfs.wire.messages.files import MAX_BATCH, WrittenChunk
+from dfs.wire.tasks import cancel, each, in_slices
+from namenode import placement, replication
+from namenode.core import Core
+from namenode.metadata.nodes import Chunk, File, Node, walk
+from namenode.servers import Server, is_good
+
+COPIES_AT_ONCE = 4
+
+
+class Confirmation:
+    """The questions that one request puts to chunkservers, and their answers."""
+
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._answers = defaultdict[int, dict[Server, ReplicaState]](dict)  # By handle.
+        self._failed: set[Server] = set()  # They are not asked again.
+        self._slow: set[Server] = set()  # They are waited for only where the others fall short.
+
+    async def locate(self, chunks: Iterable[WrittenChunk]) -> None:
+        """Learn where new chunks lie ahead of the heartbeats, so that they can be read at once.
+
+        The writer's list of servers only says whom to ask.
+        """
+        servers = self._core.servers
+        async for some in in_slices(chunks, MAX_BATCH):
+            questions = defaultdict[Server, list[int]](list)
+            for chunk in some:
+                known = servers.holders(chunk.handle)
+                for server in filter(None, map(servers.by_id.get, chunk.servers)):
+                    if server not in known:
+                        questions[server].append(chunk.handle)
+            await self._ask(questions, is_enough=lambda: True)
+            self._answers.clear()
+
+    async def require_safe(self, top: Node) -> None:
+        """Raise unless every new chunk from `top` down has the replicas that a write needs."""
+        async for some in in_slices(_chunks_of_each(top), MAX_BATCH):
+            await self._require_safe([chunk for chunk in some if chunk and _is_new(chunk)])
+
+    async def _require_safe(self, chunks: list[Chunk]) -> None:
+        servers = self._core.servers
+        self._answers.clear()
+        questions = defaultdict[Server, list[int]](list)
+        for chunk in chunks:
+            for server in servers.holders(chunk.handle):
+                questions[server].append(chunk.handle)
+        await self._ask(questions, lambda: all(map(self._is_safe, chunks)))
+        if unsafe := [chunk for chunk in chunks if not self._is_safe(chunk)]:
+            await self._ask_everyone(unsafe)
+            await each(unsafe, self._make_safe, limit=COPIES_AT_ONCE)
+
+    def _holders(self, chunk: Chunk) -> list[Server]:
+        """The servers that have just said that they have a good replica."""
+        answers = self._answers[chunk.handle]
+        return [server for server, replica in answers.items() if is_good(replica, chunk)]
+
+    def _is_safe(self, chunk: Chunk) -> bool:
+        usable = self._core.servers.usable()
+        return placement.is_safe(self._holders(chunk), chunk.replication, usable)
+
+    async def _ask_everyone(self, chunks: list[Chunk]) -> list[Server]:
+        """A server may hold a replica that it has not reported yet, as after a start."""
+        handles = [chunk.handle for chunk in chunks]
+        questions = dict.fromkeys(self._core.servers.by_id.values(), handles)
+        return await self._ask(questions, lambda: all(map(self._is_safe, chunks)))
+
+    async def _make_safe(self, chunk: Chunk) -> None:
+        async with self._core.chunk_lock(chunk.handle):  # Now no replica moves between two answers.
+            if chunk.files and not self._holders(chunk):
+                answered = await self._ask_everyone([chunk])
+                if chunk.files and not self._holders(chunk):
+                    raise self._why_missing(chunk, answered)
+            await self._copy_until_safe(chunk)
+
+    async def _copy_until_safe(self, chunk: Chunk) -> None:
+        """Repair would wait for a silent server to be declared dead, and the writer cannot."""
+        core = self._core
+        while not self._is_safe(chunk):
+            holders = self._holders(chunk)
+            core.check_started()
+            avoid = [server.id for server in (*holders, *self._failed)]
+            candidates = core.with_room(chunk.length, avoid)
+            if len(holders) >= placement.quorum(chunk.replication):
+                candidates = [s for s in candidates if s.rack not in placement.racks(holders)]
+            if not (targets := placement.choose(candidates, 1, core.host.rng, placed=holders)):
+                raise Unavailable(
+                    f"chunk {handle_name(chunk.handle)} is only on {_names(holders)}, and no "
+                    "server can take the copy that would make it safe; see `dfs cluster status`"
+                )
+            await replication.copy(core, chunk, targets[0], "its upload is being finished")
+            replica = targets[0].replicas.get(chunk.handle)
+            if replica is None or not is_good(replica, chunk):
+                raise Unavailable(f"{targets[0].id} has lost the copy that it was just given")
+            self._answers[chunk.handle][targets[0]] = replica
+
+    def _why_missing(self, chunk: Chunk, answered: list[Server]) -> DfsError:
+        """The writer is told to wait only while a server that may have the chunk may return."""
+        name = handle_name(chunk.handle)
+        if away := [s for s in self._core.servers.by_id.values() if s not in answered]:
+            kind = DfsError if all(server.state == "dead" for server in away) else Unavailable
+            return kind(
+                f"chunk {name} is on no server that answers; start {_names(away)}, "
+                "then write it again"
+            )
+        return Damaged(
+            f"not stored, since every replica of chunk {name} was lost or damaged after it was "
+            "written; see `dfs doctor`, then write it again"
+        )
+
+    async def _ask(
+        self, questions: Mapping[Server, list[int]], is_enough: Callable[[], bool]
+    ) -> list[Server]:
+        """Ask each live server about its handles, and return those that answered.
+
+        All get a moment to answer. After that, the wait ends as soon as the answers are enough.
+        """
+        calls = {
+            server: asyncio.create_task(self._ask_one(server, handles))
+            for server, handles in questions.items()
+            if server.state == "live" and server.session and server not in self._failed
+        }
+        try:
+            if prompt := [call for server, call in calls.items() if server not in self._slow]:
+                await asyncio.wait(prompt, timeout=self._core.host.timers.heartbeat / 2)
+            while (waiting := [c for c in calls.values() if not c.done()]) and not is_enough():
+                await asyncio.wait(waiting, return_when=asyncio.FIRST_COMPLETED)
+            self._slow.update(server for server, call in calls.items() if not call.done())
+            return [server for server, call in calls.items() if call.done() and call.result()]
+        finally:
+            await cancel(*calls.values())
+
+    async def _ask_one(self, server: Server, handles: list[int]) -> bool:
+        """Returns whether it answered. A question is no order, so it need not wait for the log."""
+        core = self._core
+        try:
+            held = await core.channels.call(server.peer, Holdings(handles))
+        except DfsError:
+            self._failed.add(server)
+            return False
+        for handle in handles:
+            self._answers[handle].pop(server, None)
+        for replica in held:
+            self._answers[replica.handle][server] = replica
+            if replica.handle not in server.replicas:
+                core.servers.assume(server, replica.handle, replica)
+        return True
+
+
+def _chunks_of_each(top: Node) -> Iterator[Chunk | None]:
+    """The chunks from `top` down. A node without any gives None, as it too takes time to visit."""
+    for node in walk(top):
+        yield from (node.chunks if isinstance(node, File) else ()) or (None,)
+
+
+def _is_new(chunk: Chunk) -> bool:
+    """A snapshot's chunks were acknowledged with their first file, and appends see to their own."""
+    if len(files := chunk.files) > 1:
+        return all(paths.is_within(file.path, paths.UPLOADS) for file in files)
+    return bool(files and chunk.length) and not chunk.open
+
+
+def _names(servers: list[Server]) -> str:
+    return ", ".join(server.id for server in servers)

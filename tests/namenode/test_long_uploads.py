@@ -1,0 +1,181 @@
+"""An unfinished upload's chunks are repaired, and it is finished on the servers' own word."""
+
+import asyncio
+
+import pytest
+
+from cli.lab.sim.disk import Platter
+from dfs.client import splices
+from dfs.client.chunk_writer import ChunkWriter, StreamWriter
+from dfs.client.uploads import Upload
+from dfs.wire.errors import Damaged, DfsError, InvalidArgument, Unavailable
+from dfs.wire.messages.files import NewFile, WrittenChunk
+from dfs.wire.push import MemorySource
+from namenode.metadata.upload_rules import LOOSE_CHUNKS
+from tests.sim.scenario import (
+    CHUNK,
+    contents,
+    events,
+    on_disk,
+    replica_count,
+    restart_namenode,
+    up,
+)
+from tests.support import noise
+
+DATA = noise(CHUNK)
+
+
+def replace_disks(sim, names):
+    for name in list(names):
+        sim.cut_power(name)
+        sim.machines[name].platter = Platter(sim.rng)
+        sim.start(name)
+
+
+async def staged(client, replication=3):
+    """An upload that lacks only its finish, and the handle of its one chunk."""
+    await (upload := Upload(client.link)).begin()
+    await ChunkWriter(upload, file := client.new_file("file", replication, None)).write_bytes(DATA)
+    return upload, file.chunks[0].handle
+
+
+@pytest.mark.parametrize("restart", [False, True])
+async def test_an_idle_upload_outlives_every_disk(sim, restart):
+    client = await up(sim)
+    stream = StreamWriter(client.link, client.new_file("file", None, None), "/a", "fail")
+    await stream.begin()
+    for _ in range(2):
+        await stream.write_chunk(MemorySource(DATA))
+    await asyncio.sleep(1)
+
+    async def is_repaired():
+        return replica_count(sim) == 6
+
+    for name in sim.servers():
+        replace_disks(sim, [name])
+        if restart:
+            await restart_namenode(sim)
+        await sim.until(is_repaired, "the upload's chunks to be repaired")
+    await stream.finish(MemorySource(b"end"))
+    assert await contents(client, "/a") == 2 * DATA + b"end"
+    assert not sim.core.state.hidden
+    sim.check()
+
+
+@pytest.mark.parametrize("restart", [False, True])
+@pytest.mark.parametrize("paused", ["after the commit", "after adding the file"])
+async def test_a_put_whose_chunk_is_lost_fails_and_says_so(sim, paused, restart):
+    client = await up(sim)
+    await client.write("/a", b"old")
+    await (upload := Upload(client.link)).begin()
+    file = NewFile("file", 3, CHUNK, [await upload.write_chunk(MemorySource(DATA), 3)])
+    if paused == "after adding the file":
+        await upload.add([file])
+    holders = on_disk(sim, file.chunks[0].handle)
+    for name in holders:  # The replica goes, and no heartbeat has told of it yet.
+        await sim.chunkservers[name].store.remove(file.chunks[0].handle, "it is lost")
+    if restart:
+        await restart_namenode(sim)
+    if paused == "after the commit":
+        await upload.add([file])
+    with pytest.raises(Damaged, match=r"not stored, since every replica of chunk \w+ was lost"):
+        await upload.finish("file", "/a", "replace")
+    assert await contents(client, "/a") == b"old"
+
+
+async def test_a_chunk_that_was_never_written_is_not_published(sim):
+    client = await up(sim)
+    async with Upload(client.link).attempt() as upload:
+        (lease,) = await upload.allocate([1], 3)
+        claimed = WrittenChunk(lease.handle, 1, [peer.id for peer in lease.replicas])
+        await upload.add([NewFile("file", 3, CHUNK, [claimed])])
+        assert sim.core.servers.holders(lease.handle) == []
+        with pytest.raises(Damaged):
+            await upload.finish("file", "/a")
+
+
+@pytest.mark.parametrize("fault", ["kill", "pause"])
+async def test_a_chunk_with_one_replica_left_is_copied_before_it_is_published(sim, fault):
+    client = await up(sim)
+    upload, handle = await staged(client, replication=2)
+    gone, left = on_disk(sim, handle)
+    getattr(sim, fault)(gone)
+    await upload.finish("file", "/a")
+    (added,) = on_disk(sim, handle).keys() - {gone, left}
+    assert sim.machines[added].rack != sim.machines[left].rack
+    assert not events(sim, "server dead")
+
+
+async def test_finishing_waits_neither_for_a_heartbeat_nor_for_a_server_that_it_can_do_without(sim):
+    client = await up(sim)
+    began = sim.loop.now
+    await client.write("/a", 3 * DATA)
+    assert sim.loop.now - began < sim.timers.heartbeat / 5
+    upload, handle = await staged(client)
+    racks = {name: sim.machines[name].rack for name in on_disk(sim, handle)}
+    sim.pause(next(name for name in racks if list(racks.values()).count(racks[name]) == 2))
+    began = sim.loop.now
+    await upload.finish("file", "/b")
+    assert sim.loop.now - began < sim.timers.heartbeat
+
+
+async def test_a_put_waits_for_its_only_server_until_that_is_dead(sim):
+    client = await up(sim)
+    upload, handle = await staged(client, replication=1)
+    (holder,) = on_disk(sim, handle)
+    sim.kill(holder)
+    sim.loop.call_later(sim.timers.avoid, sim.start, holder)
+    await upload.finish("file", "/a")
+    upload, handle = await staged(client, replication=1)
+    (holder,) = on_disk(sim, handle)
+    sim.kill(holder)
+    with pytest.raises(DfsError, match=f"is on no server that answers; start {holder}"):
+        await upload.finish("file", "/b")
+    assert await client.stat_all(["/b"]) == [None]
+
+
+async def test_a_put_that_cannot_be_made_safe_knows_that_it_was_not_stored(sim):
+    client = await up(sim, servers=2)
+    upload, _ = await staged(client, replication=2)
+    sim.kill("cs2")
+    with pytest.raises(Unavailable, match=r"^/a: not stored: chunk \w+ is only on cs1"):
+        await upload.finish("file", "/a")
+    assert not sim.core.state.uploads
+
+
+async def test_only_what_is_published_has_to_be_whole(sim):
+    """A job's attempts share an upload, and one that was killed leaves loose chunks in it."""
+    client = await up(sim)
+    upload, handle = await staged(client, replication=1)
+    loser = ChunkWriter(Upload(client.link, upload.id), client.new_file("loser", 1, None))
+    for _ in range(8):
+        await loser.write(MemorySource(DATA))
+    replace_disks(sim, set(sim.servers()) - on_disk(sim, handle).keys())
+    assert replica_count(sim) < 9
+    await upload.finish("file", "/a")
+    await asyncio.sleep(4 * sim.timers.avoid)
+    assert (replica_count(sim), await contents(client, "/a")) == (1, DATA)
+
+
+async def test_a_loose_chunk_is_taken_up_once_and_at_its_own_length(sim):
+    client = await up(sim)
+    async with Upload(client.link).attempt() as upload:
+        await upload.keep(chunk := await upload.write_chunk(MemorySource(DATA), 3), 3)
+        with pytest.raises(InvalidArgument):
+            await upload.add([NewFile("a", 3, CHUNK, [WrittenChunk(chunk.handle, 1, [])])])
+        await upload.add([NewFile("a", 3, CHUNK, [chunk])])
+        assert await client.listdir(f"{upload.folder}/{LOOSE_CHUNKS}") == []
+        with pytest.raises(InvalidArgument):
+            await upload.add([NewFile("b", 3, CHUNK, [chunk])])
+        sim.check()
+
+
+async def test_a_lost_chunk_is_not_joined_to_a_file_either(sim):
+    client = await up(sim)
+    await client.touch("/a")
+    upload, handle = await staged(client)
+    replace_disks(sim, on_disk(sim, handle))
+    with pytest.raises(Damaged):
+        await splices.concat(client, "/a", [f"{upload.folder}/file"])
+    assert await contents(client, "/a") == b""
