@@ -7,18 +7,15 @@ from typing import Annotated
 
 import typer
 
-from cli.reports import PANEL, tree
+from cli.reports import PANEL
 from cli.terminal import FILES_PANEL, Failures, Paths, connect
-from dfs.wire.errors import AlreadyExists
-from dfs.wire.messages.files import SetAttributes, Status
+from dfs.wire import modes
+from dfs.wire.errors import AlreadyExists, InvalidArgument
+from dfs.wire.messages.files import Mutating, SetAttributes, SetTreeAttributes, Status
 
 commands = typer.Typer()
 
 Recursive = Annotated[bool, typer.Option("-R", help="Change all that is below, too.")]
-
-_WHOSE = {"u": 0o700, "g": 0o070, "o": 0o007, "a": 0o777}
-_RIGHTS = {"r": 0o444, "w": 0o222, "x": 0o111, "X": 0o111, "t": 0o1000}
-_CLAUSE = r"([ugoa]*)([-+=])([rwxXt]*)"
 
 
 @commands.command(rich_help_panel=PANEL)
@@ -28,29 +25,17 @@ def chmod(
     recursive: Recursive = False,
 ) -> None:
     """Set modes. They are recorded and shown, but the token alone decides on access."""
-    if not re.fullmatch(f"[01]?[0-7]{{3}}|{_CLAUSE}(,{_CLAUSE})*", mode):
-        raise typer.BadParameter(f"{mode!r} is not a mode; write it like 750 or u+w,go-rx")
-    _change(patterns, recursive, lambda entry: SetAttributes(entry.path, mode=_mode(mode, entry)))
+    try:
+        modes.check(mode)
+    except InvalidArgument as error:
+        raise typer.BadParameter(str(error)) from None
 
+    def request(entry: Status) -> Mutating[None]:
+        if recursive:
+            return SetTreeAttributes(entry.path, mode=mode)
+        return SetAttributes(entry.path, mode=modes.changed(entry.mode, mode, entry.is_folder))
 
-def _mode(text: str, status: Status) -> int:
-    if text.isdigit():
-        return int(text, 8)
-    mode = status.mode
-    for whose, sign, rights in re.findall(_CLAUSE, text):
-        if not (status.is_folder or mode & 0o111):
-            rights = rights.replace("X", "")
-        mask = _union(_WHOSE, whose or "a")
-        bits = _union(_RIGHTS, rights) & (mask | _RIGHTS["t"])
-        mode = {"+": mode | bits, "-": mode & ~bits, "=": mode & ~mask | bits}[sign]
-    return mode
-
-
-def _union(table: dict[str, int], letters: str) -> int:
-    bits = 0
-    for letter in letters:
-        bits |= table[letter]
-    return bits
+    _change(patterns, request)
 
 
 @commands.command(rich_help_panel=PANEL)
@@ -63,7 +48,8 @@ def chown(
     if not re.fullmatch(r"[^\s:]+:?|[^\s:]*:[^\s:]+", names):
         raise typer.BadParameter(f"{names!r} is not OWNER, OWNER:GROUP or :GROUP")
     owner, _, group = names.partition(":")
-    _change(patterns, recursive, lambda e: SetAttributes(e.path, owner or None, group or None))
+    kind = SetTreeAttributes if recursive else SetAttributes
+    _change(patterns, lambda entry: kind(entry.path, owner or None, group or None))
 
 
 @commands.command(hidden=True)
@@ -72,12 +58,9 @@ def chgrp(group: str, patterns: Paths, recursive: Recursive = False) -> None:
     chown(f":{group}", patterns, recursive)
 
 
-def _change(
-    patterns: list[str], recursive: bool, request: Callable[[Status], SetAttributes]
-) -> None:
-    def change(top: Status) -> None:
-        for entry in tree(fs, top, exact=False) if recursive else [top]:
-            fs.run(fs.client.link.change(request(entry), entry.path))
+def _change(patterns: list[str], request: Callable[[Status], Mutating[None]]) -> None:
+    def change(entry: Status) -> None:
+        fs.run(fs.client.link.change(request(entry), entry.path))
 
     with connect() as fs, Failures() as failures:
         failures.each(fs, patterns, change)

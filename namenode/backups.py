@@ -78,6 +78,7 @@ class Backups:
             )
         chosen = backup or _one_branch(newest, request.branch)
         state = (await recover(chosen)).state
+        await state.deferred.finish()
         heard += self._core.state.members
         unheard = sorted(n for n, left in state.members.items() if not (left or n in heard))
         if len(unheard) >= COPIES and not request.force:

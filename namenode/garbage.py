@@ -64,12 +64,14 @@ class Garbage:
         self._check_may_delete()
         if request.through_position:  # Live writers renew once in each lease's term.
             self._uploads.abandon_silent(3 * self._core.host.timers.lease)
+        await self._state.deferred.finish()  # A merge may have files yet to hide.
         due = await self._due(request.through_position)
         self._check_may_delete()
         return self._purge(due, "a collection was asked for")
 
     async def list_hidden(self, request: ListHidden, caller: Principal) -> list[HiddenEntry]:
-        ids = list(self._state.hidden)
+        await self._state.deferred.finish()  # A merge may have files yet to hide.
+        ids = sorted(self._state.hidden)
         first = bisect.bisect_right(ids, request.after)
         return [
             HiddenEntry(h.id, h.path, h.hidden_name, h.reason, h.size, h.time, self._expiry(h))

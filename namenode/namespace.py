@@ -1,8 +1,9 @@
 """Changes to the namespace. Each is one log entry, applied by `metadata/namespace_rules.py`."""
 
 import functools
+from collections.abc import Iterable
 
-from dfs.wire import paths
+from dfs.wire import modes, paths
 from dfs.wire.auth import MAX_USER_CHARS, Principal
 from dfs.wire.errors import DfsError, Failure, InvalidArgument, NotFound, Unavailable
 from dfs.wire.messages.cluster import file_shape
@@ -14,6 +15,7 @@ from dfs.wire.messages.files import (
     Rename,
     SetAttributes,
     SetReplication,
+    SetTreeAttributes,
     Snapshot,
     Splice,
     Undelete,
@@ -25,6 +27,7 @@ from namenode.core import Core
 from namenode.fencing import Fencing
 from namenode.lookups import check_batch
 from namenode.metadata import changes
+from namenode.metadata.state import Hidden
 
 MAX_MTIME = 221_845_392_000
 
@@ -58,16 +61,19 @@ class Namespace:
 
     async def set_attributes(self, request: SetAttributes, caller: Principal) -> None:
         path, owner, group = request.path, request.owner, request.group
-        names = [name for name in (owner, group) if name is not None]
-        if not all(0 < len(name) <= MAX_USER_CHARS and name.isprintable() for name in names):
-            raise InvalidArgument(
-                f"{path}: an owner or group has 1 to {MAX_USER_CHARS} printable characters"
-            )
+        _check_names(path, owner, group)
         if not 0 <= (request.mode or 0) <= 0o1777:
             raise InvalidArgument(f"{path}: a mode is from 0 to 1777, in octal")
         if not 0 <= (request.mtime or 0) <= MAX_MTIME:
             raise InvalidArgument(f"{path}: a time is from the year 1970 to 9000")
         change = changes.AttributesSet(path, owner, group, request.mode, request.mtime)
+        self._log.record(change, request.request_id)
+
+    async def set_tree_attributes(self, request: SetTreeAttributes, caller: Principal) -> None:
+        _check_names(request.path, request.owner, request.group)
+        if request.mode is not None:
+            modes.check(request.mode)
+        change = changes.TreeAttributesSet(request.path, request.owner, request.group, request.mode)
         self._log.record(change, request.request_id)
 
     async def splice(self, request: Splice, caller: Principal) -> None:
@@ -114,9 +120,23 @@ class Namespace:
         return await together(*(one(*pair) for pair in enumerate(request.paths)))
 
     async def undelete(self, request: Undelete, caller: Principal) -> None:
-        for hidden in reversed(self._state.hidden.values()):
-            named = request.path in (hidden.path, hidden.hidden_name)
-            if named and hidden.reason in ("deleted", "replaced"):
+        state, path = self._state, request.path
+        state.tree.find(path)  # If a merge has yet to hide the file there, this makes it do so.
+        candidates: Iterable[Hidden] = (
+            h for h in reversed(state.hidden.values()) if h.path == path
+        )
+        if paths.parent(path) == paths.HIDDEN:
+            candidates = [state.hidden[int(paths.name(path))]] if state.tree.find(path) else []
+        for hidden in candidates:
+            if hidden.reason in ("deleted", "replaced"):
                 change = changes.Undeleted(hidden.id, request.target or hidden.path)
                 return await self._log.commit(change, request.request_id)
         raise NotFound(f"{request.path}: nothing of that name is hidden; see `dfs gc --list`")
+
+
+def _check_names(path: str, owner: str | None, group: str | None) -> None:
+    names = [name for name in (owner, group) if name is not None]
+    if not all(0 < len(name) <= MAX_USER_CHARS and name.isprintable() for name in names):
+        raise InvalidArgument(
+            f"{path}: an owner or group has 1 to {MAX_USER_CHARS} printable characters"
+        )

@@ -64,9 +64,16 @@ class Namenode:
 
     async def run(self) -> None:
         try:
-            await together(self._take_turns(), self._watch_the_active())
+            await together(self._take_turns(), self._watch_the_active(), self._do_deferred_work())
         finally:
             self._shadow.channels.close()
+
+    async def _do_deferred_work(self) -> None:
+        """Carry out changes to large trees, as a shadow or as the active namenode alike."""
+        while True:
+            await asyncio.sleep(self._host.timers.heartbeat)
+            if self._replay:
+                await self._replay.state.deferred.finish()
 
     async def _take_turns(self) -> None:
         while True:

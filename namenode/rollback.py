@@ -64,6 +64,7 @@ class Rollback:
             )
         holders = [holding.holder for holding in core.servers.holdings()]
         async with self._turn:
+            await state.deferred.finish()  # Only then does a chunk know all of its files.
             for hidden in [h for h in state.hidden.values() if h.reason == "abandoned" and h.size]:
                 path = paths.join(folder, f"upload-{hidden.id}")
                 core.log.record(changes.Undeleted(hidden.id, path))

@@ -75,6 +75,7 @@ class Service:
             files.MakeFile: namespace.make_file,
             files.Rename: namespace.rename,
             files.SetAttributes: namespace.set_attributes,
+            files.SetTreeAttributes: namespace.set_tree_attributes,
             files.Splice: namespace.splice,
             files.Delete: namespace.delete,
             files.Undelete: namespace.undelete,

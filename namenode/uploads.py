@@ -29,6 +29,7 @@ from dfs.wire.messages.files import (
 )
 from dfs.wire.sizes import format_size
 from dfs.wire.tasks import together
+from namenode import merges
 from namenode.confirmation import Confirmation
 from namenode.core import Core
 from namenode.fencing import Fencing
@@ -95,13 +96,7 @@ class Uploads:
         folder = self._state.upload(request.upload_id)
         staged = self._state.tree.get(paths.join(folder.path, request.name))
         await Confirmation(self._core).require_safe(staged)
-        change = changes.UploadFinished(
-            request.upload_id, request.name, request.target, request.if_exists
-        )
-        if request.if_exists != "replace":
-            return self._log.record(change, request.request_id)
-        async with self._fencing.frozen([request.target], "its file is being replaced"):
-            return self._log.record(change, request.request_id)
+        await merges.publish(self._core, self._fencing, request)
 
     async def abort(self, request: AbortUpload, caller: Principal) -> None:
         change = changes.UploadAbandoned(request.upload_id)

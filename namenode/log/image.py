@@ -10,7 +10,7 @@ from dfs.wire.messages.cluster import Settings
 from dfs.wire.messages.files import DEFAULT_GROUP
 from dfs.wire.requests import encode
 from namenode.metadata.changes import Boot
-from namenode.metadata.nodes import Chunk, File, Folder, Node, attributes, walk
+from namenode.metadata.nodes import Chunk, File, Folder, Node, attributes, node_count, walk
 from namenode.metadata.state import Epoch, Hidden, Outcome, State
 
 PAGE_ITEMS = 2000
@@ -80,6 +80,7 @@ Item = SummaryItem | ChunkItem | FolderItem | FileItem | UploadItem | HiddenItem
 
 def items(state: State) -> Iterator[Item]:
     """Each item comes after those that it refers to."""
+    state.deferred.finish_at_once()
     yield SummaryItem(
         state.position,
         state.cluster_id,
@@ -115,6 +116,7 @@ class Loader:
         self._state = State()
         tree = self._state.tree
         self._folders = {f.id: f for f in (tree.root, tree.system, tree.uploads, tree.hidden)}
+        tree.system.descendants = 0  # `finish` counts the two folders in it.
         self._mtime = 0.0  # Files that were stored together share this object again.
 
     def add(self, page: list[Item]) -> None:
@@ -133,7 +135,10 @@ class Loader:
     def finish(self) -> State:
         for folder in reversed(self._folders.values()):
             if folder.parent:
-                folder.parent.total += folder.total
+                path_bytes = 1 + len(folder.name.encode()) + folder.max_path_bytes
+                folder.parent.count_in(
+                    folder.total, node_count(folder), 1 + folder.max_depth, path_bytes
+                )
         return self._state
 
     def _add_file(self, item: FileItem) -> None:
@@ -147,7 +152,8 @@ class Loader:
         for chunk in chunks:
             chunk.users = (*chunk.files, file) if chunk.users else file
             parent.total += chunk.length
-        parent.children.append(file)
+        parent.count_in(0, 1, 1, 1 + len(item.name.encode()))
+        parent.entries.append(file)
 
     def _add_other(self, item: Item) -> None:
         state = self._state
@@ -159,7 +165,7 @@ class Loader:
                 else:
                     parent = self._folders[item.parent]
                     self._folders[item.id] = Folder(item.id, item.name, shared, item.mtime, parent)
-                    parent.children.append(self._folders[item.id])
+                    parent.entries.append(self._folders[item.id])
             case UploadItem():
                 state.uploads[item.id] = set(item.handles)
                 state.allocated.update(item.handles)

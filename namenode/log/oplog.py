@@ -28,6 +28,7 @@ from namenode.log.role import RENEWALS_PER_TERM, Role
 from namenode.log.store import Row, Write
 from namenode.metadata.apply import apply
 from namenode.metadata.changes import Change, Entry, RequestRefused
+from namenode.metadata.deferred import Busy
 from namenode.metadata.state import State
 
 MAX_REQUEST_ID_CHARS = 64
@@ -110,11 +111,19 @@ class OpLog:
             if age_seconds > REQUEST_MEMORY_SECONDS:
                 raise OutcomeUnknown("outcome unknown: the retry came too late; check the result")
             try:
-                await work()
+                await self._when_free(work)
             except DfsError as error:
                 if not isinstance(error, Unavailable):
                     await self.commit(RequestRefused(error.failure()), request_id, str(error))
                 raise
+
+    async def _when_free(self, work: Callable[[], Awaitable[object]]) -> object:
+        """Run `work`, and again if it has to wait for an earlier change to the same large tree."""
+        while True:
+            try:
+                return await work()
+            except Busy:
+                await self._state.deferred.finish()
 
     async def write_forever(self) -> None:
         """Returns only by raising, and then nothing more becomes durable."""

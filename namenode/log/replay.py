@@ -13,6 +13,7 @@ from namenode.log import image
 from namenode.log.store import MISSING, RESTORE_ADVICE, CheckpointInfo, LogReader, Row
 from namenode.metadata.apply import apply
 from namenode.metadata.changes import Entry
+from namenode.metadata.deferred import Busy
 from namenode.metadata.state import State
 
 ENTRIES_PER_READ = 1000
@@ -40,7 +41,7 @@ class Replay:
             if not rows:
                 break
             for row in rows[: through and through - self.state.position]:
-                self._apply(row)
+                await self._apply(row)
                 if self.state.steps >= pause_at:
                     pause_at = self.state.steps + STEPS_PER_TURN
                     await asyncio.sleep(0)
@@ -53,10 +54,14 @@ class Replay:
         rows = await store.read(self.state.position, ENTRIES_PER_READ)
         return rows if await store.latest_checkpoint() == self.last else None
 
-    def _apply(self, row: Row) -> None:
+    async def _apply(self, row: Row) -> None:
         entry = decode_entry(row, self.state.position + 1)
         try:
-            apply(self.state, entry)
+            try:
+                apply(self.state, entry)
+            except Busy:
+                await self.state.deferred.finish()
+                apply(self.state, entry)
         except DfsError as error:
             cause = f"the namenode's log entry {row.position} does not fit those before it"
             raise Damaged(f"{cause} ({error}). {RESTORE_ADVICE}") from None

@@ -2,6 +2,7 @@
 
 A change either raises a `DfsError` and leaves everything as it was, or is made whole. It depends
 on nothing but the state and the entry, so replaying the log always arrives at the same state.
+For a large tree, "made" includes work that is put off in a way that nobody can see: `deferred.py`.
 
 Each kind of entry has one rule. Those for the cluster as a whole are here. The others are in
 `namespace_rules.py`, `upload_rules.py` and `chunk_rules.py`, which register them on import.
@@ -70,6 +71,7 @@ def _set_member(change: changes.MemberSet, edit: Edit) -> None:
 def _hold_deletion(change: changes.DeletionHeld, edit: Edit) -> None:
     state = edit.state
     if state.deletion_held:  # The lost end of the log may have undeleted some, so they start anew.
+        state.deferred.finish_at_once()
         state.hidden = {
             key: replace(entry, time=edit.time, clock=edit.clock)
             for key, entry in state.hidden.items()

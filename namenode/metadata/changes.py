@@ -91,6 +91,15 @@ class AttributesSet(_Change):
     mtime: float | None
 
 
+class TreeAttributesSet(_Change):
+    """Of a file, or of a folder and all that is below it."""
+
+    path: str
+    owner: str | None
+    group: str | None
+    mode: str | None  # As chmod takes it.
+
+
 class Spliced(_Change):
     path: str
     sources: list[str]
@@ -146,6 +155,7 @@ class UploadFinished(_Change):
     name: str
     path: str
     if_exists: IfExists
+    checked: bool = False  # A large merge of two folders, in which the namenode has found no clash.
 
 
 class UploadAbandoned(_Change):
@@ -208,6 +218,7 @@ Change = (
     | FileMade
     | Renamed
     | AttributesSet
+    | TreeAttributesSet
     | Spliced
     | Snapshotted
     | ReplicationSet

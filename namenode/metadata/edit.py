@@ -5,9 +5,12 @@ import functools
 from dfs.wire import paths
 from dfs.wire.messages.files import DEFAULT_GROUP, IfExists
 from namenode.metadata.changes import Entry
+from namenode.metadata.deferred import Busy
 from namenode.metadata.nodes import Chunk, File, Folder, Node, attributes, dismantle, files_in
 from namenode.metadata.state import Hidden, Reason, State
 from namenode.metadata.tree import Tree, check_fits, plan_merge
+
+MAX_NODES_DROPPED_AT_ONCE = 1000  # Replay depends on this number, so it is part of the format.
 
 
 class Edit:
@@ -16,11 +19,16 @@ class Edit:
         self.tree = state.tree
         self.time = entry.time
         self.clock = entry.time if entry.clock is None else entry.clock
+        self._is_format_1 = entry.clock is None
 
     def new_id(self) -> int:
-        self.state.steps += 1
-        self.state.next_id += 1
-        return self.state.next_id - 1
+        return self.new_ids(1)
+
+    def new_ids(self, count: int) -> int:
+        """Set aside ids in a row, and return the first."""
+        self.state.steps += count
+        self.state.next_id += count
+        return self.state.next_id - count
 
     def new_folder(self, owner: str) -> Folder:
         return Folder(self.new_id(), "", attributes(owner, DEFAULT_GROUP, 0o755), self.time, None)
@@ -32,27 +40,40 @@ class Edit:
     def place(self, node: Node, path: str, tree: Tree | None = None) -> None:
         """Put a node at a vacant path, making the folders above it."""
         folder, missing = (tree or self.tree).vacancy(path)
+        self.state.deferred.require_true_totals(node)
         check_fits(node, path)
         for name in missing[:-1]:
-            folder.adopt(made := self.new_folder(node.attributes.owner), name, self.time)
+            self.adopt(folder, made := self.new_folder(node.attributes.owner), name)
             folder = made
-        folder.adopt(node, missing[-1], self.time)
+        self.adopt(folder, node, missing[-1])
+
+    def adopt(self, folder: Folder, node: Node, name: str) -> None:
+        folder.adopt(node, name, self.time)
+        self.note_arrival(node)
+
+    def note_arrival(self, node: Node) -> None:
+        for arrivals in self.state.arrivals.values():
+            arrivals.append(node.path)
 
     def merge(self, node: Node, path: str, if_exists: IfExists) -> None:
         target = self.tree.find(path)
         if target is None:
             return self.place(node, path)
-        check_fits(node, path)
-        if target is self.tree.root and isinstance(node, Folder):
-            for child in node.children:
-                self.state.check_writable(f"/{child.name}")
+        self.check_may_merge(node, path)
         for moved, folder, name in plan_merge(node, target, if_exists):
             if old := folder.child(name):
                 self.hide(old, "replaced")
-            folder.adopt(moved, name, self.time)
+            self.adopt(folder, moved, name)
         return None
 
+    def check_may_merge(self, node: Node, path: str) -> None:
+        """All that can stand in the way of a merge, apart from a clash of two names."""
+        check_fits(node, path)
+        if path == "/" and isinstance(node, Folder) and node.child(self.tree.system.name):
+            self.state.check_writable(paths.SYSTEM)
+
     def hide(self, node: Node, reason: Reason, path: str | None = None) -> None:
+        self.state.deferred.require_true_totals(node)
         path = path or node.path
         if paths.is_within(path, paths.UPLOADS):
             reason = "abandoned"  # It was never published, so nobody can want it back.
@@ -68,6 +89,8 @@ class Edit:
         self.hide(keeper, reason, file.path)
 
     def hidden_node(self, hidden_id: int) -> Node:
+        if hidden_id not in self.state.hidden and self.state.deferred.notes:
+            raise Busy("a merge may have yet to hide the file")  # Only a replay can be so early.
         return self.tree.get(f"{paths.HIDDEN}/{hidden_id}")
 
     def set_chunks(self, file: File, chunks: tuple[Chunk, ...]) -> None:
@@ -89,7 +112,9 @@ class Edit:
 
     def end_upload(self, upload_id: str) -> None:
         folder = self.state.upload(upload_id)
-        if any(file.chunks for file in files_in(folder)):
+        # The garbage collector takes a large tree apart in steps. Format 1 did it here, at once.
+        is_large = folder.descendants > MAX_NODES_DROPPED_AT_ONCE and not self._is_format_1
+        if is_large or any(file.chunks for file in files_in(folder)):
             self.hide(folder, "abandoned")
         else:
             folder.detach(self.time)

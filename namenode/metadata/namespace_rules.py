@@ -5,11 +5,11 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from dfs.wire import paths
+from dfs.wire import modes, paths
 from dfs.wire.errors import Conflict, InvalidArgument, NotEmpty, NotFound, Unavailable
-from namenode.metadata import changes
+from namenode.metadata import changes, tree_changes
 from namenode.metadata.edit import Edit, rule
-from namenode.metadata.nodes import File, Folder, Node, files_in, walk
+from namenode.metadata.nodes import Attributes, File, Folder, Node
 from namenode.metadata.tree import check_chunk_count, check_fits
 
 
@@ -39,7 +39,7 @@ def _make_folders(change: changes.FoldersMade, edit: Edit) -> None:
         for name in missing:
             assert isinstance(folder, Folder)
             if not (child := folder.child(name)):
-                folder.adopt(child := edit.new_folder(change.owner), name, edit.time)
+                edit.adopt(folder, child := edit.new_folder(change.owner), name)
             folder = child
 
 
@@ -106,29 +106,42 @@ def _splice(change: changes.Spliced, edit: Edit) -> None:
 @rule.register
 def _snapshot(change: changes.Snapshotted, edit: Edit) -> None:
     edit.state.check_writable(change.target)
-    originals = list(walk(edit.tree.get(change.path)))
+    top = edit.tree.get(change.path)
     edit.tree.vacancy(change.target)
-    check_fits(originals[0], change.target)
-    _check_closed(change.path, originals)
-    copies: dict[Node | None, Node] = {}
-    for node in originals:
-        if isinstance(node, File):
-            copies[node] = file = replace(node, id=edit.new_id(), parent=None, content=())
-            edit.set_chunks(file, node.chunks)
-        else:
-            copies[node] = Folder(edit.new_id(), "", node.attributes, edit.time, None)
-        if isinstance(folder := copies.get(node.parent), Folder):
-            folder.adopt(copies[node], node.name, edit.time)
-    edit.place(copies[originals[0]], change.target)
+    edit.state.deferred.require_true_totals(top)
+    if top in edit.tree.hidden.lineage():  # A merge anywhere may have files yet to hide.
+        edit.state.deferred.require_true_totals(edit.tree.root)
+    check_fits(top, change.target)
+    being_appended_to = (chunk.files[0] for chunk in edit.state.open_chunks.values())
+    _check_closed(change.path, (file for file in being_appended_to if top in file.lineage()))
+    edit.place(tree_changes.copy(edit, top), change.target)
+    _settle_system_folder(edit)
+
+
+def _settle_system_folder(edit: Edit) -> None:
+    """The rules reach the cluster's own folders without a path, so no note may wait above them."""
+    edit.tree.system.page("", 2)
 
 
 @rule.register
 def _set_replication(change: changes.ReplicationSet, edit: Edit) -> None:
+    def changed(old: Attributes, is_folder: bool) -> Attributes:
+        return old if is_folder else old.changed(replication=change.replication)
+
     edit.state.check_writable(change.path)
-    for file in files_in(edit.tree.get(change.path)):
-        file.attributes = file.attributes.changed(replication=change.replication)
-        for chunk in file.chunks:
-            edit.state.on_chunk(chunk.handle)
+    tree_changes.set_attributes(edit, edit.tree.get(change.path), changed)
+
+
+@rule.register
+def _set_tree_attributes(change: changes.TreeAttributesSet, edit: Edit) -> None:
+    def changed(old: Attributes, is_folder: bool) -> Attributes:
+        mode = modes.changed(old.mode, change.mode, is_folder) if change.mode else old.mode
+        return old.changed(
+            owner=change.owner or old.owner, group=change.group or old.group, mode=mode
+        )
+
+    edit.state.check_writable(change.path)
+    tree_changes.set_attributes(edit, edit.tree.get(change.path), changed)
 
 
 @rule.register
@@ -137,7 +150,7 @@ def _delete(change: changes.Deleted, edit: Edit) -> None:
     node = edit.tree.get(change.path)
     if node is edit.tree.root:
         raise InvalidArgument("/: the root cannot be deleted; name what is in it")
-    if isinstance(node, Folder) and node.children and not change.recursive:
+    if isinstance(node, Folder) and node.last_child() and not change.recursive:
         raise NotEmpty(f"{change.path}: the folder is not empty; use rm -r")
     edit.hide(node, "deleted")
 
@@ -155,8 +168,8 @@ def _purge(change: changes.Purged, edit: Edit) -> None:
     top, hidden = edit.hidden_node(change.hidden_id), edit.state.hidden
     for _ in itertools.islice(itertools.count(), change.limit):
         leaf = top
-        while isinstance(leaf, Folder) and leaf.children:
-            leaf = leaf.children[-1]
+        while isinstance(leaf, Folder) and (last := leaf.last_child()):
+            leaf = last
         if isinstance(leaf, File):
             edit.set_chunks(leaf, ())
         leaf.detach(edit.time)

@@ -3,18 +3,23 @@
 There can be millions, so they are lean: attributes are shared, a folder is one sorted list, and a
 tuple of one is stored as the thing itself. Python's cycle collector is not told of them, as each of
 its passes would stop the namenode. So whoever drops a node calls `dismantle`.
+
+A change to a large tree reaches its nodes bit by bit (`deferred.py`). A folder hands out no child
+before that child is up to date, so code that goes through its methods never sees the difference.
 """
 
 import bisect
 import functools
 import operator
 from collections.abc import Iterator
+from typing import Protocol
 
 import msgspec
 
 from dfs.wire.messages.chunks import FIRST_VERSION
 
 _NAME = operator.attrgetter("name")
+WALK_PAGE = 100  # How many children a walk brings up to date at once.
 
 
 class Attributes(msgspec.Struct, frozen=True, gc=False):
@@ -58,6 +63,21 @@ def new_chunk(handle: int, length: int) -> Chunk:
     return Chunk(handle, FIRST_VERSION, length, reserved=FIRST_VERSION)
 
 
+class Pending(Protocol):
+    """Work that a folder has yet to do on its children. See `deferred.py`."""
+
+    folders: "tuple[Folder, ...]"
+
+    def settle(self, name: str) -> None:
+        """Do it for the child of this name."""
+
+    def settle_after(self, name: str, count: int | None) -> None:
+        """Do it for the next `count` children that still need it, or for all of them."""
+
+    def settle_last(self) -> None:
+        """Do it for the last child that still needs it."""
+
+
 class Node(msgspec.Struct, eq=False, gc=False):
     id: int
     name: str
@@ -84,11 +104,19 @@ class Node(msgspec.Struct, eq=False, gc=False):
             folder.total += size
             folder = folder.parent
 
+    def lineage(self) -> "list[Node]":
+        """This node, its folder, and so on up to the root."""
+        nodes: list[Node] = [self]
+        while parent := nodes[-1].parent:
+            nodes.append(parent)
+        return nodes
+
     def detach(self, time: float) -> None:
-        if self.parent:
-            self.note_growth(-self.size)
-            del self.parent.children[self.parent.position(self.name)]
-            self.parent.mtime, self.parent = time, None
+        if folder := self.parent:
+            folder.child(self.name)
+            del folder.entries[folder.position(self.name)]
+            folder.release(self)
+            folder.mtime = time
 
 
 class File(Node):
@@ -119,42 +147,112 @@ class File(Node):
 
 
 class Folder(Node):
-    children: list[Node] = []  # In the order of their names.
-    total: int = 0
+    entries: list[Node] = []  # Its children by name, some of which `pending` may not have reached.
+    total: int = 0  # The bytes in all the files below it.
+    descendants: int = 0  # The files and folders below it.
+    # No path from here down has more names or bytes than these. Removals do not lower them.
+    max_depth: int = 0
+    max_path_bytes: int = 0
+    pending: Pending | None = None
 
     @property
     def size(self) -> int:
         return self.total
 
+    @property
+    def children(self) -> list[Node]:
+        """All of them at once. For a folder that may be large, use `page` or `walk`."""
+        if self.pending:
+            self.pending.settle_after("", None)
+        return self.entries
+
     def position(self, name: str) -> int:
-        """Where a child of this name is, or would be."""
-        if not self.children or self.children[-1].name < name:  # Uploads come in order.
-            return len(self.children)
-        return bisect.bisect_left(self.children, name, key=_NAME)
+        """Where a child of this name is among the entries, or would be."""
+        if not self.entries or self.entries[-1].name < name:  # Uploads come in order.
+            return len(self.entries)
+        return bisect.bisect_left(self.entries, name, key=_NAME)
 
     def child(self, name: str) -> Node | None:
-        at, children = self.position(name), self.children
-        return children[at] if at < len(children) and children[at].name == name else None
+        if self.pending:
+            self.pending.settle(name)
+        at, entries = self.position(name), self.entries
+        return entries[at] if at < len(entries) and entries[at].name == name else None
+
+    def last_child(self) -> Node | None:
+        if self.pending:
+            self.pending.settle_last()
+        return self.entries[-1] if self.entries else None
 
     def page(self, after: str, count: int) -> list[Node]:
-        first = bisect.bisect_right(self.children, after, key=_NAME)
-        return self.children[first : first + count]
+        if self.pending:
+            self.pending.settle_after(after, count)
+        first = bisect.bisect_right(self.entries, after, key=_NAME)
+        return self.entries[first : first + count]
 
     def adopt(self, node: Node, name: str, time: float) -> None:
         node.detach(time)
-        node.name, node.parent = name, self
-        self.children.insert(self.position(name), node)
-        node.note_growth(node.size)
+        if self.pending:
+            self.pending.settle(name)
+        node.name = name
+        self.entries.insert(self.position(name), node)
+        self.claim(node)
         self.mtime = time
+
+    def claim(self, node: Node) -> None:
+        """Become the parent of a new entry, and count it here and in every folder above."""
+        node.parent = self
+        size, count = node.size, node_count(node)
+        depth, path_bytes = 0, 0
+        if isinstance(node, Folder):
+            depth, path_bytes = node.max_depth, node.max_path_bytes
+        while folder := node.parent:
+            depth, path_bytes = depth + 1, path_bytes + 1 + len(node.name.encode())
+            folder.count_in(size, count, depth, path_bytes)
+            node = folder
+
+    def count_in(self, size: int, count: int, depth: int, path_bytes: int) -> None:
+        self.total += size
+        self.descendants += count
+        if depth > self.max_depth:
+            self.max_depth = depth
+        if path_bytes > self.max_path_bytes:
+            self.max_path_bytes = path_bytes
+
+    def release(self, node: Node) -> None:
+        """The opposite of `claim`, for a node that has been taken out of the entries."""
+        size, count = node.size, node_count(node)
+        folder: Folder | None = self
+        while folder:
+            folder.total -= size
+            folder.descendants -= count
+            folder = folder.parent
+        node.parent = None
+
+
+def node_count(top: Node) -> int:
+    """The files and folders from `top` down."""
+    return 1 + top.descendants if isinstance(top, Folder) else 1
 
 
 def walk(top: Node) -> Iterator[Node]:
     """Every node from `top` down, in order, each folder before its contents."""
-    stack = [top]
+    stack = [iter([top])]
     while stack:
-        yield (node := stack.pop())
-        if isinstance(node, Folder):
-            stack += reversed(node.children)
+        for node in stack[-1]:
+            yield node
+            if isinstance(node, Folder):
+                stack.append(children_by_pages(node))
+                break
+        else:
+            stack.pop()
+
+
+def children_by_pages(folder: Folder) -> Iterator[Node]:
+    """The folder may change while this is being gone through."""
+    after = ""
+    while page := folder.page(after, WALK_PAGE):
+        after = page[-1].name
+        yield from page
 
 
 def files_in(top: Node) -> Iterator[File]:
@@ -166,7 +264,8 @@ def dismantle(top: Node) -> None:
     stack = [top]
     while stack:
         if isinstance(node := stack.pop(), Folder):
-            stack += node.children
-            node.children = []
+            stack += node.entries
+            stack += node.pending.folders if node.pending else ()
+            node.entries, node.pending = [], None
         elif isinstance(node, File):
             node.content = ()

@@ -18,7 +18,8 @@ from dfs.wire.messages.cluster import Mark, Settings
 from dfs.wire.timers import REQUEST_MEMORY_SECONDS
 from namenode.metadata.changes import Boot
 from namenode.metadata.chunk_table import ChunkTable
-from namenode.metadata.nodes import Chunk, Folder, files_in, walk
+from namenode.metadata.deferred import Deferred
+from namenode.metadata.nodes import Chunk, File, Folder, Node, node_count
 from namenode.metadata.tree import Tree
 
 Reason = Literal["deleted", "replaced", "rewritten", "abandoned", "half purged"]
@@ -67,6 +68,7 @@ class State:
         self.deletion_held = ""
         self.next_id = Tree.FIRST_FREE_ID
         self.tree = Tree()
+        self.deferred = Deferred()
         self.chunks = ChunkTable()
         self.open_chunks: dict[int, Chunk] = {}
         self.uploads: dict[str, set[int]] = {}  # With the handles that no file has taken up yet.
@@ -76,6 +78,8 @@ class State:
         self.outcomes: OrderedDict[str, Outcome] = OrderedDict()
         # Told of each chunk that appears, goes, or wants other replicas than before.
         self.on_chunk: Callable[[int], None] = lambda handle: None
+        # For each watcher, a list that gets the path of every file or folder that is put somewhere.
+        self.arrivals: dict[object, list[str]] = {}
 
     @property
     def epoch(self) -> Epoch:
@@ -97,6 +101,9 @@ class State:
     def chunk(self, handle: int) -> Chunk:
         if not (chunk := self.chunks.get(handle)):
             raise NotFound(f"chunk {handle_name(handle)} is no longer part of any file")
+        if self.deferred.notes:  # A snapshot may owe it another file, say.
+            for file in chunk.files:
+                self.deferred.settle(file)
         return chunk
 
     def upload(self, upload_id: str) -> Folder:
@@ -136,9 +143,15 @@ class State:
             self.outcomes.popitem(last=False)
 
     def check_invariants(self) -> None:
-        files = [*files_in(self.tree.root), *files_in(self.tree.system)]
+        """It does none of the deferred work, which the simulator wants to stay half done."""
+        nodes: list[Node] = [self.tree.root, self.tree.system]
+        for node in nodes:
+            nodes += node.entries if isinstance(node, Folder) else ()
+        files = [node for node in nodes if isinstance(node, File)]
         uses = {(chunk.handle, file.id) for file in files for chunk in file.chunks}
-        assert uses == {(c.handle, file.id) for c in self.chunks.values() for file in c.files}
+        users = {(chunk.handle, file.id) for chunk in self.chunks.values() for file in chunk.files}
+        is_merging = any(note.changes_totals for note in self.deferred.notes)
+        assert uses <= users if is_merging else uses == users
         assert all(
             chunk.files and chunk.reserved >= chunk.version for chunk in self.chunks.values()
         )
@@ -148,9 +161,11 @@ class State:
             assert chunk.files[0].chunks[-1] is chunk, "an open chunk is not its file's last"
         assert self.allocated == set().union(*self.uploads.values())
         assert self.allocated.isdisjoint(self.chunks)
-        assert set(self.uploads) == {node.name for node in self.tree.uploads.children}
-        assert set(map(str, self.hidden)) == {node.name for node in self.tree.hidden.children}
-        for node in (*walk(self.tree.root), *walk(self.tree.system)):
-            if isinstance(node, Folder):
-                assert node.size == sum(child.size for child in node.children)
-                assert all(a.name < b.name for a, b in itertools.pairwise(node.children))
+        assert set(self.uploads) == {node.name for node in self.tree.uploads.entries}
+        assert set(map(str, self.hidden)) == {node.name for node in self.tree.hidden.entries}
+        for folder in (node for node in nodes if isinstance(node, Folder)):
+            assert all(a.name < b.name for a, b in itertools.pairwise(folder.entries))
+            assert all(child.parent is folder for child in folder.entries)
+            if not folder.pending:
+                assert folder.size == sum(child.size for child in folder.entries)
+                assert folder.descendants == sum(map(node_count, folder.entries))

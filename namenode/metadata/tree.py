@@ -79,11 +79,19 @@ def check_fits(top: Node, path: str) -> None:
     stack = [(top, path)]
     while stack:
         node, path = stack.pop()
-        if isinstance(node, Folder) and node.children:
+        if isinstance(node, Folder) and not _surely_fits(node, path) and node.children:
             longest = max((child.name.encode() for child in node.children), key=len)
             paths.split(paths.join(path, longest.decode()))
             folders = (child for child in node.children if isinstance(child, Folder))
             stack += ((folder, paths.join(path, folder.name)) for folder in folders)
+
+
+def _surely_fits(folder: Folder, path: str) -> bool:
+    """True for all but trees that come near the limits, which are the only ones to be walked."""
+    return (
+        path.count("/") + folder.max_depth <= paths.MAX_DEPTH
+        and len(path.encode(errors="replace")) + folder.max_path_bytes <= paths.MAX_PATH_BYTES
+    )
 
 
 def plan_merge(source: Node, target: Node, if_exists: IfExists) -> list[tuple[Node, Folder, str]]:
@@ -98,13 +106,18 @@ def plan_merge(source: Node, target: Node, if_exists: IfExists) -> list[tuple[No
                     clashes.append((child, namesake))
                 else:
                     moves.append((child, old, child.name))
-        elif if_exists != "replace":
-            raise AlreadyExists(f"{old.path}: already exists")
-        elif isinstance(old, Folder):
-            raise IsAFolder(f"{old.path}: is a folder, which a file cannot replace")
-        elif isinstance(new, Folder):
-            raise NotAFolder(f"{old.path}: is a file, which a folder cannot replace")
         else:
+            check_may_replace(new, old, if_exists)
             assert old.parent
             moves.append((new, old.parent, old.name))
     return moves
+
+
+def check_may_replace(new: Node, old: Node, if_exists: IfExists) -> None:
+    """For two nodes of one name that are not folders to be merged."""
+    if if_exists != "replace":
+        raise AlreadyExists(f"{old.path}: already exists")
+    if isinstance(old, Folder):
+        raise IsAFolder(f"{old.path}: is a folder, which a file cannot replace")
+    if isinstance(new, Folder):
+        raise NotAFolder(f"{old.path}: is a file, which a folder cannot replace")

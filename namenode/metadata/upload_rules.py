@@ -3,7 +3,7 @@
 from dfs.wire import paths
 from dfs.wire.errors import DfsError, InvalidArgument
 from dfs.wire.events import handle_name
-from namenode.metadata import changes
+from namenode.metadata import changes, tree_changes
 from namenode.metadata.edit import Edit, rule
 from namenode.metadata.nodes import File, Folder, new_chunk
 from namenode.metadata.tree import Tree, check_chunk_count
@@ -88,7 +88,14 @@ def _finish_upload(change: changes.UploadFinished, edit: Edit) -> None:
     edit.state.check_writable(change.path)
     if paths.is_within(change.path, upload.path):
         raise InvalidArgument(f"{change.path}: an upload cannot be moved into itself")
-    edit.merge(edit.tree.get(paths.join(upload.path, change.name)), change.path, change.if_exists)
+    staged = edit.tree.get(paths.join(upload.path, change.name))
+    if change.checked:
+        target = edit.tree.get(change.path)
+        assert isinstance(staged, Folder) and isinstance(target, Folder)
+        edit.check_may_merge(staged, change.path)
+        tree_changes.merge(edit, staged, target)
+    else:
+        edit.merge(staged, change.path, change.if_exists)
     edit.end_upload(change.upload_id)
 
 

@@ -4,10 +4,12 @@ import contextlib
 import functools
 import multiprocessing
 import os
+import random
 import time
 from collections.abc import Callable, Iterator
 from multiprocessing.sharedctypes import Synchronized
 from pathlib import Path
+from typing import Any
 
 import psutil
 import uvloop
@@ -17,20 +19,39 @@ from benchmarks.stand_in import StandIn, length_of
 from dfs.client.backups import take_checkpoint
 from dfs.client.discovery import discover
 from dfs.client.filesystem import FileSystem
+from dfs.client.link import Patience
 from dfs.client.uploads import Upload
-from dfs.wire.messages.cluster import CollectGarbage, Describe
-from dfs.wire.messages.files import MAX_BATCH, NewFile, WrittenChunk
+from dfs.wire.messages.cluster import CollectGarbage, Describe, ListHidden
+from dfs.wire.messages.files import (
+    MAX_BATCH,
+    AbortUpload,
+    BeginUpload,
+    Delete,
+    FinishUpload,
+    NewFile,
+    Rename,
+    SetAttributes,
+    SetReplication,
+    SetTreeAttributes,
+    Snapshot,
+    Undelete,
+    WrittenChunk,
+)
+from dfs.wire.paths import UPLOADS
 from dfs.wire.real import sockets, tls
-from dfs.wire.requests import Peer
+from dfs.wire.requests import Peer, Request
 from dfs.wire.tasks import together
 
 FILES = int(os.environ.get("BENCH_FILES", 1_000_000))
+NESTED = bool(
+    os.environ.get("BENCH_NESTED")
+)  # Ten files or folders in each folder, not all in one.
 SERVERS = ["cs1", "cs2", "cs3", "cs4"]
 LONG_SECONDS = 300
 
 
 def million_files(bench: Bench) -> None:
-    """1,000,000 one-chunk files in one folder: memory, restart, and the longest stall of a call."""
+    """1,000,000 one-chunk files in one tree: memory, restart, and the longest stall of a call."""
     with bench.cluster(jobs=False, gateway=False) as cairn:
         cairn.kill(SERVERS)
         cairn.kill(["nn1"])  # It would keep the stand-ins out until their namesakes were silent.
@@ -55,11 +76,45 @@ def million_files(bench: Bench) -> None:
 
             _stalls(cairn, "a checkpoint", lambda: fs.run(take_checkpoint(fs.client.link)))
             _stalls(cairn, "a listing", lambda: _list(fs))
-            _stalls(cairn, "rm -r, and gc --now", lambda: _delete(fs))
+            _change_the_tree(cairn, fs)
+            _stalls(cairn, "rm -r, and gc --now", lambda: _delete(fs), inside=False)
+
+
+def _change_the_tree(cairn: Cairn, fs: FileSystem) -> None:
+    """Each is timed until the work that the namenode has put off is done too."""
+    link = fs.client.link
+
+    def measure(what: str, *requests: Request[Any]) -> None:
+        def work() -> None:
+            for request in requests:
+                fs.run(link.call(request, Patience(link, LONG_SECONDS)))
+            fs.call(ListHidden())  # It is answered only when nothing is left to do.
+
+        _stalls(cairn, what, work)
+
+    measure("a snapshot", Snapshot("/many", "/copy"))
+    measure("a rename", Rename("/copy", "/renamed"))
+    # The original keeps its chunks at three replicas, so the stand-ins have none to delete.
+    measure("setrep", SetReplication("/renamed", 2))
+    measure("chmod -R", SetTreeAttributes("/many", mode="go-r"))
+    measure("rm -r, and undelete", Delete(["/renamed"], recursive=True), Undelete("/renamed"))
+    measure(
+        "cp -f onto as many files",
+        BeginUpload("merged"),
+        Snapshot("/many", f"{UPLOADS}/merged/top"),
+        FinishUpload("merged", "top", "/renamed", "replace"),
+    )
+    measure(
+        "an upload that is abandoned",
+        BeginUpload("abandoned"),
+        Rename("/renamed", f"{UPLOADS}/abandoned/top"),
+        AbortUpload("abandoned"),
+    )
 
 
 def _name(number: int) -> str:
-    return f"part-{number:07}"
+    folders = "/".join(f"{number // 10:06}") + "/" if NESTED else ""
+    return f"{folders}part-{number:07}"
 
 
 def _store(fs: FileSystem) -> None:
@@ -91,7 +146,7 @@ def _settle(fs: FileSystem) -> None:
 
 
 def _list(fs: FileSystem) -> None:
-    if len(fs.listdir("/many")) != FILES:
+    if sum(not entry.is_folder for entry in fs.walk("/many")) != FILES:
         raise AssertionError("the listing is not whole")
 
 
@@ -112,10 +167,10 @@ def _report_memory(when: str, size: int) -> None:
     report(f"namenode RSS {when}", f"{each:.0f} bytes a file", target="400", met=each <= 400)
 
 
-def _stalls(cairn: Cairn, what: str, work: Callable[[], object]) -> None:
-    """Another process makes calls all the while, and notes the slowest."""
+def _stalls(cairn: Cairn, what: str, work: Callable[[], object], inside: bool = True) -> None:
+    """Another process makes calls all the while, `inside` the tree too, and notes the slowest."""
     slowest = multiprocessing.get_context("spawn").Value("d", 0)
-    with _process(_probe, cairn, slowest):
+    with _process(_probe, cairn, slowest, inside):
         while not slowest.value:
             time.sleep(0.01)
         began = time.perf_counter()
@@ -124,10 +179,15 @@ def _stalls(cairn: Cairn, what: str, work: Callable[[], object]) -> None:
     report(f"{what} ({took:.1f} s)", f"slowest call {ms:.0f} ms", target="250 ms", met=ms <= 250)
 
 
-def _probe(cairn: Cairn, slowest: Synchronized) -> None:
+def _probe(cairn: Cairn, slowest: Synchronized, inside: bool) -> None:
     with cairn.connect() as fs:
         while True:
-            for call in (functools.partial(fs.stat, "/"), functools.partial(fs.mkdir, "/probe")):
+            calls = [functools.partial(fs.stat, "/"), functools.partial(fs.mkdir, "/probe")]
+            if inside:
+                path = f"/many/{_name(random.randrange(FILES))}"
+                change = SetAttributes(path, mtime=time.time())
+                calls += [functools.partial(fs.stat, path), functools.partial(fs.call, change)]
+            for call in calls:
                 began = time.perf_counter()
                 call()
                 slowest.value = max(slowest.value, time.perf_counter() - began)

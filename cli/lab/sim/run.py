@@ -3,6 +3,7 @@
 The seed decides all of it, so the same seed on the same code gives the same trace.
 """
 
+import asyncio
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from cli.lab.sim.faults import Faults
 from cli.lab.sim.logstore import SimLogStore
 from cli.lab.sim.loop import Process
 from cli.lab.sim.model import Operation
+from cli.lab.sim.trees import TreeClient, tiny_slices
 from cli.lab.sim.workload import PATHS, Workload
 from dfs.client.client import Client
 from dfs.client.fsck import fsck
@@ -26,6 +28,7 @@ from namenode.log import image
 from namenode.log.replay import recover
 
 FAULT_SECONDS = 20.0
+TREE_CHANCE = 0.3  # That a run also has a client that changes whole trees.
 
 
 class Trial(NamedTuple):
@@ -43,7 +46,8 @@ def run_trial(seed: int) -> Trial:
     workload = Workload(cluster, chunk_size, pause_seconds=cluster.rng.choice([0.4, 0.8, 2]))
     failure = None
     try:
-        cluster.loop.run(_trial(cluster, workload, chunk_size))
+        with tiny_slices():
+            cluster.loop.run(_trial(cluster, workload, chunk_size))
     except Exception as error:
         failure = error
     operations = sum(op.kind != "touch" for op in workload.history)
@@ -56,6 +60,10 @@ async def _trial(cluster: SimCluster, workload: Workload, chunk_size: int) -> No
     operator = await cluster.up(
         rng.randint(3, 5), rng.choice([1, 2, 2, 3]), settings, shadows=rng.choice([0, 1, 1, 2])
     )
+    changing_trees = None
+    if rng.random() < TREE_CHANCE:
+        await (trees := TreeClient(cluster)).plant()
+        changing_trees = asyncio.ensure_future(trees.work(FAULT_SECONDS))
     for number in range(1, 4):
         cluster.add(f"client{number}", "", workload.run_client)
     for machine in cluster.machines.values():
@@ -67,9 +75,12 @@ async def _trial(cluster: SimCluster, workload: Workload, chunk_size: int) -> No
     workload.stopping = True
 
     async def clients_are_done() -> bool:
-        return not workload.working
+        return not workload.working and (not changing_trees or changing_trees.done())
 
     await cluster.until(clients_are_done, "the clients to finish")
+    if changing_trees:
+        changing_trees.result()
+        await trees.check_all()
     await cluster.until(lambda: _is_whole(cluster, operator), "full replication", every=2)
     for path in PATHS:
         await workload.perform(operator, last := Operation("operator", "read", path))

@@ -158,6 +158,15 @@ class SetAttributes(Mutating[None]):
     mtime: float | None = None
 
 
+class SetTreeAttributes(Mutating[None]):
+    """Of a file, or of a folder and all that is below it, in one step."""
+
+    path: str
+    owner: str | None = None
+    group: str | None = None
+    mode: str | None = None  # As chmod takes it, such as "750" or "u+w,go-rx".
+
+
 class Splice(Mutating[None]):
     """Cut a file off before the chunk `cut`, then move the chunks of `sources` to its end."""
 

@@ -1,0 +1,113 @@
+"""Finishing a large upload into a folder that exists.
+
+A merge is refused as a whole if two names clash, and finding that out takes a look at every name.
+For a large tree that is done here, a slice at a time, while other calls go on. They may add names
+behind our back, so whatever arrives in either tree meanwhile is looked at too. Once nothing is left
+to look at, the log entry says that the merge has been checked, and it is then carried out as
+`metadata/deferred.py` explains.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Iterator
+
+from dfs.wire import paths
+from dfs.wire.messages.files import FinishUpload, IfExists
+from namenode.core import Core
+from namenode.fencing import Fencing
+from namenode.metadata import deferred
+from namenode.metadata.changes import UploadFinished
+from namenode.metadata.nodes import File, Folder, Node, children_by_pages
+from namenode.metadata.state import State
+from namenode.metadata.tree import check_may_replace
+
+
+class MergeCheck:
+    """Looks for clashes between the tree at `source` and the tree at `target`."""
+
+    def __init__(self, state: State, source: str, target: str, if_exists: IfExists) -> None:
+        self._state = state
+        self._source = source
+        self._target = target
+        self._if_exists = if_exists
+        self._unchecked = [target]  # Paths in either tree, from which down nothing is known.
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        self._state.arrivals[self] = self._unchecked
+        try:
+            yield
+        finally:
+            del self._state.arrivals[self]
+
+    async def run(self) -> bool:
+        """Raise if there is a clash. Return False if the merge is one to be made at once instead.
+
+        The answer holds until the caller next waits. A second call looks only at what is new.
+        """
+        if not self._can_be_deferred():
+            return False
+        for step, _ in enumerate(self._look_at_unchecked(), start=1):
+            if step % deferred.STEPS_PER_TURN == 0:
+                await asyncio.sleep(deferred.PAUSE_SECONDS)
+        return self._can_be_deferred()
+
+    def _can_be_deferred(self) -> bool:
+        """Not into an upload, which may end at any time, nor of files that take appends."""
+        source, target = map(self._state.tree.find, (self._source, self._target))
+        open_chunks = self._state.open_chunks.values()
+        return (
+            isinstance(source, Folder)
+            and isinstance(target, Folder)
+            and self._if_exists != "fail"
+            and not deferred.is_small(source)
+            and not paths.is_within(self._target, paths.SYSTEM)
+            and not any(source in chunk.files[0].lineage() for chunk in open_chunks)
+        )
+
+    def _look_at_unchecked(self) -> Iterator[None]:
+        """Yields after each name, where the trees may change."""
+        while self._unchecked:
+            path = self._unchecked.pop()
+            for top in (self._source, self._target):
+                if paths.is_within(path, top) or paths.is_within(top, path):
+                    yield from self._look_below(path[len(top) :].strip("/"))
+
+    def _look_below(self, relative: str) -> Iterator[None]:
+        new, old = self._pair(relative)
+        if not (new and old):
+            return
+        if not (isinstance(new, Folder) and isinstance(old, Folder)):
+            check_may_replace(new, old, self._if_exists)
+            return
+        for child in children_by_pages(new):
+            # Either folder may have moved away since, so the paths have the last word on a clash.
+            namesake = old.child(child.name)
+            is_replaced = isinstance(child, File) and isinstance(namesake, File)
+            if namesake and not (is_replaced and self._if_exists == "replace"):
+                yield from self._look_below(f"{relative}/{child.name}".strip("/"))
+            yield
+
+    def _pair(self, relative: str) -> tuple[Node | None, Node | None]:
+        """The two nodes at this path from the top of each tree."""
+        new, old = map(self._state.tree.find, (self._source, self._target))
+        for name in filter(None, relative.split("/")):
+            new, old = (n.child(name) if isinstance(n, Folder) else None for n in (new, old))
+        return new, old
+
+
+async def publish(core: Core, fencing: Fencing, request: FinishUpload) -> None:
+    """Log the entry that moves what an upload has staged to its target."""
+    source = paths.join(core.state.upload(request.upload_id).path, request.name)
+    check = MergeCheck(core.state, source, request.target, request.if_exists)
+    appends_stopped: contextlib.AbstractAsyncContextManager[None] = contextlib.nullcontext()
+    if request.if_exists == "replace":
+        appends_stopped = fencing.frozen([request.target], "its file is being replaced")
+    with check.watching():
+        await check.run()  # Nearly all of it, before any append is held up.
+        async with appends_stopped:
+            checked = await check.run()
+            change = UploadFinished(
+                request.upload_id, request.name, request.target, request.if_exists, checked
+            )
+            core.log.record(change, request.request_id)

@@ -1,0 +1,156 @@
+"""Changing a large tree in one step, although the work takes seconds.
+
+A snapshot, `setrep`, `chmod -R` or merge of a million files is one log entry, and counts as made
+from the moment at which that is applied. But applying it only leaves a note on the top folder: the
+work that it owes its children. The work for one child is done when anything first asks for that
+child, or when the background gets to it. For a child that is a folder, the work is to pass the note
+on. Segment trees call this lazy propagation. GFS puts off copying a chunk in a like way (3.4).
+
+Every path is resolved from the root down, so nobody can see or change a node that a note has yet to
+reach. How far the work has got therefore makes no difference to any answer or any later entry. It
+is not logged, and a checkpoint, for which all the work is done first, never holds a note.
+
+A folder has one note at most. A large change to a tree that still has notes waits for them.
+"""
+
+import asyncio
+import bisect
+from collections import OrderedDict
+
+from dfs.wire.errors import Failure, Unavailable
+from namenode.metadata.nodes import Folder, Node
+
+STEPS_PER_TURN = 250  # A step is the work for about one file. A tree this small is changed at once.
+PAUSE_SECONDS = 0.001  # Between turns. It lets the log's thread run, too.
+
+
+class Busy(Unavailable):
+    """The entry has changed nothing, and can be applied once the deferred work has been done."""
+
+    def failure(self) -> Failure:
+        return Unavailable(str(self)).failure()
+
+
+class Note:
+    """The work that one folder owes its children. Subclasses say what that is for one child."""
+
+    changes_totals = False  # Whether the folders above have wrong totals until it is done.
+
+    def __init__(self, deferred: "Deferred", source: Folder, *others: Folder) -> None:
+        """The work is for the children that `source` has now. `others` wait for it too."""
+        self.deferred = deferred
+        self.source = source
+        self.folders = (source, *others)
+        self._names: list[str] | None = None
+        self._done = bytearray()
+        self._first_due = 0
+        self._left = len(source.entries)
+        if self._left:
+            deferred.notes[self] = None
+            for folder in self.folders:
+                assert not folder.pending
+                folder.pending = self
+
+    def prepare(self) -> None:
+        """Called before the first child is worked on, when the source is still as it was."""
+
+    def child_at(self, index: int) -> Node:
+        """The child is at the same index as at first, unless others have come or gone before it."""
+        entries, name = self.source.entries, self._fixed_names()[index]
+        if index < len(entries) and entries[index].name == name:
+            return entries[index]
+        return entries[self.source.position(name)]
+
+    def work_on(self, child: Node, index: int) -> None:
+        raise NotImplementedError
+
+    def finish(self) -> None:
+        """Called after the last child."""
+        del self.deferred.notes[self]
+        for folder in self.folders:
+            folder.pending = None
+
+    def settle(self, name: str) -> None:
+        names = self._fixed_names()
+        index = bisect.bisect_left(names, name)
+        if index < len(names) and names[index] == name and not self._done[index]:
+            self._settle_at(index)
+
+    def settle_after(self, name: str, count: int | None) -> None:
+        index = max(bisect.bisect_right(self._fixed_names(), name), self._first_due)
+        for _ in range(self._left if count is None else count):
+            if (index := self._done.find(False, index)) < 0:
+                break
+            self._settle_at(index)
+
+    def settle_last(self) -> None:
+        self._fixed_names()
+        self._settle_at(self._done.rfind(False))
+
+    def settle_first(self) -> None:
+        self._fixed_names()
+        self._first_due = self._done.find(False, self._first_due)
+        self._settle_at(self._first_due)
+
+    def _fixed_names(self) -> list[str]:
+        """The children that are owed the work. Any that come later are not among them."""
+        if self._names is None:
+            self._names = [child.name for child in self.source.entries]
+            self._done = bytearray(len(self._names))
+            self.deferred.steps += len(self._names) // 20
+            self.prepare()
+        return self._names
+
+    def _settle_at(self, index: int) -> None:
+        self._done[index] = True
+        self.deferred.steps += 1
+        self.work_on(self.child_at(index), index)
+        self._left -= 1
+        if not self._left:
+            self.finish()
+
+
+class Deferred:
+    """All the notes in one state, and the means to work them off."""
+
+    def __init__(self) -> None:
+        self.notes = OrderedDict[Note, None]()
+        self.steps = 0
+
+    def take_turn(self) -> None:
+        """The newest note goes first, so there are about as many as the tree is deep."""
+        until = self.steps + STEPS_PER_TURN
+        while self.notes and self.steps < until:
+            next(reversed(self.notes)).settle_first()
+
+    async def finish(self) -> None:
+        while self.notes:
+            self.take_turn()
+            await asyncio.sleep(PAUSE_SECONDS)
+
+    def finish_at_once(self) -> None:
+        while self.notes:
+            self.take_turn()
+
+    def settle(self, node: Node) -> None:
+        """Bring a node up to date that was not reached by its path."""
+        for folder, name in [(n.parent, n.name) for n in reversed(node.lineage())]:
+            if folder and folder.pending:
+                folder.pending.settle(name)
+
+    def require_no_notes(self, top: Node) -> None:
+        """For a change that is about to leave notes of its own in this tree."""
+        self._require_none(top, list(self.notes))
+
+    def require_true_totals(self, top: Node) -> None:
+        """For a change that rests on a folder's size, or on how many nodes it has."""
+        if self.notes and isinstance(top, Folder):
+            self._require_none(top, [note for note in self.notes if note.changes_totals])
+
+    def _require_none(self, top: Node, notes: list[Note]) -> None:
+        if any(top in folder.lineage() for note in notes for folder in note.folders):
+            raise Busy(f"{top.path}: an earlier change to this tree is still being carried out")
+
+
+def is_small(top: Node) -> bool:
+    return not isinstance(top, Folder) or top.descendants <= STEPS_PER_TURN
