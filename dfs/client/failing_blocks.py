@@ -14,6 +14,7 @@ from types import CodeType, FrameType
 
 # Looked up now, so that a Python without it fails to import this rather than store half a file.
 _CALLS_EXIT = dis.opmap["WITH_EXCEPT_START"]
+_EXITS = ("__exit__", "__aexit__")
 
 
 def failing_blocks() -> dict[int, BaseException]:
@@ -28,6 +29,14 @@ def failing_blocks() -> dict[int, BaseException]:
             failures[id(frame)] = error
         frame = frame.f_back
     return failures
+
+
+def has_innermost_block_failed() -> bool:
+    """Like `failing_blocks`, but a block that ends well hides any that fail around it."""
+    failures, frame = failing_blocks(), inspect.currentframe()
+    while frame and id(frame) not in failures and frame.f_code.co_name not in _EXITS:
+        frame = frame.f_back
+    return id(frame) in failures
 
 
 @functools.lru_cache(maxsize=1024)
@@ -51,7 +60,7 @@ def _error_given_to_exit(frame: FrameType) -> BaseException | None:
     An `ExitStack` can fail after its block has ended well, as when a task group in it does. No
     error is being handled then: the stack holds it, and passes it on to the exits that remain.
     """
-    if frame.f_code.co_name not in ("__exit__", "__aexit__"):
+    if frame.f_code.co_name not in _EXITS:
         return None
     arguments = inspect.getargvalues(frame)
     names = [*arguments.args, arguments.varargs or ""]

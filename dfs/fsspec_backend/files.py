@@ -3,10 +3,13 @@
 import os
 import sys
 import threading
+import traceback
 from typing import IO, Any, cast
 
+from fsspec.implementations.cached import LocalTempFile
 from fsspec.spec import AbstractBufferedFile, AbstractFileSystem
 
+from dfs.client.failing_blocks import has_innermost_block_failed
 from dfs.client.streams import Writer
 
 
@@ -89,3 +92,12 @@ class OutputFile(AbstractBufferedFile):  # type: ignore[misc]
         """A forked child leaves it to its parent. At exit it is too late, and the stream warns."""
         if os.getpid() == self._pid and not sys.is_finalizing():
             self.close()
+
+
+def is_upload_of_failed_cache_file() -> bool:
+    """Whether the caller is `simplecache::` or `filecache::`, about to store half a file.
+
+    They write to a local file, and upload it when it is closed, even by a block that has failed.
+    """
+    callers = (frame.f_code for frame, _ in traceback.walk_stack(sys._getframe()))
+    return LocalTempFile.commit.__code__ in callers and has_innermost_block_failed()

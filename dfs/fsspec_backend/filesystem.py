@@ -12,6 +12,7 @@ import posixpath
 import re
 import threading
 import time
+import warnings
 from collections.abc import Iterator
 from glob import escape, has_magic
 from pathlib import Path
@@ -28,7 +29,7 @@ from dfs.client.filesystem import FileSystem
 from dfs.client.globs import literal_start
 from dfs.client.streams import Reader
 from dfs.client.tally import Progress
-from dfs.fsspec_backend.files import InputFile, OutputFile
+from dfs.fsspec_backend.files import InputFile, OutputFile, is_upload_of_failed_cache_file
 from dfs.wire import paths
 from dfs.wire.errors import InvalidArgument, IsAFolder, NotAFolder, NotFound
 from dfs.wire.messages.files import IfExists, Rename, SetAttributes, Status
@@ -293,7 +294,9 @@ class CairnFileSystem(AbstractFileSystem):  # type: ignore[misc]
         **kwargs: Any,
     ) -> None:
         rpath = self._strip_protocol(rpath)
-        if self._intrans or Path(lpath).is_dir():
+        if is_upload_of_failed_cache_file():
+            warnings.warn(f"{rpath} was not stored, since its block failed", RuntimeWarning, 2)
+        elif self._intrans or Path(lpath).is_dir():
             super().put_file(lpath, rpath, callback, mode, **kwargs)
         elif self.isdir(rpath):
             raise IsAFolder(f"{rpath}: is a folder, not a file")
