@@ -13,6 +13,7 @@ import typer
 from cli.explain import Explain, Mermaid
 from cli.job_display import job_progress, print_status, report_end
 from cli.job_engines import EngineName, Venue
+from cli.local_files import whole_or_not_at_all
 from cli.terminal import (
     Json,
     connect,
@@ -318,7 +319,7 @@ def sample(
         fs = None if local else stack.enter_context(connect())
         for name, pieces in files.items():
             path = f"{folder}/{name}"
-            with fs.open(path, "xb") if fs else Path(path).open("xb") as file:
+            with fs.open(path, "xb") if fs else whole_or_not_at_all(path, force=False) as file:
                 file.writelines(pieces)
     note(f"Made {folder}. Now try:")
     print("\n".join(commands_for(job, folder, local)))

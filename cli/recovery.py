@@ -34,11 +34,16 @@ def backup(
     import tempfile
 
     from dfs.client.backups import write_backup
+    from dfs.client.local_disk import SCRATCH_PREFIX, naming_local
     from dfs.wire.real.disk import RealDisk
 
     if file.is_dir() or (file.exists() and not force):
         raise AlreadyExists.unless_forced(file)
-    with connect() as fs, tempfile.TemporaryDirectory(prefix=".dfs-", dir=file.parent) as folder:
+    with (
+        connect() as fs,
+        naming_local(file),
+        tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX, dir=file.parent) as folder,
+    ):
         with closing(RealDisk(Path(folder)).create("backup")) as draft:
             position = fs.run(write_backup(fs.client.link, draft))
         Path(folder, "backup").replace(file)

@@ -44,8 +44,11 @@ class _ScratchFile(RealFile):
 
     def keep(self) -> None:
         if self._is_nameless:
-            with contextlib.closing(RealFile("/proc/self/fd")) as ours:
-                os.link(str(self.descriptor), self._path, src_dir_fd=ours.descriptor)
+            try:
+                with contextlib.closing(RealFile("/proc/self/fd")) as ours:
+                    os.link(str(self.descriptor), self._path, src_dir_fd=ours.descriptor)
+            except OSError as error:  # It would name the descriptor, not the file.
+                raise OSError(error.errno, error.strerror, str(self._path)) from error
 
 
 def _can_link_descriptors() -> bool:
