@@ -16,6 +16,7 @@ from dfs.wire.requests import Request
 T = TypeVar("T")
 
 FIRST_PAUSE_SECONDS = 0.005
+MAX_IDLE_CHANNELS = 40  # A user's process may have only 128 descriptors, whatever the cluster.
 MIN_TRIES = 3  # So that a process that was itself asleep does not give up on waking.
 
 
@@ -24,7 +25,7 @@ class Link:
         self.host = host
         self.url = url
         self.near = near
-        self.channels = Channels(host)
+        self.channels = Channels(host, MAX_IDLE_CHANNELS)
         self.fetcher = Fetcher(host, self.channels, near)
         self.shunned = self.fetcher.shunned
 

@@ -77,10 +77,11 @@ class Channel:
 
 
 class Channels:
-    """The calling side: connections to peers, kept for reuse."""
+    """The calling side: connections to peers, kept for reuse, up to `max_idle` in all."""
 
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: Host, max_idle: int | None = None) -> None:
         self._host = host
+        self._max_idle = max_idle
         self._idle: defaultdict[Peer, list[Channel]] = defaultdict(list)
 
     async def call(self, peer: Peer, request: Request[T]) -> T:
@@ -105,6 +106,8 @@ class Channels:
             self._idle[peer].append(channel)
         else:
             channel.stream.close()
+        if self._max_idle and sum(map(len, self._idle.values())) > self._max_idle:
+            max(self._idle.values(), key=len).pop(0).stream.close()
 
     def close(self) -> None:
         for channels in self._idle.values():
