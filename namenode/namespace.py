@@ -1,11 +1,12 @@
 """Changes to the namespace. Each is one log entry, applied by `metadata/namespace_rules.py`."""
 
 import functools
+import itertools
 from collections.abc import Iterable
 
 from dfs.wire import modes, paths
 from dfs.wire.auth import MAX_USER_CHARS, Principal
-from dfs.wire.errors import DfsError, Failure, InvalidArgument, NotFound, Unavailable
+from dfs.wire.errors import Conflict, DfsError, Failure, InvalidArgument, NotFound, Unavailable
 from dfs.wire.messages.cluster import file_shape
 from dfs.wire.messages.files import (
     Delete,
@@ -83,8 +84,17 @@ class Namespace:
             if paths.is_within(source, paths.UPLOADS):  # Then this is what publishes its chunks.
                 await Confirmation(self._core).require_safe(self._state.tree.file(source))
         async with self._fencing.frozen([request.path, *request.sources], "it is being spliced"):
+            self._check_cut_has_not_moved(request)
             change = changes.Spliced(request.path, request.sources, request.cut)
             self._log.record(change, request.request_id)
+
+    def _check_cut_has_not_moved(self, request: Splice) -> None:
+        """After a concat and a rename, the same path can hold the same chunk at another offset."""
+        if request.cut_offset is not None:
+            chunks = self._state.tree.file(request.path).chunks
+            before = itertools.takewhile(lambda chunk: chunk.handle != request.cut, chunks)
+            if sum(chunk.length for chunk in before) != request.cut_offset:
+                raise Conflict(f"{request.path}: has changed since it was looked at")
 
     async def snapshot(self, request: Snapshot, caller: Principal) -> None:
         """The copy shares the original's chunks, which are closed and so never change (GFS 3.4)."""

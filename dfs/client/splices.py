@@ -27,4 +27,4 @@ async def truncate(client: Client, layout: Layout, length: int) -> None:
         async with Upload(client.link).attempt() as upload:
             tail = paths.join(upload.folder, "tail")
             await client.write(tail, kept, "fail", status.replication, status.chunk_size)
-            await client.link.change(Splice(path, [tail], chunk.handle), path)
+            await client.link.change(Splice(path, [tail], chunk.handle, chunk.offset), path)

@@ -173,6 +173,7 @@ class Splice(Mutating[None]):
     path: str
     sources: list[str]
     cut: int | None = None
+    cut_offset: int | None = None  # Where that chunk began when the caller looked.
 
 
 # Uploads: files gather in a private folder, then appear at once.
