@@ -9,6 +9,7 @@ from dfs.client import trees
 from dfs.client.client import Client, batches
 from dfs.client.globs import glob
 from dfs.client.reads import CHUNKS_IN_FLIGHT
+from dfs.wire import paths
 from dfs.wire.errors import DfsError, NotFound
 from dfs.wire.events import handle_name
 from dfs.wire.messages.chunks import ChunkLocation, Inspect
@@ -57,6 +58,8 @@ async def unfinished(client: Client, pattern: str) -> int:
 
 async def fsck(client: Client, pattern: str, *, deep: bool) -> Report:
     names = await files_below(client, pattern)
+    # The whole cluster includes what unfinished uploads have written, though that is no file yet.
+    uploading = await files_below(client, paths.UPLOADS) if pattern == "/" else []
     servers = (await client.link.call(Describe())).servers
     racks = len({s.peer.rack for s in servers if s.usable})
     handles: set[int] = set()
@@ -71,7 +74,7 @@ async def fsck(client: Client, pattern: str, *, deep: bool) -> Report:
         ]
 
     problems = []
-    for batch in batches(names):
+    for batch in batches(names + uploading):
         chunks = [(lay, chunk) for lay in await _locate(client, batch) for chunk in lay.chunks]
         for found in await each(chunks, check, limit=CHUNKS_IN_FLIGHT):
             problems += found

@@ -7,8 +7,10 @@ import pytest
 from cli.lab.sim.disk import Platter
 from dfs.client import splices
 from dfs.client.chunk_writer import ChunkWriter, StreamWriter
-from dfs.client.uploads import Upload
-from dfs.wire.errors import Damaged, DfsError, InvalidArgument, Unavailable
+from dfs.client.fsck import fsck
+from dfs.client.link import MAX_IDLE_CHANNELS
+from dfs.client.uploads import COMMITS_AT_ONCE, Upload
+from dfs.wire.errors import Conflict, Damaged, DfsError, InvalidArgument, Unavailable
 from dfs.wire.messages.files import NewFile, WrittenChunk
 from dfs.wire.push import MemorySource
 from namenode.metadata.upload_rules import LOOSE_CHUNKS
@@ -179,3 +181,38 @@ async def test_a_lost_chunk_is_not_joined_to_a_file_either(sim):
     with pytest.raises(Damaged):
         await splices.concat(client, "/a", [f"{upload.folder}/file"])
     assert await contents(client, "/a") == b""
+
+
+async def test_fsck_sees_the_chunks_of_an_unfinished_upload(sim):
+    client = await up(sim)
+    upload, handle = await staged(client, replication=1)
+    assert (await fsck(client, "/", deep=True)).healthy
+    replace_disks(sim, on_disk(sim, handle))
+    report = await fsck(client, "/", deep=True)
+    assert (report.files, report.missing) == (0, 1)
+    assert report.problems[0].path == f"{upload.folder}/file"
+
+
+async def test_a_truncate_is_refused_once_its_chunk_has_moved_within_the_file(sim):
+    client = await up(sim)
+    await client.write("/a", b"second")
+    await client.write("/b", b"first")
+    layout = await client.locate("/a")
+    await splices.concat(client, "/b", ["/a"])
+    await client.rename("/b", "/a")
+    with pytest.raises(Conflict):
+        await splices.truncate(client, layout, 3)
+    assert await contents(client, "/a") == b"firstsecond"
+
+
+async def test_a_client_keeps_few_connections_however_many_servers_there_are(sim):
+    client = await up(sim, servers=70)
+    streams, counts = sim.fabric.streams_of(client.link.host.clock), []
+    for name in sim.servers():
+        sim.chunkservers[name].store._host.events.listeners.append(
+            lambda _: counts.append(len(streams))
+        )
+    async with Upload(client.link).attempt() as upload:
+        for _ in range(3):
+            await upload.write_small([b"x"] * 100, 1)
+    assert 0 < max(counts) <= MAX_IDLE_CHANNELS + COMMITS_AT_ONCE
