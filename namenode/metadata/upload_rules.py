@@ -1,8 +1,11 @@
 """What each log entry about an upload does to the metadata. See `apply.py`."""
 
+from collections.abc import Iterable
+
 from dfs.wire import paths
 from dfs.wire.errors import DfsError, InvalidArgument
 from dfs.wire.events import handle_name
+from dfs.wire.messages.files import MAX_BATCH
 from namenode.metadata import changes, tree_changes
 from namenode.metadata.edit import Edit, rule
 from namenode.metadata.nodes import File, Folder, new_chunk
@@ -66,7 +69,12 @@ def _add_files(change: changes.FilesAdded, edit: Edit) -> None:
             for c in new.chunks
         )
         edit.set_chunks(file, tuple(chunks))
-    for file in loose.values():
+    _drop(loose.values(), edit)
+
+
+def _drop(loose: Iterable[File], edit: Edit) -> None:
+    """From the last name to the first, which is the cheap way to empty a folder."""
+    for file in sorted(loose, key=lambda file: file.name, reverse=True):
         edit.set_chunks(file, ())
         file.detach(edit.time)
 
@@ -96,9 +104,17 @@ def _finish_upload(change: changes.UploadFinished, edit: Edit) -> None:
         tree_changes.merge(edit, staged, target)
     else:
         edit.merge(staged, change.path, change.if_exists)
-    edit.end_upload(change.upload_id)
+    _end_upload(change.upload_id, edit)
 
 
 @rule.register
 def _abandon_upload(change: changes.UploadAbandoned, edit: Edit) -> None:
-    edit.end_upload(change.upload_id)
+    _end_upload(change.upload_id, edit)
+
+
+def _end_upload(upload_id: str, edit: Edit) -> None:
+    """Loose chunks become garbage at once, since a put often fails for lack of space. Any more
+    than a batch are left to the garbage collector, with the rest of the upload."""
+    if isinstance(folder := edit.state.upload(upload_id).child(LOOSE_CHUNKS), Folder):
+        _drop((node for node in folder.page("", MAX_BATCH) if isinstance(node, File)), edit)
+    edit.end_upload(upload_id)
