@@ -9,6 +9,8 @@ import subprocess
 import sys
 import threading
 import time
+import urllib.error
+import urllib.request
 from pathlib import Path
 
 from cli.lab.local import LocalCluster
@@ -40,6 +42,18 @@ def serving(handler):
             yield f"127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()
+
+
+def page(cluster, url, path):
+    """The status and text of one of a local node's pages for monitoring."""
+    headers = {"authorization": f"Bearer {cluster.local.token()}"}
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    try:
+        reply = direct.open(urllib.request.Request(url + path, headers=headers), timeout=20)
+    except urllib.error.HTTPError as refusal:
+        reply = refusal
+    with reply:
+        return reply.status, reply.read().decode()
 
 
 class Shell:

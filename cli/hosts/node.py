@@ -5,7 +5,6 @@ import contextlib
 import fcntl
 import importlib
 import os
-import resource
 import signal
 import socket
 from collections.abc import Callable
@@ -13,12 +12,12 @@ from pathlib import Path
 
 import uvloop
 
-from cli.hosts.logs import Log
+from cli.hosts import logs
 from cli.hosts.settings import PORTS, WILDCARDS, Settings, parse_address
 from dfs.client.discovery import clean_urls, user_name
 from dfs.wire.auth import Credentials
 from dfs.wire.errors import AccessDenied, InvalidArgument
-from dfs.wire.real import tls
+from dfs.wire.real import descriptors, tls
 from dfs.wire.real.disk import make_private_folder
 from dfs.wire.real.host import NodeConfig
 from dfs.wire.real.http_client import parse_url
@@ -28,7 +27,6 @@ from dfs.wire.tasks import cancel
 from dfs.wire.timers import FAST_TIMERS, Timers
 
 GRACE_SECONDS = 3.0  # For the calls under way when it is asked to stop.
-OPEN_FILES = 10240  # The most that macOS allows.
 MODULES = {
     "namenode": "namenode.server",
     "chunkserver": "chunkserver.server",
@@ -54,10 +52,11 @@ def run(role: str, settings: Settings, ready_file: Path | None) -> None:
                 )
 
     config = configure(role, settings, ready)
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 <= soft < OPEN_FILES:  # The usual 1024 would come before the limit on connections.
-        resource.setrlimit(resource.RLIMIT_NOFILE, (min(OPEN_FILES, hard % 2**63), hard))
-    uvloop.run(_until_stopped(config))
+    descriptors.prepare_node(config.id)
+    try:
+        uvloop.run(_until_stopped(config))
+    finally:
+        logs.finish()
 
 
 def configure(role: str, settings: Settings, ready: Callable[[], None]) -> NodeConfig:
@@ -96,7 +95,7 @@ def configure(role: str, settings: Settings, ready: Callable[[], None]) -> NodeC
         capacity_bytes=None if capacity is None else parse_size(str(capacity)),
         database=settings.database,
         dir=_claim(Path(settings.dir)),
-        log=Log(settings.log).add,
+        log=logs.Log(settings.log).add,
         ready=ready,
     )
 

@@ -5,9 +5,11 @@ token, url      for clients         logs/ID.log     its events; ID.err has crash
 run/ID.pid      locked for as long as the node lives, so a stale pid is never believed
 run/ID.start    asks the supervisor to start it; ID.ready and ID.killed say what came of it
 run/ID.paused   it has been sent SIGSTOP
+run/spare       disk space for the next cluster.json or url, so that it can start on a full disk
 """
 
 import contextlib
+import errno
 import fcntl
 import os
 from collections.abc import Iterator
@@ -17,6 +19,7 @@ from typing import NamedTuple
 import msgspec
 
 from dfs.wire.errors import Damaged, NoCluster
+from dfs.wire.real.disk import write_private_file
 from namenode.log.store import DATABASE_FILE
 
 DEFAULT_PORT = 7870
@@ -25,6 +28,7 @@ MAX_SHADOWS = 4
 FIRST_NAMENODE = "nn1"
 SUPERVISOR = "supervisor"
 GATEWAY = "gw1"
+SPARE_BYTES = 256 << 10
 STOP_SECONDS = 5.0  # For a node that is asked to stop, before it is killed.
 
 
@@ -80,6 +84,11 @@ class Node(NamedTuple):
         return self.role == "namenode" and self.id != FIRST_NAMENODE
 
 
+def write_pid(descriptor: int, pid: int) -> None:
+    """Write over a pid file in place, which needs no new space on a disk that may be full."""
+    os.pwrite(descriptor, f"{pid:<10}".encode(), 0)
+
+
 class Layout:
     def __init__(self, home: Path) -> None:
         self.home = home
@@ -97,6 +106,20 @@ class Layout:
         except ValueError as error:
             raise Damaged(f"{self.config_file}: {error}; mend it and try again") from None
 
+    def write(self, path: Path, data: bytes) -> None:
+        """Replace one of the cluster's small files, even if the disk is full."""
+        spare = self.run / "spare"
+        try:
+            write_private_file(path, data)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT) or not spare.exists():
+                raise
+            os.truncate(spare, max(0, spare.stat().st_size - SPARE_BYTES // 4))
+            write_private_file(path, data)
+        # Take back what is free, such as the replaced file's space. Less than all will do.
+        with contextlib.suppress(OSError), spare.open("ab", buffering=0) as file:
+            file.write(bytes(max(0, SPARE_BYTES - file.tell())))
+
     def marker(self, node: str, kind: str) -> Path:
         return self.run / f"{node}.{kind}"
 
@@ -112,7 +135,7 @@ class Layout:
         except BlockingIOError:
             yield None
         else:
-            os.ftruncate(descriptor, 0)
+            write_pid(descriptor, 0)
             yield descriptor
         finally:
             os.close(descriptor)

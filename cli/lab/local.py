@@ -16,7 +16,16 @@ import msgspec
 
 import dfs
 from cli.lab import settings, shared_database
-from cli.lab.layout import FIRST_NAMENODE, GATEWAY, STOP_SECONDS, SUPERVISOR, Config, Layout, Node
+from cli.lab.layout import (
+    FIRST_NAMENODE,
+    GATEWAY,
+    STOP_SECONDS,
+    SUPERVISOR,
+    Config,
+    Layout,
+    Node,
+    write_pid,
+)
 from dfs.client.discovery import TOKEN_FILE, URL_FILE
 from dfs.client.filesystem import FileSystem
 from dfs.wire.errors import DfsError, InvalidArgument, NoCluster, NotFound, WrongCluster
@@ -157,7 +166,7 @@ class LocalCluster:
             layout.marker(name, "killed").unlink(missing_ok=True)
             if not layout.pid(name):
                 layout.marker(name, "start").touch()
-        write_private_file(self.home / URL_FILE, self.config().url.encode())
+        layout.write(self.home / URL_FILE, self.config().url.encode())
 
         def is_settled(name: str) -> bool:
             if layout.marker(name, "start").exists():
@@ -193,7 +202,7 @@ class LocalCluster:
                     pass_fds=[lock],
                     start_new_session=True,
                 )
-                os.write(lock, str(process.pid).encode())
+                write_pid(lock, process.pid)
 
     def _last_words(self, name: str) -> str:
         log = self._layout.logs / f"{name}.err"
@@ -330,7 +339,7 @@ class LocalCluster:
 
     def _save(self, config: Config) -> None:
         layout = self._layout
-        write_private_file(layout.config_file, msgspec.json.format(msgspec.json.encode(config)))
+        layout.write(layout.config_file, msgspec.json.format(msgspec.json.encode(config)))
         for folder in (layout.nodes, layout.logs, layout.run):
             make_private_folder(folder)
 

@@ -24,7 +24,16 @@ from urllib.parse import quote
 from cli.hosts import node as server
 from cli.hosts.settings import Settings
 from cli.lab import watchdog
-from cli.lab.layout import FIRST_NAMENODE, GATEWAY, STOP_SECONDS, SUPERVISOR, Config, Layout, Node
+from cli.lab.layout import (
+    FIRST_NAMENODE,
+    GATEWAY,
+    STOP_SECONDS,
+    SUPERVISOR,
+    Config,
+    Layout,
+    Node,
+    write_pid,
+)
 from dfs.client.discovery import TOKEN_FILE
 
 POLL_SECONDS = 0.1
@@ -41,6 +50,7 @@ class Supervisor:
         self._children: dict[str, BaseProcess] = {}
         self._restart_at: dict[str, float] = {}
         self._stopping = False
+        self._complaint = ""
 
     def run(self) -> None:
         config = self._layout.config()
@@ -49,14 +59,24 @@ class Supervisor:
         try:
             # With its folder gone nobody could find the cluster to stop it.
             while not self._stopping and (markers := self._markers()):
-                self._reap()
-                if any(name.endswith(".start") for name in markers):
-                    self._start_requested()
+                self._tend(markers)
                 if config.shadows and WATCHDOG not in self._children:
                     self._fork(WATCHDOG, partial(watchdog.watch, self._layout, config))
                 time.sleep(POLL_SECONDS)
         finally:
             self._stop_children()
+
+    def _tend(self, markers: list[str]) -> None:
+        """A marker that cannot be written, as on a full disk, must not stop the nodes that run."""
+        try:
+            self._reap()
+            if any(name.endswith(".start") for name in markers):
+                self._start_requested()
+        except OSError as error:
+            if self._complaint != (complaint := str(error)):
+                self._complaint = complaint
+                with contextlib.suppress(OSError):
+                    os.write(sys.stderr.fileno(), f"cannot start a node: {error}\n".encode())
 
     def _stop(self, *_: object) -> None:
         self._stopping = True
@@ -74,9 +94,9 @@ class Supervisor:
             if name.startswith(RESTARTED) and layout.marker(name, "ready").exists():
                 self._restart_at[name] = now + RESTART_SECONDS
         for name in [name for name, time_due in self._restart_at.items() if time_due <= now]:
-            del self._restart_at[name]
             if not layout.marker(name, "killed").exists() and name not in self._children:
                 layout.marker(name, "start").touch()
+            del self._restart_at[name]
 
     def _start_requested(self) -> None:
         layout, config = self._layout, self._layout.config()
@@ -104,7 +124,7 @@ class Supervisor:
                 layout.marker(node.id, "ready").unlink(missing_ok=True)
                 layout.marker(node.id, "paused").unlink(missing_ok=True)
                 child = self._fork(node.id, partial(_serve, layout, config, node))
-                os.write(lock, str(child.pid).encode())
+                write_pid(lock, child.pid or 0)
                 layout.marker(node.id, "start").unlink()
 
     def _fork(self, name: str, work: Callable[[], None]) -> BaseProcess:

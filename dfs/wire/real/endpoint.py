@@ -6,16 +6,13 @@ under way, which a node waits for before it stops. Each serves until it is cance
 
 import asyncio
 import contextlib
-import http.client
-import io
+import socket
 import ssl
 from typing import TYPE_CHECKING, Self
 
 from dfs.wire.channels import ChannelServer
 from dfs.wire.ports import Routes
-from dfs.wire.real import sockets, tls
-from dfs.wire.real.monitor import Monitor, Page
-from dfs.wire.real.network import MAX_HEAD_BYTES, header_credentials
+from dfs.wire.real import refusals, small_http, sockets, tls
 from dfs.wire.real.streams import SocketStream
 from dfs.wire.requests import Peer
 
@@ -52,9 +49,9 @@ class Endpoint:
             with contextlib.suppress(OSError):
                 async with asyncio.timeout(tls.GREETING_SECONDS):
                     is_http = await stream.peek(len(_GET)) == _GET
-                await (_answer_get(stream, monitor) if is_http else server.serve(stream))
+                await (small_http.answer_get(stream, monitor) if is_http else server.serve(stream))
 
-        await tls.serve_streams(self._listener, serve, self._context)
+        await tls.serve_streams(self._listener, serve, self._context, self._refuse)
 
     async def serve_calls(self, routes: Routes) -> None:
         """Answer calls over HTTP."""
@@ -64,7 +61,9 @@ class Endpoint:
 
         config = self._config
         app = make_app(routes, lambda: config.credentials.token, config.monitor.call)
-        await serve_app(self._listener, monitored(app, config.monitor), self._context)
+        await serve_app(
+            self._listener, monitored(app, config.monitor), self._context, refuse=self._refuse
+        )
 
     async def serve_gateway(self, app: "ASGIApp", refuse: "Refusal | None" = None) -> None:
         """Serve a web application, which checks the token for itself, and relay for clients."""
@@ -74,31 +73,10 @@ class Endpoint:
 
         relayer = Relayer(self._config)
         app = monitored(relayer.before(app, refuse), self._config.monitor)
-        await serve_app(self._listener, app, self._context, relayer.pass_stream)
+        await serve_app(self._listener, app, self._context, relayer.pass_stream, self._refuse)
+
+    async def _refuse(self, connection: socket.socket) -> None:
+        await refusals.refuse(connection, self._config)
 
     def _context(self) -> ssl.SSLContext | None:
         return self._config.keys.context
-
-
-async def _answer_get(stream: SocketStream, monitor: Monitor) -> None:
-    """Just enough HTTP for the monitor's pages: one request a connection."""
-    head, buffer = b"", memoryview(bytearray(4096))
-    async with asyncio.timeout(tls.GREETING_SECONDS):
-        while b"\r\n\r\n" not in head and len(head) <= MAX_HEAD_BYTES:
-            head += buffer[: await stream.receive_some(buffer)]
-    line, _, rest = head.decode("latin-1").partition("\r\n")
-    path, _, query = line.partition(" ")[0].partition("?")  # The method has been read.
-    try:
-        headers = http.client.parse_headers(io.BytesIO(rest.encode("latin-1")))
-    except http.client.HTTPException:
-        headers = None
-    if headers is None or len(head) > MAX_HEAD_BYTES:
-        page = Page(400, b"the request's headers are too long or too many\n")
-    else:
-        offered = header_credentials(lambda name: headers.get(name, ""))
-        page = await monitor.page(path, query, offered)
-    await stream.send(
-        f"HTTP/1.1 {page.status} {http.client.responses[page.status]}\r\nconnection: close\r\n"
-        f"content-type: {page.media_type}\r\ncontent-length: {len(page.body)}\r\n\r\n".encode()
-        + page.body
-    )

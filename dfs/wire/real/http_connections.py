@@ -120,6 +120,7 @@ async def serve_app(
     app: ASGIApp,
     context: Callable[[], ssl.SSLContext | None] = lambda: None,
     serve_frames: FrameServer | None = None,
+    refuse: sockets.Serve | None = None,
 ) -> None:
     """Answer requests until cancelled."""
     loop, state = asyncio.get_running_loop(), ServerState()
@@ -156,7 +157,7 @@ async def serve_app(
                 await serve_frames(transport, start)
 
     try:
-        await sockets.accept_forever(listener, serve_one)
+        await sockets.accept_forever(listener, serve_one, refuse)
     finally:
         if state.tasks:  # Their callers are gone, which most of them notice.
             await asyncio.wait(state.tasks, timeout=0.1)

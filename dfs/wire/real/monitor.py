@@ -21,6 +21,7 @@ import msgspec
 from dfs.wire.auth import Credentials, authenticate, monitor_token
 from dfs.wire.errors import AccessDenied, DfsError, Unreachable
 from dfs.wire.events import Event
+from dfs.wire.real import descriptors
 from dfs.wire.real.vitals import VITALS_PATH, Vitals, ask_all
 from dfs.wire.requests import PROTOCOL_VERSION
 
@@ -44,7 +45,7 @@ class Page(NamedTuple):
 class Monitor:
     def __init__(self, config: "NodeConfig") -> None:
         self._config = config
-        self._checks: list[Callable[[], str | None]] = []
+        self._checks: list[Callable[[], str | None]] = [descriptors.obstacle]
         self._gauges: list[tuple[str, str, Reading, str]] = []
         self._events: Counter[str] = Counter()
         self._calls: Counter[tuple[str, str]] = Counter()
@@ -108,7 +109,8 @@ class Monitor:
             obstacle = self._obstacle()
             return Page(503 if obstacle else 200, f"{obstacle or 'ok'}\n".encode())
         if path == "/metrics":
-            return self._metrics()
+            with descriptors.spares_lent():
+                return self._metrics()
         if path == VITALS_PATH:
             vitals = await self._vitals(parse_qs(query).get("reach", []))
             return Page(200, msgspec.json.encode(vitals), "application/json")
@@ -169,18 +171,21 @@ class Monitor:
         scheme = config.namenode_url.partition("//")[0]  # So under TLS, only nodes hear from us.
         answers = await ask_all(config.host(), [url for url in reach if url.startswith(scheme)])
         capacity_bytes, free_bytes = self._space()
+        with descriptors.spares_lent():
+            version, disk = release(), _disk(config.dir)
+            expires = self._expiry() if config.keys.context else None
         return Vitals(
             id=config.id,
             role=config.role,
-            release=release(),
+            release=version,
             protocol=PROTOCOL_VERSION,
             time=time.time(),
             obstacle=self._obstacle(),
             folder=str(config.dir),
-            disk=_disk(config.dir),
+            disk=disk,
             capacity_bytes=capacity_bytes,
             free_bytes=free_bytes,
-            certificate_expires=self._expiry() if config.keys.context else None,
+            certificate_expires=expires,
             tokens=len(config.credentials.token.split(",")),
             members=self.members(),
             unreachable={url: str(a) for url, a in answers.items() if isinstance(a, DfsError)},

@@ -10,10 +10,15 @@ import ssl
 from collections.abc import Awaitable, Callable
 
 from dfs.wire.errors import DfsError, Unreachable, Untrusted
+from dfs.wire.real import descriptors
 from dfs.wire.tasks import cancel
 
 LOOPBACK = "127.0.0.1"
 MAX_CONNECTIONS = 2048  # To one node.
+ACCEPT_PAUSE_SECONDS = 0.05
+WARNING_SECONDS = 60.0
+
+Serve = Callable[[socket.socket], Awaitable[None]]
 
 
 def unreachable(address: str, error: OSError) -> Unreachable:
@@ -24,6 +29,9 @@ def unreachable(address: str, error: OSError) -> Unreachable:
         cause = f"TLS failed ({(error.reason or 'cut short').replace('_', ' ').lower()})"
     elif isinstance(error, socket.gaierror):
         cause = "its name is not known"
+    elif descriptors.is_shortage(error):
+        descriptors.note_shortage()
+        cause = descriptors.explanation()
     else:
         cause = os.strerror(error.errno).lower() if error.errno else "it does not answer"
     return Unreachable(f"cannot reach {address}: {cause}")
@@ -81,28 +89,63 @@ def address_of(listener: socket.socket) -> str:
 
 
 async def accept_forever(
-    listener: socket.socket, serve: Callable[[socket.socket], Awaitable[None]]
+    listener: socket.socket, serve: Serve, refuse: Serve | None = None
 ) -> None:
-    """Hand each connection to `serve`, which closes it. One too many is closed at once."""
-    loop, log = asyncio.get_running_loop(), logging.getLogger("cairn")
+    """Hand each connection to `serve`, which closes it. One too many is closed at once.
+
+    While the process is out of descriptors, connections take its spare ones and go to `refuse`.
+    """
+    loop = asyncio.get_running_loop()
     running: set[asyncio.Future[None]] = set()
     quiet_until = 0.0
+
+    def start(work: Awaitable[None]) -> None:
+        running.add(task := asyncio.ensure_future(work))
+        task.add_done_callback(running.discard)
+
+    def warn(cause: object) -> None:
+        nonlocal quiet_until
+        if loop.time() >= quiet_until:
+            quiet_until = loop.time() + WARNING_SECONDS
+            logging.getLogger("cairn").warning("refusing connections: %s", cause)
+
+    async def refuse_one(refuse: Serve, connection: socket.socket) -> None:
+        try:
+            await refuse(connection)
+        finally:
+            descriptors.restock()
+
     try:
         while True:
             try:
                 connection, _ = await loop.sock_accept(listener)
-            except OSError as error:  # Out of descriptors, say. Those in use will come back.
-                log.warning("cannot accept a connection: %s", error)
-                await asyncio.sleep(0.1)
+            except OSError as error:
+                is_short = descriptors.is_shortage(error)
+                warn(descriptors.explanation() if is_short else error)
+                if is_short and refuse and (unwelcome := _accept_with_a_spare(listener)):
+                    start(refuse_one(refuse, unwelcome))
+                    await asyncio.sleep(0)
+                else:
+                    await asyncio.sleep(ACCEPT_PAUSE_SECONDS)
                 continue
             if len(running) < MAX_CONNECTIONS:
-                running.add(task := asyncio.ensure_future(serve(connection)))
-                task.add_done_callback(running.discard)
-                continue
-            connection.close()
-            if loop.time() >= quiet_until:
-                quiet_until = loop.time() + 60
-                log.warning("refusing connections: %d are open, which is the limit", len(running))
+                if refuse:
+                    descriptors.restock()  # Any that others took while they were given up.
+                start(serve(connection))
+            else:
+                connection.close()
+                warn(f"{len(running)} are open, which is the limit")
     finally:
         listener.close()
         await cancel(*running)
+
+
+def _accept_with_a_spare(listener: socket.socket) -> socket.socket | None:
+    descriptors.note_shortage()
+    if descriptors.has_spare():
+        descriptors.give_up_spare()
+        try:
+            return listener.accept()[0]
+        except OSError:  # Nobody is waiting after all, or a thread has taken the descriptor.
+            descriptors.restock()
+    return None

@@ -131,19 +131,26 @@ async def serve_streams(
     listener: socket.socket,
     serve: Callable[[SocketStream], Awaitable[None]],
     context: Callable[[], ssl.SSLContext | None] = lambda: None,
+    refuse: sockets.Serve | None = None,
 ) -> None:
-    """Hand each connection to `serve`, until cancelled."""
+    """Hand each connection to `serve`, until cancelled. For `refuse`, see `accept_forever`."""
+    await sockets.accept_forever(
+        listener, lambda connection: serve_stream(connection, serve, context()), refuse
+    )
 
-    async def serve_one(connection: socket.socket) -> None:
-        try:
-            async with asyncio.timeout(GREETING_SECONDS):
-                stream = await _stream(connection, "the caller", context(), None)
-        except OSError:
-            return
-        with contextlib.closing(stream):
-            await serve(stream)
 
-    await sockets.accept_forever(listener, serve_one)
+async def serve_stream(
+    connection: socket.socket,
+    serve: Callable[[SocketStream], Awaitable[None]],
+    context: ssl.SSLContext | None,
+) -> None:
+    try:
+        async with asyncio.timeout(GREETING_SECONDS):
+            stream = await _stream(connection, "the caller", context, None)
+    except OSError:
+        return
+    with contextlib.closing(stream):
+        await serve(stream)
 
 
 async def _stream(
