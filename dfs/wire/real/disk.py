@@ -1,5 +1,6 @@
 """The disk port, on a folder of the local file system."""
 
+import errno
 import fcntl
 import functools
 import os
@@ -17,6 +18,8 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _SYNC_FILE_RANGE_WRITE = 2
+# How macOS's file systems say that they lack F_FULLFSYNC: SMB and NTFS, WebDAV, and ZFS.
+NO_FULL_SYNC = (errno.ENOTSUP, errno.EINVAL, errno.ENOTTY)
 
 
 class RealFile:
@@ -40,7 +43,12 @@ class RealFile:
 
     def sync(self) -> None:
         if sys.platform == "darwin":  # There, fsync leaves the bytes in the drive's cache.
-            fcntl.fcntl(self.descriptor, fcntl.F_FULLFSYNC)
+            try:
+                fcntl.fcntl(self.descriptor, fcntl.F_FULLFSYNC)
+            except OSError as error:
+                if error.errno not in NO_FULL_SYNC:  # After a true failure, fsync might succeed.
+                    raise
+                os.fsync(self.descriptor)
         else:
             os.fdatasync(self.descriptor)
 
