@@ -19,6 +19,7 @@ from dfs.wire.messages.cluster import (
 )
 from dfs.wire.messages.files import MAX_BATCH, check_chunk_size, check_replication
 from namenode.core import Core
+from namenode.full_disk import FullDisk
 from namenode.log.checkpoints import Checkpoints
 from namenode.log.replay import decode_entry
 from namenode.log.store import LogReader, Row
@@ -45,6 +46,7 @@ class Admin:
         membership: Membership,
         repair: Repair,
         copies: LogCopies,
+        full_disk: FullDisk,
     ) -> None:
         self._core = core
         self._state = core.state
@@ -53,6 +55,7 @@ class Admin:
         self._membership = membership
         self._repair = repair
         self._copies = copies
+        self._full_disk = full_disk
 
     async def greet(self, request: Greet, caller: Principal) -> Greeting:
         services, warnings = self._membership.services, self._membership.warnings()
@@ -78,7 +81,12 @@ class Admin:
             orphans=sum(len(server.orphans) for server in servers if server.state == "live"),
             log_copies=self._copies.positions(),
             warnings=self._membership.warnings(),
+            troubles=self._troubles(),
         )
+
+    def _troubles(self) -> dict[str, str]:
+        full = self._full_disk.trouble()
+        return {self._core.host.name: full} if full else {}
 
     def _status(self, server: Server) -> ServerStatus:
         return ServerStatus(

@@ -4,6 +4,7 @@ It runs on real ports or on simulated ones.
 """
 
 import asyncio
+import contextlib
 import functools
 from typing import Any
 
@@ -122,10 +123,23 @@ class Namenode:
             await asyncio.sleep(self._host.timers.heartbeat)
 
     async def _answer(self, request: Request[Any], caller: Principal) -> object:
+        if self.service and isinstance(request, cluster.Greet | cluster.Describe):
+            # A caller's first question must not wait in silence for a write that has hung.
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(self.role.stall_seconds):
+                    self._require_no_stall()
+                    return await self.service.answer(request, caller)
         if self.service:
+            self._require_no_stall()
             return await self.service.answer(request, caller)
         state = self._replay.state if self._replay else None
         if isinstance(request, files.Reading) and request.may_lag and state and not state.is_new:
             return await self._shadow.answer(state, request, caller)
-        trouble = f" ({self.trouble})" if self.trouble else ""
-        raise NotActive(f"{self._host.name} is a shadow{trouble}")
+        self._require_no_stall()
+        if self.trouble:
+            raise NotActive(f"{self._host.name} is not active: {self.trouble}")
+        raise NotActive(f"{self._host.name} is a shadow")
+
+    def _require_no_stall(self) -> None:
+        if stall := self.role.stall():
+            raise NotActive(f"{self._host.name} cannot answer: {stall}")

@@ -14,7 +14,7 @@ from dfs.wire.real.host import NodeConfig
 from dfs.wire.real.monitor import Monitor
 from dfs.wire.tasks import together
 from namenode.log.compactor import compact_apart
-from namenode.log.databases import database_at
+from namenode.log.databases import TROUBLES, Database, database_at
 from namenode.log.sql import SqlLogStore
 from namenode.log.store import DATABASE_FILE, Write
 from namenode.node import Namenode
@@ -24,13 +24,14 @@ async def serve(config: NodeConfig) -> None:
     # A commit's thread needs the interpreter many times over, and a busy loop would starve it.
     sys.setswitchinterval(0.0005)
     url = config.database or f"sqlite:///{quote(str(config.dir / DATABASE_FILE))}"
-    store = SqlLogStore(database_at(url, config.timers.role))
+    database = database_at(url, config.timers.role)
+    store = SqlLogStore(database)
     compactor = functools.partial(compact_apart, url, config.timers.role)
     with contextlib.closing(store), config.listen() as endpoint:
         await store.open()
         node = Namenode(config.host(), store, endpoint.url, compactor)
         await node.load()
-        _monitor(config.monitor, node)
+        _monitor(config.monitor, node, database)
         config.ready()
         try:
             await together(node.run(), endpoint.serve_calls(node.routes))
@@ -40,8 +41,10 @@ async def serve(config: NodeConfig) -> None:
                     await node.role.resign(Write())
 
 
-def _monitor(monitor: Monitor, node: Namenode) -> None:
+def _monitor(monitor: Monitor, node: Namenode, database: Database) -> None:
     def obstacle() -> str | None:
+        if trouble := node.role.stall() or (node.service and node.service.full_disk.trouble()):
+            return trouble
         if node.service and (awaited := node.service.core.servers.awaited()):
             return f"waiting for reports from {', '.join(awaited)}"
         if node.service:
@@ -57,7 +60,16 @@ def _monitor(monitor: Monitor, node: Namenode) -> None:
         known = node.service.core.servers.by_id.values() if node.service else ()
         return {"live": 0, "silent": 0, "dead": 0, **Counter(str(s.state) for s in known)}
 
+    def disk_troubles() -> dict[str, float]:
+        cause = database.last_trouble if node.trouble else None
+        if node.role.stall():
+            cause = "hung"
+        elif node.service and database.room:
+            cause = "full"
+        return {name: name == cause for name in (*TROUBLES, "hung")}
+
     monitor.ready_unless(obstacle)
+    monitor.gauge("disk_trouble", "1 for what keeps it from storing more.", disk_troubles, "cause")
     monitor.gauge("namenode_active", "1 if it is active, 0 if a shadow.", lambda: node.role.is_held)
     monitor.gauge("log_position", "The last log entry applied.", lambda: node.position)
     monitor.gauge("chunkservers", "Chunkservers, by state.", servers, label="state")

@@ -17,11 +17,12 @@ from namenode.backups import Backups
 from namenode.balance import Balancer
 from namenode.core import Core
 from namenode.fencing import Fencing
+from namenode.full_disk import FullDisk
 from namenode.garbage import Garbage
 from namenode.log.checkpoints import Checkpoints, Compactor
 from namenode.log.oplog import OpLog
 from namenode.log.role import Role
-from namenode.log.store import LogReader
+from namenode.log.store import LogStore
 from namenode.log_copies import LogCopies
 from namenode.lookups import Lookups
 from namenode.membership import Membership
@@ -41,11 +42,12 @@ class Service:
     """One epoch of the namenode, from taking the role until a write to the log fails."""
 
     def __init__(
-        self, host: Host, store: LogReader, role: Role, compactor: Compactor, state: State
+        self, host: Host, store: LogStore, role: Role, compactor: Compactor, state: State
     ) -> None:
         log = OpLog(host, role, state)
         self.core = core = Core(host, state, log)
         self._checkpoints = Checkpoints(host, store, compactor, log, state)
+        self.full_disk = FullDisk(host.name, store, self._checkpoints)
         self._fencing = fencing = Fencing(core)
         lookups = Lookups(state, core.location, fencing.true_length, core.look_for)
         namespace = Namespace(core, fencing)
@@ -59,7 +61,7 @@ class Service:
         self.copies = LogCopies(core, store, self._checkpoints)
         backups = Backups(core, store, self._checkpoints, membership, self.copies)
         self.admin = admin = Admin(
-            core, store, self._checkpoints, membership, self._repair, self.copies
+            core, store, self._checkpoints, membership, self._repair, self.copies, self.full_disk
         )
         self._surveyor = surveyor = Surveyor(core, store)
         state.on_chunk = core.servers.on_change = self._notice
@@ -133,7 +135,8 @@ class Service:
     async def answer(self, request: Request[Any], caller: Principal) -> object:
         """No answer, not even an error, leaves before all that it could reveal is durable."""
         log, reply = self.core.log, None
-        work = functools.partial(self.routes[type(request)], request, caller)
+        route = self.routes[type(request)]
+        work = self.full_disk.guard(request, functools.partial(route, request, caller))
         await log.confirm_role()
         try:
             if type(request).__module__ == files.__name__:

@@ -6,8 +6,10 @@ They are copied, so enter and leave `tmpfs` and `ext4` while no server has the f
 
 import contextlib
 import errno
+import fcntl
 import os
 import shutil
+import struct
 import subprocess
 import sys
 import tempfile
@@ -15,6 +17,9 @@ from pathlib import Path
 
 import pytest
 
+EXT4_IOC_SHUTDOWN = 0x8004587D
+
+_failed = set()
 needs_root = pytest.mark.skipif(
     sys.platform != "linux" or os.geteuid() != 0, reason="only root on Linux can mount"
 )
@@ -61,7 +66,8 @@ def _own_file_system(folder, *arguments):
             shutil.rmtree(folder / "lost+found", ignore_errors=True)
             _run("cp", "-a", f"{spare}/.", folder)
             yield folder
-            _replace_contents(Path(spare), folder)
+            if folder not in _failed:
+                _replace_contents(Path(spare), folder)
         _replace_contents(folder, Path(spare))
 
 
@@ -139,3 +145,14 @@ def frozen(folder):
     with _undone_by("fsfreeze", "--unfreeze", folder):
         _run("fsfreeze", "--freeze", folder)
         yield
+
+
+def fail(folder):
+    """Makes the `ext4` on `folder` fail with EIO for good. What it has gained is lost."""
+    _require_own_mount(folder)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.ioctl(descriptor, EXT4_IOC_SHUTDOWN, struct.pack("I", 0))
+    finally:
+        os.close(descriptor)
+    _failed.add(Path(folder))

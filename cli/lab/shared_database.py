@@ -7,12 +7,14 @@ from pathlib import Path
 from namenode.log.store import RoleRow
 
 
-def _connect(database: Path) -> contextlib.closing[sqlite3.Connection]:
-    return contextlib.closing(sqlite3.connect(f"{database.as_uri()}?mode=rw", timeout=0, uri=True))
+def _connect(database: Path, mode: str = "rw") -> contextlib.closing[sqlite3.Connection]:
+    uri = f"{database.as_uri()}?mode={mode}"
+    return contextlib.closing(sqlite3.connect(uri, timeout=0, uri=True))
 
 
 def read_role(database: Path) -> RoleRow:
-    with contextlib.suppress(sqlite3.Error), _connect(database) as db:
+    """Read-only, or closing the connection could delete the WAL, which is part of the reserve."""
+    with contextlib.suppress(sqlite3.Error), _connect(database, "ro") as db:
         return RoleRow(*db.execute("SELECT holder, url, beat FROM role").fetchone() or ())
     return RoleRow()
 

@@ -7,18 +7,21 @@ namenode has a child process do the recovery (`compactor.py`).
 
 import asyncio
 import contextlib
+import math
 from collections.abc import AsyncGenerator, Callable, Iterable
 
-from dfs.wire.errors import Damaged
+from dfs.wire.errors import Damaged, Unavailable
 from dfs.wire.ports import Host
 from namenode.log import image
 from namenode.log.oplog import OpLog
 from namenode.log.replay import recover
-from namenode.log.store import CheckpointInfo, LogReader, Row, Write
+from namenode.log.store import CheckpointInfo, LogReader, LogStore, Row, Write
+from namenode.metadata.changes import Configured
 from namenode.metadata.state import State
 
 MIN_STEPS_BETWEEN = 20_000
 DROP_ENTRIES, DROP_PAGES = 500, 32  # In one write, for which commits have to wait.
+SECONDS_BETWEEN_FREEINGS = 120.0
 EVERY_ENTRY = (1 << 63) - 1
 
 # Gives the pages of a checkpoint of the stored log, up to a position.
@@ -35,7 +38,7 @@ async def compact(store: LogReader, through: int) -> AsyncGenerator[bytes, None]
 
 class Checkpoints:
     def __init__(
-        self, host: Host, store: LogReader, compactor: Compactor, log: OpLog, live: State
+        self, host: Host, store: LogStore, compactor: Compactor, log: OpLog, live: State
     ) -> None:
         self._host = host
         self._store = store
@@ -44,6 +47,8 @@ class Checkpoints:
         self._live = live
         self._turn = asyncio.Lock()
         self._steps_covered = 0
+        self._freeing = asyncio.Lock()
+        self._last_freeing = -math.inf, 0  # When that was, and the bytes that it left.
 
     async def take(self) -> int:
         async with self._turn:
@@ -57,17 +62,46 @@ class Checkpoints:
                             count += 1
             except Damaged:
                 return await self._rescue()
+            except Unavailable:
+                if self._store.room:  # It did not fit, and its pages must not hold the reserve.
+                    await self._drop_spare_pages(count)
+                raise
             if position > previous:
-                # The entries since the previous checkpoint stay, for `dfs admin oplog` to show.
-                await self._adopt(CheckpointInfo(position, count), drop_through=previous)
+                # The entries since the previous checkpoint stay, for `dfs admin oplog` to show,
+                # unless their space is needed.
+                through = position if self._store.room else previous
+                await self._adopt(CheckpointInfo(position, count), drop_through=through)
             self._steps_covered = steps
             return position
 
     async def take_when_due(self) -> None:
         """A larger state is written less often, so the cost for each step stays the same."""
         due = max(MIN_STEPS_BETWEEN, len(self._live.chunks) // 10)
-        if self._live.steps - self._steps_covered >= due:
+        if self._store.room:
+            await self.take_to_free_room()
+        elif self._live.steps - self._steps_covered >= due:
             await self.take()
+
+    async def take_to_free_room(self) -> None:
+        """On a full disk, take one if the reserve is low and a checkpoint could now help.
+
+        It could if entries have used more of the reserve. It could also after a while, since the
+        outcomes of recent requests take up room in a checkpoint only until they expire.
+        """
+        async with self._freeing:
+            room, (tried_at, left_then) = self._store.room, self._last_freeing
+            if not (room and room.is_low):
+                return
+            is_due_again = self._host.clock.now() - tried_at >= SECONDS_BETWEEN_FREEINGS
+            if not is_due_again and left_then - room.left_bytes < room.reserve_bytes / 32:
+                return
+            try:
+                if is_due_again:  # It changes nothing, but tells the replay how late it is.
+                    await self._log.commit(Configured(self._live.settings), why="the disk is full")
+                await self.take()
+                await self._log.write(Write())  # Each write measures the room before it.
+            finally:
+                self._last_freeing = self._host.clock.now(), (self._store.room or room).left_bytes
 
     async def replace_log(self, state: State, check: Callable[[], None]) -> None:
         """Put another state in place of all that is stored, and step down in the same write."""
@@ -94,8 +128,11 @@ class Checkpoints:
         _, old_pages = await self._store.latest_checkpoint() or (0, 0)
         await self._log.write(Write(checkpoint=checkpoint))
         self._host.events.emit("checkpoint written", **checkpoint._asdict())
-        for _ in range(0, old_pages + checkpoint.pages, DROP_PAGES):  # And those of a failed try.
-            await self._log.write(Write(drop_pages=DROP_PAGES))
+        await self._drop_spare_pages(old_pages + checkpoint.pages)  # And those of a failed try.
         while (oldest := await self._store.read(0, 1)) and oldest[0].position <= drop_through:
             through = min(oldest[0].position + DROP_ENTRIES, drop_through)
             await self._log.write(Write(drop_through=through))
+
+    async def _drop_spare_pages(self, at_most: int) -> None:
+        for _ in range(0, at_most, DROP_PAGES):
+            await self._log.write(Write(drop_pages=DROP_PAGES))

@@ -1,45 +1,77 @@
 """The two databases that can hold the log, each set up so that a commit is durable."""
 
 import contextlib
+import errno
 import importlib.util
 import sqlite3
+import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sql
 
 from dfs.wire.errors import Damaged, DfsError, InvalidArgument, Unavailable
-from namenode.log.store import RESTORE_ADVICE
+from dfs.wire.real import descriptors
+from dfs.wire.real.disk import sync_path
+from namenode.log.reserve import NO_SPACE, Reserve
+from namenode.log.store import RESTORE_ADVICE, Room, Write
+
+# For each trouble with the database's disk, by its name in the metrics: the cause and next step.
+TROUBLES = {
+    "full": "its disk is full ({place}: {detail}); make room there",
+    "read-only": "its disk is read-only ({place}: {detail}); mount it for writing",
+    "failing": "its disk is failing ({place}: {detail}); check the disk, or restore on another",
+    "out of descriptors": "it is out of file descriptors ({place}: {detail}); raise its limit",
+}
 
 
 class Database:
+    """What differs between the kinds of database. Its methods block, so they run in a thread."""
+
     exclude_others: str  # A statement after which nobody else sets the database up.
+    stall_cause: str
 
     def __init__(self, name: str, url: sql.URL) -> None:
-        self.name = name  # Fit to be shown: it has no password.
+        self.name = self.place = name  # Fit to be shown: it has no password.
+        self.last_trouble: str | None = None  # Of `TROUBLES`, if that caused the last error.
         try:
             self.engine = sql.create_engine(url)
         except sql.exc.ArgumentError as error:
             raise InvalidArgument(f"{name}: {error}") from None
         sql.event.listen(self.engine, "connect", lambda connection, _: self._set_up(connection))
 
-    def explain(self, error: sql.exc.SQLAlchemyError) -> DfsError:
+    @property
+    def room(self) -> Room | None:
+        return None
+
+    def explain(self, error: sql.exc.SQLAlchemyError | OSError) -> DfsError:
         cause = getattr(error, "orig", error)
-        message = f"{self.name}: {' '.join(str(cause).split())}"
+        detail = " ".join(str(getattr(cause, "strerror", None) or cause).split())
+        self.last_trouble = self._trouble(cause)
         if self._is_damage(cause) or isinstance(
             error, sql.exc.IntegrityError | sql.exc.NoResultFound
         ):
-            return Damaged(f"{message}. {RESTORE_ADVICE}")
-        return Unavailable(message)
+            return Damaged(f"{self.name}: {detail}. {RESTORE_ADVICE}")
+        if self.last_trouble:
+            return Unavailable(TROUBLES[self.last_trouble].format(place=self.place, detail=detail))
+        return Unavailable(f"{self.name}: {detail}")
 
-    def check_is_in_place(self) -> None:
-        """After each transaction."""
+    def make_room(self, db: sql.Connection, write: Write) -> None:
+        """In a write's transaction, before its rows are added."""
 
-    def clear_the_way(self, error: sql.exc.DBAPIError) -> None:
-        """For the next try."""
+    def commit(self, db: sql.Connection, *, has_written: bool) -> None:
+        """Commit, and raise unless the commit is as durable as this database can make it."""
+        raise NotImplementedError
+
+    def clear_the_way(self, error: sql.exc.SQLAlchemyError | OSError) -> None:
+        """Remove what would make the next try fail in the same way."""
 
     def interrupt(self, connection: Any) -> None:
         """End a statement that could wait for ever."""
+
+    def close(self) -> None:
+        self.engine.dispose()
 
     def _set_up(self, connection: Any) -> None:
         raise NotImplementedError
@@ -47,16 +79,57 @@ class Database:
     def _is_damage(self, cause: object) -> bool:
         raise NotImplementedError
 
+    def _trouble(self, cause: object) -> str | None:
+        raise NotImplementedError
+
 
 class Sqlite(Database):
     exclude_others = "BEGIN IMMEDIATE"
 
-    def __init__(self, path: Path) -> None:
-        super().__init__(str(path), sql.URL.create("sqlite", database=str(path)))
+    def __init__(self, path: Path, lock_seconds: float = 5.0) -> None:
+        waiting = {"timeout": str(lock_seconds)}
+        super().__init__(str(path), sql.URL.create("sqlite", database=str(path), query=waiting))
+        self.place = str(path.parent)
+        self.stall_cause = f"its disk is hung ({self.place})"
         self._path = path
         self._inode = 0
+        self._reserve = Reserve(path.resolve())  # SQLite puts its WAL beside the real file.
+        self._is_reserve_sized = False
 
-    def check_is_in_place(self) -> None:
+    @property
+    def room(self) -> Room | None:
+        return self._reserve.room
+
+    def make_room(self, db: sql.Connection, write: Write) -> None:
+        if write.upgrade_format or not self._is_reserve_sized:
+            self._reserve.prepare(db)
+        self._reserve.make_room(db, write)
+        self._is_reserve_sized = not write.checkpoint
+
+    def commit(self, db: sql.Connection, *, has_written: bool) -> None:
+        db.commit()
+        self._require_file_in_place()
+        if has_written and sys.platform == "darwin":
+            # Apple's build of SQLite turns `fullfsync` into a barrier, which orders writes but
+            # does not wait for them. SQLite holds no lock on the WAL, so we may open and close it.
+            sync_path(Path(f"{self._path.resolve()}-wal"))
+        if has_written and self.room:
+            db.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)").all()  # So the WAL need not grow.
+
+    def clear_the_way(self, error: sql.exc.SQLAlchemyError | OSError) -> None:
+        """A connection that was opened on a read-only disk would stay read-only."""
+        self._is_reserve_sized = False
+        if self.last_trouble in ("read-only", "failing"):
+            with self._reserve.kept_while_closing():
+                self.engine.dispose()
+
+    def close(self) -> None:
+        with self._reserve.kept_while_closing():
+            self.engine.dispose()
+        self._reserve.close()
+        self._is_reserve_sized = False
+
+    def _require_file_in_place(self) -> None:
         """SQLite goes on committing to a file that has been deleted."""
         try:
             inode = self._path.stat().st_ino
@@ -67,11 +140,44 @@ class Sqlite(Database):
             raise Damaged(f"{self.name} has been removed or replaced. {RESTORE_ADVICE}")
 
     def _set_up(self, connection: Any) -> None:
-        for pragma in ("journal_mode=WAL", "synchronous=FULL", "fullfsync=ON"):
+        durable = "journal_mode=WAL", "synchronous=FULL", "fullfsync=ON"
+        # Some builds would shrink the WAL, or fill it with zeros for the pages that are freed.
+        for pragma in (*durable, "journal_size_limit=-1", "secure_delete=OFF"):
             connection.execute(f"PRAGMA {pragma}")
 
     def _is_damage(self, cause: object) -> bool:
         return type(cause) is sqlite3.DatabaseError  # Its subclasses mean full, locked or failing.
+
+    def _trouble(self, cause: object) -> str | None:
+        """SQLite's "unable to open" and "I/O error" hide the cause, so a trial write finds it."""
+        if isinstance(cause, OSError):
+            return _trouble_of(cause)
+        code = getattr(cause, "sqlite_errorname", "")
+        if code == "SQLITE_FULL":
+            return "full"
+        if not code.startswith(("SQLITE_IOERR", "SQLITE_CANTOPEN", "SQLITE_READONLY")):
+            return None
+        try:
+            with (
+                tempfile.TemporaryFile(dir=self.place, buffering=0) as trial,
+                tempfile.TemporaryFile(dir=self.place),  # A connection takes two descriptors.
+            ):
+                trial.write(b"x")
+        except OSError as error:
+            return _trouble_of(error)
+        if code.startswith("SQLITE_READONLY"):
+            return "read-only"
+        return "failing" if code.startswith("SQLITE_IOERR") else None
+
+
+def _trouble_of(error: OSError) -> str | None:
+    if error.errno in NO_SPACE:
+        return "full"
+    if descriptors.is_shortage(error):
+        return "out of descriptors"
+    if isinstance(error, FileNotFoundError | PermissionError):
+        return None
+    return "read-only" if error.errno == errno.EROFS else "failing"
 
 
 class Postgres(Database):
@@ -94,10 +200,37 @@ class Postgres(Database):
             "keepalives_interval": "1",
         }
         super().__init__(name, url.set("postgresql+psycopg", query={**defaults, **url.query}))
+        self.stall_cause = f"its database is hung, or waits for its synchronous standby ({name})"
 
-    def clear_the_way(self, error: sql.exc.DBAPIError) -> None:
+    def commit(self, db: sql.Connection, *, has_written: bool) -> None:
+        """A commit whose wait for the standby is cancelled succeeds, with only a warning.
+
+        See `SyncRepWaitForLSN` in PostgreSQL's source. The warning's text is translated and it has
+        no code of its own, so any warning counts. The rows stay on the primary, where the next
+        active namenode reads them. It answers only after a commit of its own has reached the
+        standby, which by then has all the earlier ones.
+        """
+        connection: Any = db.connection.dbapi_connection
+        warnings: list[str] = []
+
+        def on_notice(notice: Any) -> None:
+            if notice.severity_nonlocalized == "WARNING":
+                warnings.append(notice.message_primary)
+
+        connection.add_notice_handler(on_notice)
+        try:
+            db.commit()
+        finally:
+            connection.remove_notice_handler(on_notice)
+        if warnings:
+            raise Unavailable(
+                f"{self.name}: a commit may not have reached the standby ({warnings[0]}); "
+                "check that the standby runs"
+            )
+
+    def clear_the_way(self, error: sql.exc.SQLAlchemyError | OSError) -> None:
         """A namenode that stalls in mid-statement is not idle, so no timeout of its own ends it."""
-        kind = type(error.orig).__name__
+        kind = type(getattr(error, "orig", None)).__name__
         if kind == "ReadOnlySqlTransaction":
             self.engine.dispose()
         elif kind == "LockNotAvailable":
@@ -121,12 +254,16 @@ class Postgres(Database):
         connection.execute(f"SET lock_timeout = {self._term_ms // 5}")
         connection.execute("SET default_transaction_isolation = 'read committed'")
         connection.execute("SET synchronous_commit = on")  # `local` would not wait for a standby.
+        connection.execute("SET client_min_messages = warning")  # `commit` has to hear those.
         if connection.execute("SHOW fsync").fetchone() == ("off",):
             raise InvalidArgument(f"{self.name}: has fsync off, so a power cut could lose files")
         connection.commit()
 
     def _is_damage(self, cause: object) -> bool:
         return type(cause).__name__ in ("DataCorrupted", "IndexCorrupted", "UndefinedTable")
+
+    def _trouble(self, cause: object) -> str | None:
+        return {"DiskFull": "full", "IoError": "failing"}.get(type(cause).__name__)
 
 
 def database_at(text: str, role_seconds: float) -> Database:
@@ -135,7 +272,7 @@ def database_at(text: str, role_seconds: float) -> Database:
     except (sql.exc.ArgumentError, ValueError):
         url = sql.URL.create("unknown")
     if url.drivername == "sqlite" and url.database not in (None, "", ":memory:"):
-        return Sqlite(Path(str(url.database)))
+        return Sqlite(Path(str(url.database)), role_seconds)
     if url.get_backend_name() in ("postgres", "postgresql"):
         if url.password is not None and text.split(":", 2)[2].count("@") > 1:
             # The rest of the password would be taken for the host's name, and shown as that.

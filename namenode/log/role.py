@@ -28,7 +28,20 @@ class Role:
         self._held: RoleRow | None = None
         self._renewed_at = 0.0, 0.0
         self._seen_at = 0.0
+        self._writing_since: float | None = None
         self.seen: RoleRow | None = None
+
+    @property
+    def stall_seconds(self) -> float:
+        """A write that takes this long has lost the role to a shadow, if there is one."""
+        return (1 + CLOCK_MARGIN) * self._host.timers.role
+
+    def stall(self) -> str | None:
+        """The cause, if a write has been under way for that long."""
+        since, now = self._writing_since, self._host.clock.now()
+        if since is None or now - since < self.stall_seconds:
+            return None
+        return f"{self._store.stall_cause}: a write has not returned for {now - since:.0f} s"
 
     @property
     def is_held(self) -> bool:
@@ -49,7 +62,7 @@ class Role:
             self.seen, self._seen_at = row, self._host.clock.now()
         still = self._host.clock.now() - self._seen_at
         is_anothers = row.holder and (row.holder, row.url) != self._me
-        if is_anothers and still < (1 + CLOCK_MARGIN) * self._host.timers.role:
+        if is_anothers and still < self.stall_seconds:
             return False
         # Not before now: a shadow must leave the log usable by an active one of an earlier release.
         if not await self._swap(row, Write(upgrade_format=True)):
@@ -75,6 +88,11 @@ class Role:
     async def _swap(self, expected: RoleRow, write: Write) -> bool:
         began = self._host.clock.uptime(), self._host.clock.wall()
         role = RoleRow(*self._me, expected.beat + 1)
-        if written := await self._store.write(expected, role, write):
+        self._writing_since = began[0]
+        try:
+            written = await self._store.write(expected, role, write)
+        finally:
+            self._writing_since = None
+        if written:
             self._held, self._renewed_at = role, began
         return written

@@ -1,14 +1,15 @@
 """The log store, in a database. Each write is one transaction, synced before it returns."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import sqlalchemy as sql
 
-from dfs.wire.errors import WrongCluster
+from dfs.wire.errors import DfsError, WrongCluster
 from dfs.wire.real.threads import in_thread
 from namenode.log.databases import Database
-from namenode.log.store import FORMAT, CheckpointInfo, RoleRow, Row, Write, rows_that_fit
+from namenode.log.store import FORMAT, CheckpointInfo, RoleRow, Room, Row, Write, rows_that_fit
 
 T = TypeVar("T")
 
@@ -50,6 +51,12 @@ _SWAP_ROLE = sql.update(_ROLE).where(*(c == sql.bindparam(f"old_{c.name}") for c
 class SqlLogStore:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self.place = database.place
+        self.stall_cause = database.stall_cause
+
+    @property
+    def room(self) -> Room | None:
+        return self._database.room
 
     async def open(self) -> None:
         def is_prepared(db: sql.Connection) -> bool:
@@ -64,7 +71,7 @@ class SqlLogStore:
                     db.execute(sql.insert(_FORMAT).values(version=FORMAT))
 
         if not await self._transact(is_prepared):
-            await self._transact(prepare)
+            await self._transact(prepare, writes=True)
         await self._transact(self._require_known_format)
 
     def _require_known_format(self, db: sql.Connection) -> None:
@@ -72,7 +79,7 @@ class SqlLogStore:
             raise WrongCluster(f"{self._database.name} is of format {version}; upgrade Cairn")
 
     def close(self) -> None:
-        self._database.engine.dispose()
+        self._database.close()
 
     async def read(self, after: int, limit: int) -> list[Row]:
         def read(db: sql.Connection) -> list[Row]:
@@ -104,6 +111,7 @@ class SqlLogStore:
             if write.upgrade_format:
                 self._require_known_format(db)  # A later release may have been active meanwhile.
                 db.execute(sql.update(_FORMAT).values(version=FORMAT))
+            self._database.make_room(db, write)
             if write.entries:
                 _insert(db, _LOG, write.entries)
             if page := write.page:
@@ -121,30 +129,34 @@ class SqlLogStore:
                 db.execute(sql.delete(_LOG).where(_LOG.c.position <= write.drop_through))
             return True
 
-        return await self._transact(transaction)
+        return await self._transact(transaction, writes=True)
 
-    async def _transact(self, work: Callable[[sql.Connection], T]) -> T:
+    async def _transact(self, work: Callable[[sql.Connection], T], *, writes: bool = False) -> T:
         database, in_use = self._database, []
 
         def transaction() -> T:
             try:
-                with database.engine.begin() as db:
+                with database.engine.connect() as db:
                     in_use.append(db.connection.dbapi_connection)
-                    result = work(db)
-            except sql.exc.DBAPIError as error:
-                database.clear_the_way(error)
+                    try:
+                        result = work(db)
+                        database.commit(db, has_written=writes)
+                    finally:
+                        in_use.clear()  # It goes back to the pool, and must not be interrupted.
+                return result
+            except DfsError:
                 raise
-            database.check_is_in_place()
-            return result
+            except (sql.exc.SQLAlchemyError, OSError) as error:
+                explained = database.explain(error)
+                with contextlib.suppress(sql.exc.SQLAlchemyError):  # The first error says more.
+                    database.clear_the_way(error)
+                raise explained from None
 
         def interrupt() -> None:
-            for connection in in_use:
+            for connection in list(in_use):
                 database.interrupt(connection)
 
-        try:
-            return await in_thread(transaction, interrupt)
-        except sql.exc.SQLAlchemyError as error:
-            raise self._database.explain(error) from None
+        return await in_thread(transaction, interrupt)
 
 
 def _insert(db: sql.Connection, table: sql.Table, rows: Sequence[Row]) -> None:

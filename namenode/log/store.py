@@ -12,6 +12,7 @@ from dfs.wire.errors import Damaged
 
 FORMAT = 2  # What this release writes. It reads every earlier format too.
 READ_BYTES = 1 << 19
+ROW_OVERHEAD_BYTES = 32
 DATABASE_FILE = "namenode.db"
 RESTORE_ADVICE = (
     "Nothing has been changed. Give it an empty folder or database, and run `dfs admin restore`."
@@ -68,6 +69,34 @@ class Write(NamedTuple):
     drop_through: int = 0  # The entries up to this one.
     upgrade_format: bool = False  # Mark the log as of our FORMAT, which earlier releases refuse.
 
+    @property
+    def added_bytes(self) -> int:
+        rows = [*self.entries, self.page] if self.page else self.entries
+        return sum(len(row.body) + ROW_OVERHEAD_BYTES for row in rows)
+
+
+class Room(NamedTuple):
+    """What is left of the database's reserve while its disk is full."""
+
+    left_bytes: int
+    reserve_bytes: int  # The whole reserve, besides the room that it has for a new checkpoint.
+    checkpoint_bytes: int  # The present checkpoint's size.
+
+    @property
+    def is_low(self) -> bool:
+        """It is time for a checkpoint, which drops the entries that have used the reserve."""
+        return self.left_bytes < self.reserve_bytes * 5 / 8 + self.checkpoint_bytes
+
+    @property
+    def is_spent(self) -> bool:
+        """What is left is needed for reads, and for the next checkpoint."""
+        return self.left_bytes < self.reserve_bytes * 2 / 8 + self.checkpoint_bytes
+
+    def fits(self, write: Write, size_bytes: int) -> bool:
+        """A checkpoint must leave some room for entries, since reads need those."""
+        kept_bytes = self.reserve_bytes / 8 if write.page else 0
+        return not size_bytes or size_bytes + kept_bytes <= self.left_bytes
+
 
 def rows_that_fit(sizes: Iterable[int]) -> int:
     """How many rows of these sizes one read returns: two, and more until it is large."""
@@ -85,6 +114,18 @@ class LogReader(Protocol):
 
 class LogStore(LogReader, Protocol):
     """Failures are `DfsError`s. After one, a write may or may not have happened."""
+
+    @property
+    def place(self) -> str:
+        """Where the log is kept, for messages."""
+
+    @property
+    def room(self) -> Room | None:
+        """None unless the last write found the disk full."""
+
+    @property
+    def stall_cause(self) -> str:
+        """What it means if a write takes longer than the role's term."""
 
     async def read_role(self) -> RoleRow: ...
     async def write(self, expected: RoleRow, role: RoleRow, write: Write) -> bool:

@@ -9,12 +9,16 @@ import psycopg
 import pytest
 
 import dfs
-from dfs.wire.errors import Damaged
+from dfs.wire.auth import Credentials
+from dfs.wire.errors import Damaged, Unavailable
 from dfs.wire.messages.cluster import Describe
+from dfs.wire.real.host import real_host
 from dfs.wire.tasks import outcome
+from dfs.wire.timers import Timers
 from namenode.log.databases import database_at
+from namenode.log.role import Role
 from namenode.log.sql import SqlLogStore
-from namenode.log.store import RoleRow, Write
+from namenode.log.store import RoleRow, Row, Write
 from tests.load import Load
 from tests.namenode.log_contract import check_format_upgrade, check_log_store
 from tests.postgres import PASSWORD, on_loopback
@@ -209,15 +213,14 @@ def test_nothing_acknowledged_is_lost_when_a_synchronous_standby_takes_over(new_
     cluster = new_cluster(shadows=1, jobs=False, chunk_size=256 * KIB, fast_timers=False)
     cluster.fs.write_bytes("/before", b"x")
     with on_loopback() as primary, on_loopback(standby_of=primary) as standby:
-        ask(primary.url, "ALTER SYSTEM SET synchronous_standby_names = 'standby'")
-        ask(primary.url, "SELECT pg_reload_conf()")
-        state = "SELECT sync_state FROM pg_stat_replication"
-        wait_for(lambda: ask(primary.url, state) == [("sync",)])
+        make_synchronous(primary)
         with namenodes_on(url_of("postgres", primary, standby), cluster, tmp_path):
             with Load(cluster.local.connect) as load:
                 load.await_progress()
                 standby.control("stop")
                 wait_for(lambda: a_commit_waits(primary))
+                end_the_waits(primary)
+                wait_for(lambda: "its synchronous standby" in cluster.run("doctor", code=1).stdout)
                 standby.control("start")
                 load.await_progress()
 
@@ -226,6 +229,53 @@ def test_nothing_acknowledged_is_lost_when_a_synchronous_standby_takes_over(new_
                 load.await_progress()
             load.verify(cluster.fs)
             assert not cluster.fs.call(Describe()).warnings  # No node has seen more than the log.
+
+
+def make_synchronous(primary):
+    ask(primary.url, "ALTER SYSTEM SET synchronous_standby_names = 'standby'")
+    ask(primary.url, "SELECT pg_reload_conf()")
+    state = "SELECT sync_state FROM pg_stat_replication"
+    wait_for(lambda: ask(primary.url, state) == [("sync",)])
+
+
+def end_the_waits(primary, how="pg_cancel_backend"):
+    return ask(primary.url, f"SELECT {how}(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'")
+
+
+def test_a_commit_that_has_not_reached_the_standby_is_never_reported_as_made():
+    async def cut_short(work, how):
+        task = asyncio.create_task(work)
+        await asyncio.to_thread(wait_for, lambda: a_commit_waits(primary))
+        await asyncio.wait([task], timeout=0.4)
+        assert not task.done()  # The statement's timeout does not end the wait.
+        end_the_waits(primary, how)
+        with pytest.raises(Unavailable):
+            await task
+
+    async def check(store):
+        await store.open()
+        role = Role(real_host("nn1", Credentials("", ""), Timers()), store, "url")
+        assert await role.claim()
+        standby.control("stop")
+        entry = Row.sealed(1, 1, b"only on the primary")
+        await cut_short(role.write(Write([entry])), "pg_cancel_backend")
+        assert await store.read(0, 1) == [entry]
+        for how in ("pg_cancel_backend", "pg_terminate_backend"):
+            await cut_short(role.claim(), how)  # So nobody is active who could answer from it.
+            assert not role.is_held
+        standby.control("start")
+        assert await role.claim()
+        primary.control("stop", "--mode=immediate")
+        ask(standby.url, "SELECT pg_promote()")
+        assert ask(standby.url, "SELECT body FROM oplog") == [(entry.body,)]
+
+    with on_loopback() as primary, on_loopback(standby_of=primary) as standby:
+        ask(primary.url, f"CREATE ROLE quiet SUPERUSER LOGIN PASSWORD '{PASSWORD}'")
+        ask(primary.url, "ALTER ROLE quiet SET client_min_messages = error")
+        ask(primary.url, "ALTER ROLE quiet SET statement_timeout = 300")
+        make_synchronous(primary)
+        with store_in(primary.url.replace("cairn:", "quiet:")) as store:
+            asyncio.run(check(store))
 
 
 def freeze_in_a_transaction(database, namenodes):

@@ -130,7 +130,7 @@ async def test_without_a_database_only_reads_that_may_lag_are_served(sim):
     assert [status.path for status in await reader.listdir("/d")] == ["/d/a", "/d/log"]
     assert await contents(reader, "/d/a") == data
     for refused in (client.stat("/d/a"), reader.link.call(MakeFolder("/new", False))):
-        with pytest.raises(Unavailable, match=r"nn2 is a shadow \(the database cannot"):
+        with pytest.raises(Unavailable, match="nn2 is not active: the database cannot"):
             await refused
 
 

@@ -42,6 +42,7 @@ class Faults:
             self.slow_disk,
             self.full_disk,
             self.failing_database,
+            self.full_database,
             self.cut_off_database,
             self.rot,
             self.lose_disk,
@@ -188,6 +189,17 @@ class Faults:
 
     async def failing_database(self) -> None:
         await self._setting(self._cluster.database, "failing", True, False, NAMENODE)
+
+    async def full_database(self) -> None:
+        """With the smaller reserves, checkpoints have to free some, and even that may not do."""
+        database = self._cluster.database
+        self._emit("database full")
+        database.fill_disk(self._rng.choice([2 << 10, 16 << 10, 1 << 20]))
+        try:
+            await self._a_while()
+        finally:
+            self._emit("database has room")
+            database.limit_bytes = None
 
     async def cut_off_database(self) -> None:
         """The active namenode can still reach everything else, and believes in its role."""

@@ -6,7 +6,7 @@ from random import Random
 
 from cli.lab.sim.loop import Process
 from dfs.wire.errors import Damaged, Unavailable
-from namenode.log.store import CheckpointInfo, RoleRow, Row, Write, rows_that_fit
+from namenode.log.store import CheckpointInfo, RoleRow, Room, Row, Write, rows_that_fit
 
 
 @dataclass
@@ -18,6 +18,27 @@ class Database:
     failing: bool = False  # Its writes do.
     cut_off: list[str] = field(default_factory=list)  # Namenodes that cannot reach it.
     latency_seconds: float = 0.002
+    limit_bytes: int | None = None  # While its disk is full: all that it held, and its reserve.
+    reserve_bytes: int = 0
+
+    def fill_disk(self, reserve_bytes: int) -> None:
+        """From now on it can grow only by its reserve."""
+        if self.limit_bytes is None:
+            self.reserve_bytes = reserve_bytes
+            self.limit_bytes = self._stored_bytes() + reserve_bytes + self._checkpoint_bytes()
+
+    def room(self) -> Room | None:
+        if self.limit_bytes is None:
+            return None
+        left_bytes = self.limit_bytes - self._stored_bytes()
+        return Room(left_bytes, self.reserve_bytes, self._checkpoint_bytes())
+
+    def _checkpoint_bytes(self) -> int:
+        position, pages = self.checkpoint or (0, 0)
+        return sum(len(self.pages[position, index].body) for index in range(pages))
+
+    def _stored_bytes(self) -> int:
+        return Write([*self.rows.values(), *self.pages.values()]).added_bytes
 
     def commit(self, expected: RoleRow, role: RoleRow, write: Write) -> bool:
         if self.role != expected:
@@ -29,10 +50,9 @@ class Database:
         if page := write.page:
             self.pages[page.position, page.part] = page
         self.checkpoint = write.checkpoint or self.checkpoint
-        if write.drop_pages and self.checkpoint:
-            for key in [k for k in self.pages if k[0] != self.checkpoint.position][
-                : write.drop_pages
-            ]:
+        if write.drop_pages:
+            kept, _ = self.checkpoint or (None, 0)
+            for key in [key for key in self.pages if key[0] != kept][: write.drop_pages]:
                 del self.pages[key]
         if write.drop_through:
             self.rows = {at: row for at, row in self.rows.items() if at > write.drop_through}
@@ -40,10 +60,14 @@ class Database:
 
 
 class SimLogStore:
+    place = "the database's folder"
+    stall_cause = "its disk is hung"
+
     def __init__(self, database: Database, process: Process, rng: Random) -> None:
         self._database = database
         self._process = process
         self._rng = rng
+        self.room: Room | None = None
 
     async def read(self, after: int, limit: int) -> list[Row]:
         await self._travel()
@@ -65,6 +89,9 @@ class SimLogStore:
 
     async def write(self, expected: RoleRow, role: RoleRow, write: Write) -> bool:
         await self._travel()
+        self.room = self._database.room()
+        if self.room and not self.room.fits(write, write.added_bytes):
+            raise Unavailable("its disk is full")
         failing = self._database.failing
         lands = not failing or self._rng.random() < 0.5  # One that reports failure may have landed.
         written = lands and self._database.commit(expected, role, write)

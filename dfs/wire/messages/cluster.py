@@ -131,6 +131,7 @@ class ClusterStatus(msgspec.Struct):
     orphans: int  # Replicas that wait to be deleted.
     log_copies: dict[str, int]  # The chunkservers that have the log, and up to which position.
     warnings: list[str]
+    troubles: dict[str, str] = {}  # By node, what keeps it from storing more although it runs.
 
 
 class Describe(Request[ClusterStatus]):
