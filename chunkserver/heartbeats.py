@@ -6,6 +6,7 @@ leases and name the replicas that no file wants any more.
 """
 
 import asyncio
+import contextlib
 import itertools
 import math
 from collections.abc import Awaitable
@@ -20,7 +21,7 @@ from chunkserver.reads import Reads
 from chunkserver.store import Store
 from dfs.wire.errors import DfsError, Refused
 from dfs.wire.messages.chunks import Order, epoch_of
-from dfs.wire.messages.cluster import Heartbeat, HeartbeatReply, Register, Usage
+from dfs.wire.messages.cluster import Heartbeat, HeartbeatReply, Mark, Register, Usage
 from dfs.wire.ports import Host
 from dfs.wire.requests import Peer
 
@@ -40,7 +41,7 @@ class Heartbeats:
         self._reads = reads
         self._session: Order | None = None
         self._saved, self._seen = me, me.seen
-        self._saving = asyncio.Lock()
+        self._save_now, self._has_saved = asyncio.Event(), asyncio.Event()
         self._events_sent = 0
         self._orphans: dict[int, None] = {}
         self._owed: set[int] = set()  # What the first report has yet to name.
@@ -49,6 +50,8 @@ class Heartbeats:
 
     def obstacle(self) -> str | None:
         """Why the namenode cannot count on this server just now, if it cannot."""
+        if trouble := self._store.trouble():
+            return str(trouble)
         if self._host.clock.now() - self._heard_at < self._host.timers.avoid:
             return None
         return self._complaint or "the namenode has not answered yet"
@@ -74,7 +77,6 @@ class Heartbeats:
         while True:
             await asyncio.sleep(self._host.timers.heartbeat / 2)
             orphans, self._orphans = self._orphans, {}
-            await self._save_mark()
             await self._complaining(self._pushes.expire())
             for handle in orphans:
                 async with self._store.lock(handle):
@@ -88,9 +90,10 @@ class Heartbeats:
         welcome = await self._host.call(url, request)
         is_kept = seen and welcome.held and seen.cluster_id == welcome.mark.cluster_id
         self._seen = seen if is_kept else welcome.mark
-        await self._save_mark()
+        await self._await_saved_mark()
         if not self._saved.seen or self._saved.seen.cluster_id != welcome.mark.cluster_id:
-            raise Refused("it cannot join without storing the cluster's id")
+            cause = self._store.trouble()
+            raise Refused(f"it cannot join without storing the cluster's id: {cause}")
         self._session = Order(welcome.mark.cluster_id, welcome.mark.epoch, welcome.session)
         self._store.unreported = dict.fromkeys(self._store.replicas)
         self._owed = set(self._store.replicas)
@@ -121,13 +124,13 @@ class Heartbeats:
         page = list(itertools.islice(store.unreported, REPORT_REPLICAS))
         for handle in page:
             del store.unreported[handle]
-        position = events.position
+        position, load = events.position, self._reads.under_way + self._pushes.under_way.total()
         request = Heartbeat(
             self._host.name,
             self._session.session,
             sequence,
             answered,
-            Usage(*store.space(), self._reads.under_way + self._pushes.under_way.total()),
+            Usage(*store.space(), load, store.trouble()),
             changed=[store.replicas[h].state() for h in page if h in store.replicas],
             removed=[h for h in page if h not in store.replicas],
             complete=self._owed.issubset(page),
@@ -149,24 +152,47 @@ class Heartbeats:
         self._primary.renew(reply.renewed, asked_at)
         self._store.unreported |= dict.fromkeys(reply.recheck)
         self._orphans |= dict.fromkeys(reply.orphans)
-        self._seen = reply.mark or self._seen
+        self.note_seen(reply.mark)
+        self._store.chunk_size = reply.chunk_size
 
-    async def _save_mark(self) -> None:
+    def note_seen(self, mark: Mark | None) -> None:
+        """Remember how far the log has got. A reply can lag behind this server's own copy."""
+        seen = self._seen
+        if mark and not (seen and seen.epoch == mark.epoch and seen.position > mark.position):
+            self._seen = mark
+
+    async def save_marks_forever(self) -> None:
         """If this fails the server goes on: a full disk must not stop what could free it."""
-
-        async def save(me: Identity) -> None:
-            await self._store.disk.run(identity.save, self._store.disk, me)
-            self._saved = me
-
-        async with self._saving:
+        while True:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(self._host.timers.heartbeat):
+                    await self._save_now.wait()
+            self._save_now.clear()
             if self._seen != self._saved.seen:
-                await self._complaining(save(replace(self._saved, seen=self._seen)))
+                await self._complaining(self._save(replace(self._saved, seen=self._seen)))
+            if not self._save_now.is_set():
+                self._has_saved.set()
+
+    async def _save(self, me: Identity) -> None:
+        await self._store.reserve.write(lambda: identity.save(self._store.disk, me))
+        self._saved = me
+
+    async def _await_saved_mark(self) -> None:
+        """A disk that hangs is not waited for: the namenode has to hear of it."""
+        self._has_saved.clear()
+        self._save_now.set()
+        while not self._has_saved.is_set() and not self._store.health.is_hung():
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(self._host.timers.heartbeat):
+                    await self._has_saved.wait()
 
     async def _complaining(self, work: Awaitable[None]) -> None:
+        """Work that fails is tried again. The heartbeat already says what ails the disk."""
         try:
             await work
         except OSError as error:
-            self._complain(error)
+            if not self._store.trouble():
+                self._complain(error)
 
     def _complain(self, error: OSError) -> None:
         if str(error) != self._complaint:

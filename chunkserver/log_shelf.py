@@ -4,6 +4,8 @@ import asyncio
 import re
 from contextlib import closing
 
+from chunkserver.disk_health import DiskHealth
+from chunkserver.reserve import Reserve
 from dfs.wire.channels import Channel
 from dfs.wire.errors import Refused
 from dfs.wire.messages.chunks import (
@@ -24,9 +26,12 @@ def _name(epoch: int) -> str:
 
 
 class LogShelf:
-    def __init__(self, disk: Disk) -> None:
+    def __init__(self, disk: Disk, health: DiskHealth, reserve: Reserve) -> None:
         self._disk = disk
+        self._health = health
+        self._reserve = reserve
         self._turn = asyncio.Lock()
+        self._latest = 0, 0  # The epoch and serial number of the last order carried out.
         disk.make_folder(FOLDER)
         names = (re.fullmatch(r"([0-9a-f]{8})\.log", name) for name in disk.names(FOLDER))
         self.epochs = {int(match[1], 16) for match in names if match}
@@ -36,26 +41,49 @@ class LogShelf:
         name = final if request.step == "extend" else DRAFT
 
         def write() -> None:
-            with closing(disk.open(name) if request.offset else disk.create(name)) as file:
+            try:
+                file = disk.open(name, writable=True) if request.offset else disk.create(name)
+            except FileNotFoundError:
+                raise Refused("its copy of the log has vanished") from None
+            with closing(file):
                 if file.size() != request.offset:
                     raise Refused("its copy of the log is not as the namenode left it")
-                file.write(request.offset, request.data)
-                if request.step != "draft":
-                    file.sync()
-            if request.step == "finish":
-                disk.rename(DRAFT, final)
-                disk.sync_folder(FOLDER)
+                try:
+                    file.write(request.offset, request.data)
+                    if request.step != "draft":
+                        file.sync()
+                except OSError:
+                    file.truncate(request.offset)
+                    raise
 
+        def finish() -> None:
+            disk.rename(DRAFT, final)
+            self.epochs = self.epochs | {request.order.epoch}
+            disk.sync_folder(FOLDER)
+
+        self._health.require_responsive()
         async with self._turn:
-            await disk.run(write)
+            self._check_is_in_order(request)
+            await self._reserve.write(write)
             if request.step == "finish":
-                self.epochs.add(request.order.epoch)
+                await self._health.write(finish)
 
     async def drop(self, request: DropLogCopies) -> None:
+        self._health.require_responsive()
         async with self._turn:
+            self._check_is_in_order(request)
             for epoch in sorted(self.epochs - {request.keep}):
-                await self._disk.run(self._disk.remove, _name(epoch))
+                await self._health.write(self._disk.remove, _name(epoch))
                 self.epochs.remove(epoch)
+            if request.keep is None:
+                await self._health.write(self._disk.remove, DRAFT)
+
+    def _check_is_in_order(self, request: WriteLogCopy | DropLogCopies) -> None:
+        """An order that arrives late could undo a later one, on which an answer has rested."""
+        epoch, serial = self._latest
+        if request.order.epoch == epoch and request.serial < serial:
+            raise Refused("a later order about the log has overtaken this one")
+        self._latest = request.order.epoch, request.serial
 
     async def list_all(self, request: ListLogCopies, channel: Channel) -> list[int]:
         return sorted(self.epochs)
@@ -65,4 +93,4 @@ class LogShelf:
             with closing(self._disk.open(_name(request.epoch))) as file:
                 return file.read(max(request.offset, 0), LOG_PIECE_BYTES)
 
-        return await self._disk.run(read)
+        return await self._health.read(read)

@@ -34,7 +34,7 @@ class Mutations:
     def __init__(self, host: Host, store: Store, pushes: Pushes, fetcher: Fetcher) -> None:
         self._host = host
         self._store = store
-        self._disk = store.disk
+        self._health = store.health
         self._pushes = pushes
         self._fetcher = fetcher
 
@@ -68,6 +68,8 @@ class Mutations:
 
     async def _extend(self, order: Apply, extend: Extend) -> None:
         replica = self._store.get(order.handle, order.version, exactly=True)
+        if replica.stopped_version >= order.version:
+            raise Refused(f"the namenode has stopped appends under version {order.version}")
         if (order.serial, extend.offset) != (replica.serial + 1, replica.length):
             raise Refused(f"mutation {order.serial} does not follow the last one applied")
         for record in extend.records:
@@ -84,7 +86,7 @@ class Mutations:
                 raise InvalidArgument("the write does not lie within a chunk")
             async with self._store.staging(length) as copy:
                 await self._fetcher.fetch(base, 0, base.length, FileSink(copy.file))
-                built = await self._disk.run(_overlay, copy.file, patch.offset, pushed, length)
+                built = await self._health.write(_overlay, copy.file, patch.offset, pushed, length)
                 await self._install(order, copy, length, built)
 
     async def _install(self, order: Apply, staged: Staged, length: int, sums: bytes) -> None:

@@ -8,7 +8,7 @@ from chunkserver.primary import Primary
 from chunkserver.pushes import Pushes
 from chunkserver.reads import Reads
 from chunkserver.scrubber import Scrubber
-from chunkserver.store import Store
+from chunkserver.store import Limits, Store
 from dfs.wire.channels import Channels, ChannelServer
 from dfs.wire.fetch import Fetcher
 from dfs.wire.messages import chunks
@@ -18,9 +18,10 @@ from dfs.wire.tasks import together
 
 
 class Chunkserver:
-    def __init__(self, host: Host, disk: Disk, capacity_bytes: int | None = None) -> None:
+    def __init__(self, host: Host, disk: Disk, limits: Limits) -> None:
+        self._host = host
         me = identity.load(disk, host.name)
-        self.store = store = Store(host, disk, capacity_bytes)
+        self.store = store = Store(host, disk, limits)
         store.load()
 
         self._channels = channels = Channels(host)
@@ -52,16 +53,20 @@ class Chunkserver:
                 chunks.ApplySmall: mutations.apply_small,
                 chunks.Confirm: mutations.confirm,
                 chunks.Grant: orders.grant,
+                chunks.StopAppends: orders.stop_appends,
                 chunks.Fence: orders.fence,
                 chunks.Copy: orders.copy,
                 chunks.Inspect: orders.inspect,
                 chunks.Discard: orders.discard,
+                chunks.CountExtraRecords: orders.count_extra_records,
+                chunks.SetAside: orders.set_aside,
                 chunks.WriteLogCopy: orders.write_log_copy,
                 chunks.DropLogCopies: orders.drop_log_copies,
                 chunks.ListLogCopies: store.logs.list_all,
                 chunks.ReadLogCopy: store.logs.read,
             },
         )
+        self.server.check_progress = store.health.require_responsive
 
     async def run(self, namenode_url: str, peer: Peer, folder: str) -> None:
         """The background work. Connections are the caller's to hand to `server`."""
@@ -69,6 +74,9 @@ class Chunkserver:
             await together(
                 self._heartbeats.run(namenode_url, peer, folder),
                 self._heartbeats.follow_up_forever(),
+                self._heartbeats.save_marks_forever(),
+                self.store.health.probe_forever(self.store.recover),
+                self.store.reserve.refill_forever(self._host.timers.avoid),
                 self._scrubber.scrub_forever(),
                 self._scrubber.survey_forever(),
             )

@@ -10,12 +10,13 @@ from chunkserver.primary import Primary
 from chunkserver.scrubber import Scrubber
 from chunkserver.store import Store
 from dfs.wire.channels import Channel, Channels
-from dfs.wire.errors import DfsError, Refused
+from dfs.wire.errors import Damaged, DfsError, Refused
 from dfs.wire.fetch import Fetcher, FileSink
 from dfs.wire.messages.chunks import (
     UNREADABLE,
     ChunkLocation,
     Copy,
+    CountExtraRecords,
     Discard,
     DropLogCopies,
     Fence,
@@ -25,8 +26,12 @@ from dfs.wire.messages.chunks import (
     Inspection,
     JournalEntry,
     ReplicaState,
+    SetAside,
+    StopAppends,
+    Testimony,
     WriteLogCopy,
 )
+from dfs.wire.messages.cluster import Mark
 from dfs.wire.ports import Host
 
 
@@ -55,11 +60,20 @@ class Orders:
         self._primary = primary
         self._scrubber = scrubber
         self._check = heartbeats.check
+        self._note_seen = heartbeats.note_seen
         self._tickets: dict[int, Ticket] = {}  # The oldest comes first.
 
     async def grant(self, request: Grant, channel: Channel) -> None:
         self._check(request.order)
         self._primary.accept(request)
+
+    async def stop_appends(self, request: StopAppends, channel: Channel) -> Testimony:
+        self._check(request.order)
+        self._store.health.require_responsive()  # A write that hangs may hold the lock.
+        async with self._store.lock(request.handle):
+            replica = self._store.get(request.handle, request.version)
+            replica.stopped_version = max(replica.stopped_version, request.version)
+            return Testimony(replica.state(), restarted=replica.loaded_version >= request.version)
 
     async def fence(self, request: Fence, channel: Channel) -> ReplicaState:
         self._check(request.order)
@@ -94,6 +108,26 @@ class Orders:
         self._host.events.emit("replica copied", chunk=handle, bytes=replica.length, source=source)
         return replica.state()
 
+    async def count_extra_records(self, request: CountExtraRecords, channel: Channel) -> int:
+        current = {request_id for request_id, _ in (await self._history(request.current)).records}
+        async with self._store.lock(request.current.handle):
+            replica = self._store.get(request.current.handle, UNREADABLE)
+            try:
+                own = await self._store.history(replica)
+            except Damaged:  # With its request ids gone, only their number is left to go by.
+                return max(replica.records - len(current), 0)
+        return sum(request_id not in current for request_id, _ in own.records)
+
+    async def set_aside(self, request: SetAside, channel: Channel) -> ReplicaState:
+        handle = request.stale.handle
+        async with self._store.lock(handle), self._store.lock(request.new_handle):
+            self._check(request.order)
+            replica = self._store.get(handle, request.stale.version, exactly=True)
+            if replica.length != request.stale.length:
+                raise Refused("the replica has changed since the order")
+            self._tickets.pop(handle, None)
+            return (await self._store.set_aside(replica, request.new_handle)).state()
+
     async def _history(self, chunk: ChunkLocation) -> JournalEntry:
         for peer in chunk.replicas + chunk.fallbacks:
             try:
@@ -112,7 +146,8 @@ class Orders:
             digest = ""
             if request.digest_bytes and not replica.damaged:
                 length = min(request.digest_bytes, replica.length)
-                digest = await self._disk.run(files.digest, self._disk, replica.handle, length)
+                read = self._store.health.read
+                digest = await read(files.digest, self._disk, replica.handle, length)
             return Inspection(replica.state(), digest, self._issue_ticket(replica.state()))
 
     def _issue_ticket(self, state: ReplicaState) -> str:
@@ -139,6 +174,9 @@ class Orders:
     async def write_log_copy(self, request: WriteLogCopy, channel: Channel) -> None:
         self._check(request.order)
         await self._store.logs.write(request)
+        if request.reaches:
+            self._check(request.order)
+            self._note_seen(Mark(request.order.cluster_id, request.order.epoch, request.reaches))
 
     async def drop_log_copies(self, request: DropLogCopies, channel: Channel) -> None:
         self._check(request.order)

@@ -44,6 +44,8 @@ class Pushes:
         try:
             await self._relay(push, channel, staged.file)
         except BaseException as error:
+            if isinstance(error, OSError):
+                self._store.health.note_failed_write(error)
             await self._store.unstage(staged)
             if isinstance(error, WriteFailed):
                 return error.fault

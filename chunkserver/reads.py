@@ -36,7 +36,7 @@ class Reads:
 
     async def read(self, request: Read, channel: Channel) -> None:
         replica = self._store.get(request.handle, request.version)
-        start, disk = request.offset, self._store.disk
+        start, disk, health = request.offset, self._store.disk, self._store.health
         if start < 0 or request.length <= 0 or start != checksums.block_start(start):
             raise InvalidArgument("a read takes one or more bytes from the start of a block")
         if start >= replica.length:
@@ -46,7 +46,7 @@ class Reads:
         self.under_way += 1
         try:
             with self._store.noticing_damage(replica):
-                file = await disk.run(open_existing, disk, replica_file(replica.handle))
+                file = await health.read(open_existing, disk, replica_file(replica.handle))
                 with closing(file):
                     if file.size() < end:
                         self._store.mark_damaged(replica, "its file has shrunk")

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import msgspec
 
 from dfs.wire import checksums, journal
-from dfs.wire.errors import Damaged
+from dfs.wire.errors import Damaged, DfsError
 from dfs.wire.events import handle_name
 from dfs.wire.messages.chunks import (
     FIRST_VERSION,
@@ -33,6 +33,11 @@ from dfs.wire.requests import encode
 
 _VERIFY_BYTES = 1 << 20
 _ENTRIES = msgspec.msgpack.Decoder(JournalEntry)
+# Errors that say nothing about the file that was asked for.
+_NOT_DAMAGE = {
+    *(errno.ENOSPC, errno.EDQUOT, errno.EROFS),
+    *(errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS, errno.EAGAIN, errno.EINTR),
+}
 
 
 @dataclass(slots=True)
@@ -44,12 +49,13 @@ class Replica:
     journal_bytes: int = 0
     records: int = 0
     damaged: bool = False  # Forgotten at a restart, and then found again.
-    doubtful: bool = False  # See `ReplicaState`.
+    loaded_version: int = UNREADABLE  # What it had when this process started. See `Testimony`.
+    stopped_version: int = UNREADABLE  # It takes no more records under this one.
     serial: int = 0  # Of the last mutation applied in this version.
     led: bool = False  # This server has been primary for this version, and cannot be again.
 
     def state(self) -> ReplicaState:
-        return ReplicaState(self.handle, self.version, self.length, self.damaged, self.doubtful)
+        return ReplicaState(self.handle, self.version, self.length, self.damaged)
 
     def advance(self, entry: JournalEntry) -> None:
         settled = checksums.covering(self.checksums, 0, checksums.block_start(self.length))
@@ -86,8 +92,8 @@ def load(disk: Disk, handle: int) -> tuple[Replica, list[tuple[str, int]]]:
     for entry in map(_ENTRIES.decode, contents.records[1:]):
         replica.advance(entry)
         records += entry.records
-    size = _size(disk, replica_file(handle))
-    replica.damaged, replica.doubtful = size < replica.length, size > replica.length
+    replica.loaded_version = replica.version
+    replica.damaged = _size(disk, replica_file(handle)) < replica.length
     return replica, records
 
 
@@ -98,20 +104,45 @@ def install(
     return _install(disk, {handle: (staged, entry)}, replacing)[0]
 
 
-def create(disk: Disk, prefix: str, chunks: list[SmallChunk]) -> list[Replica]:
-    """Make many new replicas at once, staging them under names that begin with `prefix`."""
+def create(disk: Disk, prefix: str, chunks: list[SmallChunk], at_once: int) -> list[Replica]:
+    """Make many new replicas, staging them under names that begin with `prefix`.
+
+    Each holds two files open until it is synced, so they are made `at_once` at a time.
+    """
+    try:
+        groups = (chunks[start : start + at_once] for start in range(0, len(chunks), at_once))
+        return [replica for group in groups for replica in _create(disk, prefix, group)]
+    except OSError:  # Those that were in place would be known to nobody.
+        for chunk in chunks:
+            remove(disk, chunk.handle)
+        raise
+
+
+def _create(disk: Disk, prefix: str, chunks: list[SmallChunk]) -> list[Replica]:
     with ExitStack() as files:
         arrivals = {}
         for chunk in chunks:
             staged = files.enter_context(_staging(disk, f"{prefix}-{chunk.handle}", chunk.data))
             entry = JournalEntry(FIRST_VERSION, len(chunk.data), chunk.checksums, [])
             arrivals[chunk.handle] = staged, entry
-        try:
-            return _install(disk, arrivals, replacing=False)
-        except OSError:  # Those that were in place would be known to nobody.
-            for handle in arrivals:
-                remove(disk, handle)
-            raise
+        return _install(disk, arrivals, replacing=False)
+
+
+def set_aside(disk: Disk, handle: int, new_handle: int, entry: JournalEntry, draft: str) -> Replica:
+    """Give a replica's bytes another handle. At every step they have a journal beside them."""
+    records = _first_records(new_handle, entry)
+    with _staging(disk, draft, records) as history:
+        history.file.sync()
+        disk.rename(draft, journal_file(new_handle))
+    disk.sync_folder(REPLICA_FOLDER)
+    disk.rename(replica_file(handle), replica_file(new_handle))
+    disk.sync_folder(REPLICA_FOLDER)
+    disk.remove(journal_file(handle))
+    return load(disk, new_handle)[0]
+
+
+def _first_records(handle: int, entry: JournalEntry) -> bytes:
+    return b"".join(map(journal.encode_record, (handle.to_bytes(8), encode(entry))))
 
 
 def _install(
@@ -121,7 +152,7 @@ def _install(
     replicas, pairs = [], []
     with ExitStack() as files:
         for handle, (data, entry) in arrivals.items():
-            records = b"".join(map(journal.encode_record, (handle.to_bytes(8), encode(entry))))
+            records = _first_records(handle, entry)
             history = files.enter_context(_staging(disk, f"{data.name}.journal", records))
             pairs.append((data, history))
             replicas.append(replica := Replica(handle, journal_bytes=len(records)))
@@ -159,27 +190,38 @@ def append(disk: Disk, replica: Replica, data: bytes, entry: JournalEntry) -> in
 
 
 def _write_end(disk: Disk, name: str, end: int, data: bytes) -> None:
-    with closing(open_existing(disk, name)) as file:
+    with closing(open_existing(disk, name, writable=True)) as file:
         if (size := file.size()) < end:
             raise Damaged(f"{name} has shrunk")
         if size > end:  # Left by a write that failed, and never acknowledged.
             file.truncate(end)
             file.sync()
-        file.write(end, data)
-        file.sync()
+        try:
+            file.write(end, data)
+            file.sync()
+        except OSError:  # The kernel would go on showing bytes that it has given up writing.
+            file.truncate(end)
+            raise
 
 
-def open_existing(disk: Disk, name: str) -> File:
+def open_existing(disk: Disk, name: str, *, writable: bool = False) -> File:
     try:
-        return disk.open(name)
+        return disk.open(name, writable=writable)
     except FileNotFoundError:
         raise Damaged(f"{name} has vanished") from None
 
 
 def is_damage(error: OSError) -> bool:
-    """Whether an error is this file's own, and not a want of space, memory or descriptors."""
-    of_the_file = (errno.ENOENT, errno.EIO, errno.EACCES, errno.EISDIR, errno.EBADMSG)
-    return isinstance(error, Damaged) or error.errno in of_the_file
+    """Whether an error is this file's own. File systems have many names for that: EIO, EUCLEAN,
+    EBADMSG, ESTALE and more. So it is the other kind that is listed."""
+    if isinstance(error, DfsError):
+        return isinstance(error, Damaged)
+    return error.errno not in _NOT_DAMAGE
+
+
+def exists(disk: Disk, handle: int) -> bool:
+    """Whether either of its files is there."""
+    return max(_size(disk, journal_file(handle)), _size(disk, replica_file(handle))) >= 0
 
 
 def is_complete(disk: Disk, replica: Replica) -> bool:

@@ -6,13 +6,14 @@ counts three good copies.
 
 import asyncio
 import contextlib
+from collections.abc import Iterator
 
 from chunkserver import replica as files
 from chunkserver.replica import Replica
 from chunkserver.store import Store
 from dfs.wire.channels import Channel
 from dfs.wire.checksums import BLOCK_BYTES
-from dfs.wire.messages.chunks import Suspect
+from dfs.wire.messages.chunks import UNREADABLE, Suspect
 from dfs.wire.ports import Host
 
 SCRUB_BYTES_PER_SECOND = 8 << 20
@@ -24,19 +25,33 @@ class Scrubber:
         self._host = host
         self._store = store
         self._disk = store.disk
+        self._health = store.health
 
     async def verify(self, replica: Replica) -> None:
-        """Check the journal and every block. The caller holds the replica's lock."""
-        with contextlib.suppress(OSError), self._store.noticing_damage(replica):
+        """Check the journal and every block, and mark the replica if it is damaged.
+
+        Raises if the check could not be made, since that is not a check that has passed. The
+        caller holds the replica's lock.
+        """
+        with self._marking_damage(replica):
             await self._store.history(replica)
-            await self._disk.run(files.verify, self._disk, replica, 0, replica.length)
+            await self._health.read(files.verify, self._disk, replica, 0, replica.length)
 
     async def suspect(self, request: Suspect, channel: Channel) -> None:
         async with self._store.lock(request.handle):
             if replica := self._store.replicas.get(request.handle):
                 block = max(request.offset, 0), request.offset + 1
-                with contextlib.suppress(OSError), self._store.noticing_damage(replica):
-                    await self._disk.run(files.verify, self._disk, replica, *block)
+                with self._marking_damage(replica):
+                    await self._health.read(files.verify, self._disk, replica, *block)
+
+    @contextlib.contextmanager
+    def _marking_damage(self, replica: Replica) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if not files.is_damage(error):
+                raise
+            self._store.mark_damaged(replica, str(error))
 
     async def scrub_forever(self) -> None:
         while True:
@@ -44,12 +59,9 @@ class Scrubber:
             handles = list(self._store.replicas)
             self._host.rng.shuffle(handles)  # So that frequent restarts starve no replica.
             for handle in handles:
-                async with self._store.lock(handle):
-                    replica = self._store.replicas.get(handle)
-                    if not replica or replica.damaged:
-                        continue
-                    await self.verify(replica)
-                await asyncio.sleep(max(replica.length, BLOCK_BYTES) / SCRUB_BYTES_PER_SECOND)
+                if (replica := self._store.replicas.get(handle)) and not replica.damaged:
+                    await self._check_when_possible(replica)
+                    await asyncio.sleep(max(replica.length, BLOCK_BYTES) / SCRUB_BYTES_PER_SECOND)
 
     async def survey_forever(self) -> None:
         """A pass over a large disk takes days. Files that vanish or shrink are found sooner."""
@@ -59,16 +71,30 @@ class Scrubber:
             for start in range(0, len(handles), SURVEY_REPLICAS_PER_SECOND):
                 page = handles[start : start + SURVEY_REPLICAS_PER_SECOND]
                 replicas = [self._store.replicas[h] for h in page if h in self._store.replicas]
-                for replica in await self._disk.run(self._incomplete, replicas):
-                    async with self._store.lock(replica.handle):  # It may just have been changing.
-                        if self._store.replicas.get(replica.handle) is replica:
-                            await self.verify(replica)
+                for replica in await self._health.read(self._worth_a_check, replicas):
+                    await self._check_when_possible(replica)
                 await asyncio.sleep(len(page) / SURVEY_REPLICAS_PER_SECOND)
 
-    def _incomplete(self, replicas: list[Replica]) -> list[Replica]:
-        incomplete = []
-        for replica in replicas:
-            with contextlib.suppress(OSError):  # Not this file's fault, so it can wait a round.
-                if not replica.damaged and not files.is_complete(self._disk, replica):
-                    incomplete.append(replica)
-        return incomplete
+    async def _check_when_possible(self, replica: Replica) -> None:
+        """A check that cannot be made now is tried again, and not skipped."""
+        while True:
+            try:
+                async with self._store.lock(replica.handle):
+                    if self._store.replicas.get(replica.handle) is replica:
+                        is_unread = replica.version == UNREADABLE
+                        await (self._store.reload if is_unread else self.verify)(replica)
+                return
+            except OSError as error:
+                self._host.events.emit("scrub put off", str(error), chunk=replica.handle)
+                await asyncio.sleep(self._host.timers.avoid)
+
+    def _worth_a_check(self, replicas: list[Replica]) -> list[Replica]:
+        """Those whose files are short, or whose journals could not be read at the start."""
+
+        def looks_wrong(replica: Replica) -> bool:
+            try:
+                return not (replica.damaged or files.is_complete(self._disk, replica))
+            except OSError:
+                return True
+
+        return [each for each in replicas if each.version == UNREADABLE or looks_wrong(each)]

@@ -1,14 +1,26 @@
 """A chunkserver as a real process."""
 
+import os
+from typing import get_args
+
 from chunkserver.node import Chunkserver
+from chunkserver.store import Limits
+from dfs.wire.messages.cluster import DiskTroubleKind
 from dfs.wire.real.disk import RealDisk
 from dfs.wire.real.host import NodeConfig
 from dfs.wire.tasks import together
 
 
 async def serve(config: NodeConfig) -> None:
-    node = Chunkserver(config.host(), RealDisk(config.dir), config.capacity_bytes)
+    limits = Limits(config.capacity_bytes, open_files=os.sysconf("SC_OPEN_MAX"))
+    node = Chunkserver(config.host(), RealDisk(config.dir), limits)
     monitor, store = config.monitor, node.store
+
+    def troubles() -> dict[str, float]:
+        trouble = store.trouble()
+        return {kind: bool(trouble and trouble.kind == kind) for kind in get_args(DiskTroubleKind)}
+
+    monitor.gauge("disk_trouble", "1 for what keeps it from storing more.", troubles, label="cause")
     monitor.ready_unless(node.obstacle)
     monitor.gauge("replicas", "Replicas that it holds.", lambda: len(store.replicas))
     monitor.gauge("room_bytes", "What more it may store.", lambda: store.space().free_bytes)

@@ -4,48 +4,99 @@ A change holds the replica's lock, reaches the disk first and memory second, and
 next heartbeat. Reads take no lock: what they read has been committed, and so stays as it is.
 """
 
+import asyncio
 import contextlib
+import functools
 import re
 from collections.abc import AsyncIterator, Iterator
+from typing import NamedTuple
 
 from chunkserver import replica as files
+from chunkserver.disk_health import DiskHealth
 from chunkserver.log_shelf import LogShelf
 from chunkserver.replica import Replica, Staged
+from chunkserver.reserve import RESERVE_BYTES, Reserve
 from dfs.wire import checksums
 from dfs.wire.errors import Damaged, NoSpace, Refused
 from dfs.wire.events import handle_name
-from dfs.wire.messages.chunks import REPLICA_FOLDER, JournalEntry, Record, SmallChunk
+from dfs.wire.messages.chunks import (
+    FIRST_VERSION,
+    MAX_CHUNK_BYTES,
+    REPLICA_FOLDER,
+    JournalEntry,
+    Record,
+    SmallChunk,
+)
+from dfs.wire.messages.cluster import DiskTrouble
 from dfs.wire.ports import Disk, Host, Space
 from dfs.wire.sizes import format_size
 from dfs.wire.tasks import Locks
 
 STAGING_FOLDER = "incoming"
-MAX_RESERVE_BYTES = 1 << 30  # Left free, so that journals and the operation log can still grow.
-_STAGED_NAME = re.compile(r"[0-9a-f]{24}(-\d+)?(\.journal)?")  # Nothing else is ours to remove.
+MAX_HEADROOM_BYTES = 1 << 30  # Left free, so that journals and the operation log can still grow.
+SMALL_AT_ONCE = 100
+_STAGED_NAME = re.compile(r"([0-9a-f]{24})(-\d+)?(\.journal)?")  # Nothing else is ours.
 _REPLICA_NAME = re.compile(r"([0-9a-f]{16})\.(chunk|journal)")
 
 
+class Limits(NamedTuple):
+    """How much of its machine a chunkserver may use."""
+
+    capacity_bytes: int | None = None  # None: all of its disk.
+    open_files: int = 1024
+    reserve_bytes: int = RESERVE_BYTES
+
+
 class Store:
-    def __init__(self, host: Host, disk: Disk, capacity_bytes: int | None) -> None:
+    def __init__(self, host: Host, disk: Disk, limits: Limits) -> None:
         self._host = host
         self.disk = disk
-        self._capacity_bytes = capacity_bytes
+        self._capacity_bytes = limits.capacity_bytes
         self._stored_bytes = 0
         self._staged: dict[str, int] = {}
+        # Small replicas that are being made hold two descriptors each, and get a quarter of all.
+        self._small_at_once = max(1, min(SMALL_AT_ONCE, limits.open_files // 16))
+        self._small_turns = asyncio.Semaphore(max(1, limits.open_files // 8 // self._small_at_once))
+        self.chunk_size = MAX_CHUNK_BYTES  # The cluster's, once the namenode has said.
         self.replicas: dict[int, Replica] = {}
         self.unreported: dict[int, None] = {}  # A set that keeps its order.
         self.lock = Locks[int]()
-        self.logs = LogShelf(disk)
+        self.health = DiskHealth(host, disk)
+        self.reserve = Reserve(disk, self.health, host.rng, limits.reserve_bytes)
+        self.logs = LogShelf(disk, self.health, self.reserve)
 
     def load(self) -> None:
+        """A disk that takes no writes is no reason not to start: its replicas can be read."""
         for folder in (REPLICA_FOLDER, STAGING_FOLDER):
             self.disk.make_folder(folder)
-        for name in filter(_STAGED_NAME.fullmatch, self.disk.names(STAGING_FOLDER)):
-            self.disk.remove(f"{STAGING_FOLDER}/{name}")
-        self.disk.sync_folder(REPLICA_FOLDER)  # The last process may have died before it could.
+        try:
+            self._clear_up()
+        except OSError as error:
+            self.health.note_failed_write(error)
+        for handle in self._handles_on_disk():
+            self._keep(files.load(self.disk, handle)[0])
+
+    async def recover(self) -> None:
+        """Once the disk works again: take stock of what failed writes have left on it."""
+        await self.health.write(self._clear_up)
+        for handle in await self.health.read(self._handles_on_disk):
+            if handle not in self.replicas:
+                async with self.lock(handle):
+                    await self._adopt(handle)
+
+    async def _adopt(self, handle: int) -> None:
+        if handle not in self.replicas and await self.health.read(files.exists, self.disk, handle):
+            self._keep((await self.health.read(files.load, self.disk, handle))[0])
+
+    def _clear_up(self) -> None:
+        self.disk.sync_folder(REPLICA_FOLDER)  # A crash or a failure may have come before it.
+        for match in filter(None, map(_STAGED_NAME.fullmatch, self.disk.names(STAGING_FOLDER))):
+            if f"{STAGING_FOLDER}/{match[1]}" not in self._staged:
+                self.disk.remove(f"{STAGING_FOLDER}/{match[0]}")
+
+    def _handles_on_disk(self) -> list[int]:
         found = filter(None, map(_REPLICA_NAME.fullmatch, self.disk.names(REPLICA_FOLDER)))
-        for digits in dict.fromkeys(match[1] for match in found):
-            self._keep(files.load(self.disk, int(digits, 16))[0])
+        return list(dict.fromkeys(int(match[1], 16) for match in found))
 
     def get(self, handle: int, version: int, *, exactly: bool = False) -> Replica:
         """The replica, unless it is stale. A later version has all that an earlier committed."""
@@ -60,17 +111,28 @@ class Store:
 
     def space(self) -> Space:
         capacity, free = self.disk.space()
-        free -= min(MAX_RESERVE_BYTES, capacity // 50)
+        free -= min(MAX_HEADROOM_BYTES, capacity // 50)
         if self._capacity_bytes is not None:
             capacity = min(capacity, self._capacity_bytes)
             free = min(free, capacity - self._stored_bytes - sum(self._staged.values()))
-        return Space(capacity, max(free, 0))
+        # A quota, or a want of inodes, shows only when a write fails.
+        was_refused = (trouble := self.health.trouble()) and trouble.kind == "full"
+        return Space(capacity, 0 if was_refused else max(free, 0))
+
+    def trouble(self) -> DiskTrouble | None:
+        """Why this server cannot take another whole chunk, if it cannot."""
+        if trouble := self.health.trouble():
+            return trouble
+        capacity, free = self.space()
+        if free < min(self.chunk_size, capacity // 4):
+            return DiskTrouble("full", f"{format_size(free)} of {format_size(capacity)} is free")
+        return None
 
     async def stage(self, length: int) -> Staged:
         """An empty file, and room for so many bytes in it. Follow with `unstage`."""
-        name = self._reserve(length)
+        name = self._claim_room(length)
         try:
-            return Staged(name, await self.disk.run(self.disk.create, name))
+            return Staged(name, await self.health.write(self.disk.create, name))
         except OSError:
             del self._staged[name]
             raise
@@ -79,7 +141,7 @@ class Store:
         """Close the file, and remove it unless it has been installed."""
         staged.file.close()
         if self._staged.pop(staged.name, None) is not None:
-            await self.disk.run(self.disk.remove, staged.name)
+            await self.health.write(self.disk.remove, staged.name)
 
     @contextlib.asynccontextmanager
     async def staging(self, length: int) -> AsyncIterator[Staged]:
@@ -89,7 +151,7 @@ class Store:
         finally:
             await self.unstage(staged)
 
-    def _reserve(self, length: int) -> str:
+    def _claim_room(self, length: int) -> str:
         self._need(length)
         name = f"{STAGING_FOLDER}/{self._host.new_id()}"
         self._staged[name] = length
@@ -103,16 +165,26 @@ class Store:
 
     async def install(self, staged: Staged, handle: int, entry: JournalEntry) -> Replica:
         replacing = handle in self.replicas
-        replica = await self.disk.run(files.install, self.disk, staged, handle, entry, replacing)
+        try:
+            replica = await self.health.write(
+                files.install, self.disk, staged, handle, entry, replacing
+            )
+        except OSError as error:
+            if replacing and files.is_damage(error):
+                self.mark_damaged(self.replicas[handle], f"it may be half replaced: {error}")
+            raise
         del self._staged[staged.name]
         self._forget(handle)
         self._keep(replica)
         return replica
 
     async def create(self, chunks: list[SmallChunk]) -> list[Replica]:
-        prefix = self._reserve(sum(len(chunk.data) for chunk in chunks))
+        prefix = self._claim_room(sum(len(chunk.data) for chunk in chunks))
         try:
-            replicas = await self.disk.run(files.create, self.disk, prefix, chunks)
+            async with self._small_turns:
+                replicas = await self.health.write(
+                    files.create, self.disk, prefix, chunks, self._small_at_once
+                )
         finally:
             del self._staged[prefix]
         for replica in replicas:
@@ -129,9 +201,6 @@ class Store:
         tail = checksums.covering(replica.checksums, replica.length, replica.length)
         tail = checksums.extended(tail, replica.length, data)
         await self._append(replica, data, JournalEntry(replica.version, length, tail, placed))
-        if replica.doubtful:
-            replica.doubtful = False
-            self.unreported[replica.handle] = None
 
     async def raise_version(self, replica: Replica, version: int) -> None:
         tail = checksums.covering(replica.checksums, replica.length, replica.length)
@@ -141,24 +210,45 @@ class Store:
 
     async def remove(self, handle: int, why: str) -> None:
         if handle in self.replicas:
-            await self.disk.run(files.remove, self.disk, handle)
+            await self.health.write(files.remove, self.disk, handle)
             self._forget(handle)
             self._host.events.emit("replica deleted", why, chunk=handle)
+
+    async def set_aside(self, replica: Replica, new_handle: int) -> Replica:
+        entry = JournalEntry(FIRST_VERSION, replica.length, replica.checksums, [])
+        draft = self._claim_room(0)
+        work = functools.partial(
+            files.set_aside, self.disk, replica.handle, new_handle, entry, draft
+        )
+        try:
+            kept = await self.reserve.write(work)
+        finally:
+            del self._staged[draft]
+        self._forget(replica.handle)
+        self._keep(kept)
+        return kept
+
+    async def reload(self, replica: Replica) -> None:
+        """Try again to read a journal that could not be read at the start."""
+        loaded, _ = await self.health.read(files.load, self.disk, replica.handle)
+        if loaded.version > replica.version:
+            self._forget(replica.handle)
+            self._keep(loaded)
 
     async def history(self, replica: Replica) -> JournalEntry:
         """All of the journal as one entry. Request ids are kept only there, not in memory."""
         with self.noticing_damage(replica):
-            stored, records = await self.disk.run(files.load, self.disk, replica.handle)
+            stored, records = await self.health.read(files.load, self.disk, replica.handle)
             if stored.version < replica.version or stored.length < replica.length:
                 raise Damaged("the replica's journal is damaged")
         records = [record for record in records if record[1] < replica.length]
         return JournalEntry(replica.version, replica.length, replica.checksums, records)
 
     async def _append(self, replica: Replica, data: bytes, entry: JournalEntry) -> None:
+        """A new version has no data, and is written even on a full disk."""
+        work = functools.partial(files.append, self.disk, replica, data, entry)
         with self.noticing_damage(replica):
-            replica.journal_bytes = await self.disk.run(
-                files.append, self.disk, replica, data, entry
-            )
+            replica.journal_bytes = await (self.health if data else self.reserve).write(work)
         replica.advance(entry)
         self._stored_bytes += len(data)
 

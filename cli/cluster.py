@@ -129,10 +129,9 @@ def down() -> None:
 def status(json: Json = False) -> None:
     """Show each node, and what the namenode knows of the chunkservers."""
     local = _local()
-    report = local.report()
     if json:
-        return print_json(report)
-    known = local.describe()
+        return print_json(local.report_with_troubles())
+    report, known = local.report(), local.describe()
     servers = {server.peer.id: server for server in known.servers} if known else {}
     rows: list[list[object]] = [["NODE", "ROLE", "STATE", "PID", "RACK", "NAMENODE'S VIEW"]]
     for node in report.nodes:
@@ -153,6 +152,8 @@ def status(json: Json = False) -> None:
         f"\n{report.url}, epoch {known.epoch_number}: {plural(known.chunks, 'chunk')}, "
         f"{known.repairs} in repair, {format_size(known.hidden_bytes)} hidden"
     )
+    for name, cause in known.troubles.items():
+        print(f"Problem: {name}: {cause}")
     for warning in known.warnings:
         note(f"Warning: {warning}")
     return None

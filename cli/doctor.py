@@ -123,6 +123,10 @@ def _cluster(rounds: Rounds) -> Iterator[Finding]:
         return
     for warning in status.warnings:
         yield Finding("warning", "namenode", [], warning)
+    obstacles = {node.id: node.obstacle for node in rounds.vitals.values()}
+    for name, cause in status.troubles.items():
+        if not obstacles.get(name):  # Otherwise the node says it for itself.
+            yield Finding("problem", "disk", [name], cause)
     if status.strangers:
         yield Finding("problem", "namenode", status.strangers, "its data is another cluster's")
     late = {s.peer.id for s in members(status) if s.state != "live" or not s.reported}

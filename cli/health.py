@@ -69,7 +69,7 @@ def _print_chunks(layout: Layout) -> None:
         places = [
             f"{peer.id} ({peer.rack}{', primary' * (peer.id == chunk.primary)})"
             for peer in sorted(chunk.replicas)
-        ] + [f"{peer.id} (silent or damaged)" for peer in chunk.fallbacks]
+        ] + [f"{peer.id} (silent, sick or damaged)" for peer in chunk.fallbacks]
         where = "  ".join(places) or "none"
         rows.append([handle_name(chunk.handle), chunk.offset, chunk.length, chunk.version, where])
     if layout.chunks:
@@ -93,8 +93,13 @@ def fsck(
         for problem in report.problems:
             kind = problem.kind.replace("_", "-")
             print(f"{problem.path}: chunk {problem.handle} is {kind}: {problem.detail}")
+        for node, cause in report.troubles.items():
+            print(f"{node}: {cause}")
+        verdict = "Healthy" if report.healthy else "Not healthy"
+        if report.healthy and report.troubles:
+            verdict = f"Files are whole, but see to {', '.join(report.troubles)}"
         print(
-            f"{'Healthy' if report.healthy else 'Not healthy'}: {plural(report.files, 'file')}, "
+            f"{verdict}: {plural(report.files, 'file')}, "
             f"{plural(report.chunks, 'chunk')}; {report.under_replicated} under-replicated, "
             f"{report.missing} missing, {report.corrupt} corrupt"
         )

@@ -87,7 +87,11 @@ def restore(
     when = local_time(point.time, "%Y-%m-%d %H:%M:%S")
     verb = "Can restore" if dry_run else "Restored"
     print(f"{verb} the log to entry {point.mark.position}, of {when}, from {point.source}")
-    if not dry_run:
+    if not point.doubt:
+        print("That is the end of the log: it has every change that was acknowledged")
+    else:
+        note(f"That may not be the end of the log: {point.doubt}.")
+    if point.doubt and not dry_run:
         note("Check it with `dfs fsck`. `dfs admin salvage` keeps chunks that were written later.")
         note("Then `dfs admin release` lets deletion, repair and appends resume.")
     return None
@@ -98,7 +102,7 @@ def salvage(
     path: Annotated[str | None, typer.Argument(help="A file whose last chunk is stuck.")] = None,
     force: WithoutAll = False,
 ) -> None:
-    """After a restore, make files in /lost+found of the chunks that the log does not know.
+    """After a restore in doubt, make files in /lost+found of the chunks that the log does not know.
 
     With a path, make that file usable again when the servers of its last chunk are gone for good.
     The chunk is closed with whatever one live replica holds or, with none, at the last length in
@@ -121,7 +125,7 @@ def salvage(
 
 @commands.command()
 def release(force: WithoutAll = False) -> None:
-    """Let deletion, repair and appends resume after a restore, or after a log was found to be old.
+    """Let deletion, repair and appends resume after a restore in doubt, or on an old log.
 
     Chunks that the log does not know, and that were not salvaged, are hidden like deleted files.
     """

@@ -78,15 +78,20 @@ class Admin:
             chunks=len(self._state.chunks),
             repairs=self._repair.backlog(),
             hidden_bytes=self._core.hidden_bytes(),
-            orphans=sum(len(server.orphans) for server in servers if server.state == "live"),
+            orphans=sum(len(server.orphans) for server in servers if server.takes_writes),
             log_copies=self._copies.positions(),
             warnings=self._membership.warnings(),
             troubles=self._troubles(),
         )
 
     def _troubles(self) -> dict[str, str]:
-        full = self._full_disk.trouble()
-        return {self._core.host.name: full} if full else {}
+        core = self._core
+        live = (server for server in core.servers.by_id.values() if server.state == "live")
+        troubles = {s.id: str(s.usage.trouble) for s in live if s.usage.trouble}
+        shortage = "" if self._state.is_new else core.quorum.shortage()
+        if own := self._full_disk.trouble() or shortage:
+            troubles[core.host.name] = own
+        return troubles
 
     def _status(self, server: Server) -> ServerStatus:
         return ServerStatus(

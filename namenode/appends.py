@@ -31,6 +31,14 @@ from namenode.metadata.nodes import Chunk, File
 from namenode.servers import Server
 
 
+def _check_fits(request: LeaseAppend, chunk_size: int) -> None:
+    if request.record_bytes > (limit := max_record_bytes(chunk_size)):
+        raise InvalidArgument(
+            f"{request.path}: a record may have at most {format_size(limit)}, a quarter of a "
+            f"chunk; this one has {request.record_bytes} bytes"
+        )
+
+
 class Appends:
     def __init__(self, core: Core, fencing: Fencing) -> None:
         self._core = core
@@ -63,23 +71,26 @@ class Appends:
             chunk = core.state.chunk(request.handle)
             if not chunk.open or chunk.version != request.version:
                 return
-            if core.servers.live_current(chunk):
-                await self._fencing.fence(chunk, why, salvage=True)
-                return
-            core.leases.revoke(chunk.handle)
-            if core.leases.may_be_held(chunk.handle, core.host.clock.now()):
-                raise Unavailable("the chunk's last lease has yet to run out")
-            core.log.record(ChunkClosed(chunk.handle, chunk.version, chunk.length), why=why)
+            with core.quorum.making_do():
+                if core.servers.live_current(chunk):
+                    await self._fencing.fence(chunk, why, salvage=True)
+                    return
+                core.leases.revoke(chunk.handle)
+                if core.leases.may_be_held(chunk.handle, core.host.clock.now()):
+                    raise Unavailable("the chunk's last lease has yet to run out")
+                await core.log.commit(
+                    ChunkClosed(chunk.handle, chunk.version, chunk.length), why=why
+                )
 
     def _file(self, request: LeaseAppend) -> File:
         self._core.refuse_while_held()
         self._core.state.check_writable(request.path)
+        if not self._tree.find(request.path):  # The caller makes it next, unless this refuses.
+            settings = self._core.state.settings
+            _check_fits(request, settings.chunk_size)
+            self._core.place(request.record_bytes, settings.replication, request.avoid)
         file = self._tree.file(request.path)
-        if request.record_bytes > (limit := max_record_bytes(file.chunk_size)):
-            raise InvalidArgument(
-                f"{request.path}: a record may have at most {format_size(limit)}, a quarter of a "
-                f"chunk; this one has {request.record_bytes} bytes"
-            )
+        _check_fits(request, file.chunk_size)
         return file
 
     def _standing(self, file: File, request: LeaseAppend) -> Lease | None:
@@ -89,7 +100,7 @@ class Appends:
             return None
         servers = [core.servers.by_id[peer.id] for peer in lease.replicas]
         unchanged = [server.peer for server in servers] == lease.replicas
-        return lease if unchanged and all(server.state == "live" for server in servers) else None
+        return lease if unchanged and all(server.takes_writes for server in servers) else None
 
     async def _reopen(self, file: File, request: LeaseAppend) -> Lease | None:
         """Leaves the last chunk either open under the lease returned, or closed."""
@@ -108,7 +119,6 @@ class Appends:
     def _fit(self, file: File, servers: list[Server], request: LeaseAppend) -> bool:
         """Whether the last chunk, on these servers, should take the record."""
         core, chunk = self._core, file.chunks[-1]
-        usable = core.servers.usable()
         roomy = core.with_room(request.record_bytes, request.avoid)
         return (
             chunk.handle != request.full
@@ -117,8 +127,12 @@ class Appends:
             # Then a log that was rolled back cannot give one chunk two different futures.
             and epoch_of(chunk.handle) == core.state.epoch.id
             and all(server in roomy and server.is_good(chunk) for server in servers)
-            and len(servers) >= min(file.replication, len(usable))
-            and placement.is_safe(servers, file.replication, usable)
+            and len(servers) >= min(file.replication, len(roomy))
+            # A new version would make stale any replica that is out of reach just now.
+            and len(servers) == sum(s.is_current(chunk) for s in core.servers.holders(chunk.handle))
+            and placement.is_safe(
+                servers, file.replication, core.expected_to_take(request.record_bytes)
+            )
         )
 
     async def _add_chunk(self, file: File, request: LeaseAppend) -> Lease:
@@ -139,7 +153,8 @@ class Appends:
             return await self._open(file, file.chunks[-1], servers)
 
     async def _open(self, file: File, chunk: Chunk, servers: list[Server]) -> Lease:
-        await self._core.log.commit(ChunkOpened(chunk.handle))  # Durable before a primary hears.
+        opened = ChunkOpened(chunk.handle, [server.id for server in servers])
+        await self._core.log.commit(opened)  # Durable before a primary hears.
         lease = Lease(chunk.handle, chunk.version, [server.peer for server in servers])
         await self._core.grant([lease], chunk.length, file.chunk_size)
         return lease

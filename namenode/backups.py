@@ -2,25 +2,30 @@
 
 A restore is asked of a namenode that runs on a new, empty database. The chunkservers that it turns
 away as another cluster's are the ones to ask for copies. It writes the restored state as a
-checkpoint, with deletion held, and steps down; whichever namenode takes the role loads that.
+checkpoint and steps down; whichever namenode takes the role loads that.
+
+Every answered change was on two chunkservers. So if at most one of them cannot be asked, the newest
+copy among the rest has the end of the log, and the cluster simply carries on. Short of that proof,
+deletion is held until an operator has looked (`rollback.py`).
 """
 
-import contextlib
 import time
 from collections import defaultdict
 
 from dfs.wire.auth import Principal
-from dfs.wire.errors import Damaged, DfsError, InvalidArgument, NotFound, WrongCluster
+from dfs.wire.errors import Damaged, DfsError, DiskFailed, InvalidArgument, NotFound, WrongCluster
 from dfs.wire.messages.chunks import ListLogCopies, ReadLogCopy
 from dfs.wire.messages.cluster import (
     Piece,
     PrepareRestore,
     ReadBackup,
+    Register,
     Restore,
     RestorePoint,
     StageBackup,
 )
 from dfs.wire.requests import Peer
+from dfs.wire.tasks import outcome
 from namenode import rollback
 from namenode.core import Core
 from namenode.log.archive import Archive, next_piece
@@ -28,9 +33,10 @@ from namenode.log.checkpoints import Checkpoints
 from namenode.log.replay import recover
 from namenode.log.store import LogReader
 from namenode.log_copies import COPIES, LogCopies
+from namenode.log_quorum import copies_needed
 from namenode.membership import Membership
 from namenode.metadata.apply import apply
-from namenode.metadata.changes import Entry
+from namenode.metadata.changes import Configured, Entry
 from namenode.metadata.state import State
 
 
@@ -54,7 +60,7 @@ class Backups:
     async def read(self, request: ReadBackup, caller: Principal) -> Piece:
         core = self._core
         self._membership.check_is_the_clusters()
-        await core.log.durable()
+        await core.log.stored()
         return await next_piece(self._store, request.after, core.durable_point(), core.state)
 
     async def stage(self, request: StageBackup, caller: Principal) -> None:
@@ -70,8 +76,9 @@ class Backups:
         backup = None
         if request.staged_bytes is not None:
             backup = Archive(bytes(self._staged[: request.staged_bytes]), "the file")
-        newest, heard = await self._newest_copies(self._keepers(backup))
-        if backup and not request.force and (newer := [c for c in newest if not backup.covers(c)]):
+        strangers = self._strangers(backup)
+        newest, heard = await self._newest_copies([stranger.peer for stranger in strangers])
+        if backup and not request.force and (newer := [c for c in newest if _is_past(c, backup)]):
             raise InvalidArgument(
                 f"{newer[0].name} is newer than the backup; name no file to restore that, "
                 "or add --force to go back to the backup"
@@ -79,14 +86,17 @@ class Backups:
         chosen = backup or _one_branch(newest, request.branch)
         state = (await recover(chosen)).state
         await state.deferred.finish()
-        heard += self._core.state.members
-        unheard = sorted(n for n, left in state.members.items() if not (left or n in heard))
+        # A server that has joined the new database came with nothing. It may have lost its disk.
+        unproven = sorted(n for n, left in state.members.items() if not (left or n in heard))
+        came = {stranger.peer.id for stranger in strangers} | set(self._core.state.members)
+        unheard = [name for name in unproven if name not in came]
         if len(unheard) >= COPIES and not request.force:
             raise DfsError(
                 f"{', '.join(unheard)} did not answer, and may have a newer copy; start them, or "
                 f"add --force to go back to {_when(chosen.reached.time)}"
             )
-        point = RestorePoint(chosen.reached.mark, chosen.reached.time, chosen.name)
+        doubt = _doubt(chosen, newest, strangers, unproven, copies_needed(state))
+        point = RestorePoint(chosen.reached.mark, chosen.reached.time, chosen.name, doubt)
         self._prepared = point, state
         return point
 
@@ -97,9 +107,13 @@ class Backups:
             raise DfsError("the namenode restarted during the restore; run it again")
         (point, state), self._prepared = self._prepared, None
         reached = f"entry {point.mark.position}, of {_when(point.time)}"
-        cause = f"The namenode's log has been restored to {reached}. {rollback.ADVICE}"
+        cause = (
+            f"The namenode's log has been restored to {reached}, which may not be its end: "
+            f"{point.doubt}. {rollback.ADVICE}"
+        )
+        changes = rollback.hold(state, cause) if point.doubt else [Configured(state.settings)]
         now = self._core.host.clock.wall()
-        for change in rollback.hold(state, cause):
+        for change in changes:
             apply(state, Entry(now, request.request_id, change, state.clock))
         await self._copies.withdraw()
         await self._checkpoints.replace_log(state, self._check_is_blank)
@@ -111,11 +125,11 @@ class Backups:
                 "overwrites one; stop the namenodes, move it away, and start them on an empty one"
             )
 
-    def _keepers(self, backup: Archive | None) -> list[Peer]:
+    def _strangers(self, backup: Archive | None) -> list[Register]:
         """The strangers that belong to the backup's cluster, or else to the one that most do."""
-        clusters = defaultdict[str, list[Peer]](list)
+        clusters = defaultdict[str, list[Register]](list)
         for stranger in self._membership.strangers():
-            clusters[stranger.seen.cluster_id if stranger.seen else ""].append(stranger.peer)
+            clusters[stranger.seen.cluster_id if stranger.seen else ""].append(stranger)
         if backup:
             if clusters and backup.reached.mark.cluster_id not in clusters:
                 raise WrongCluster("the backup is of another cluster than the chunkservers' data")
@@ -126,23 +140,60 @@ class Backups:
         return most
 
     async def _newest_copies(self, peers: list[Peer]) -> tuple[list[Archive], list[str]]:
-        """The copies that no other covers, and the servers that could be asked."""
+        """The copies that no other covers, and the servers whose copies were all read whole."""
         newest, heard = list[Archive](), []
         for peer in peers:
-            with contextlib.suppress(DfsError):
-                for epoch in await self._core.channels.call(peer, ListLogCopies()):
-                    with contextlib.suppress(Damaged):
-                        copy = Archive(await self._fetch(peer, epoch), f"{peer.id}'s copy")
-                        if not any(other.covers(copy) for other in newest):
-                            newest = [copy, *(other for other in newest if not copy.covers(other))]
+            copies = await outcome(self._copies_on(peer))
+            if isinstance(copies, DfsError):
+                continue
+            for copy in filter(None, copies):
+                if all(_is_past(copy, other) for other in newest):
+                    newest = [copy, *(other for other in newest if _is_past(other, copy))]
+            if all(copy and not copy.is_damaged for copy in copies):
                 heard.append(peer.id)
         return newest, heard
+
+    async def _copies_on(self, peer: Peer) -> list[Archive | None]:
+        """None stands for one of which nothing can be used."""
+        copies: list[Archive | None] = []
+        for epoch in await self._core.channels.call(peer, ListLogCopies()):
+            try:
+                copies.append(Archive(await self._fetch(peer, epoch), f"{peer.id}'s copy"))
+            except (Damaged, DiskFailed):
+                copies.append(None)
+        return copies
 
     async def _fetch(self, peer: Peer, epoch: int) -> bytes:
         data = bytearray()
         while piece := await self._core.channels.call(peer, ReadLogCopy(epoch, len(data))):
             data += piece
         return bytes(data)
+
+
+def _is_past(copy: Archive, other: Archive) -> bool:
+    """Whether a copy has anything that the other lacks."""
+    return not other.covers(copy.reached.mark)
+
+
+def _doubt(
+    chosen: Archive,
+    newest: list[Archive],
+    strangers: list[Register],
+    unproven: list[str],
+    copies_per_change: int,
+) -> str:
+    """Why an answered change could lie beyond the chosen copy, or nothing if none can."""
+    if len(unproven) >= copies_per_change:
+        return f"{', '.join(unproven)} may have had a newer copy"
+    if not newest:
+        return "no chunkserver has a copy to compare it with"
+    if newer := [copy.name for copy in newest if _is_past(copy, chosen)]:
+        return f"{newer[0]} has entries that it lacks"
+    if any(copy.format == 1 for copy in newest):
+        return "the release that wrote the copies answered without waiting for them"
+    if later := [s.peer.id for s in strangers if s.seen and not chosen.covers(s.seen)]:
+        return f"{later[0]} has seen a later entry"
+    return ""
 
 
 def _one_branch(newest: list[Archive], branch: int | None) -> Archive:

@@ -71,8 +71,10 @@ class Confirmation:
         return [server for server, replica in answers.items() if is_good(replica, chunk)]
 
     def _is_safe(self, chunk: Chunk) -> bool:
-        usable = self._core.servers.usable()
-        return placement.is_safe(self._holders(chunk), chunk.replication, usable)
+        holders, core = self._holders(chunk), self._core
+        if placement.is_safe(holders, chunk.replication, core.servers.usable()):
+            return True
+        return placement.is_safe(holders, chunk.replication, core.expected_to_take(chunk.length))
 
     async def _ask_everyone(self, chunks: list[Chunk]) -> list[Server]:
         """A server may hold a replica that it has not reported yet, as after a start."""

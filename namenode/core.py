@@ -19,10 +19,11 @@ from namenode import placement
 from namenode.leases import Leases
 from namenode.log.archive import Reached
 from namenode.log.oplog import OpLog
+from namenode.log_quorum import LogQuorum
 from namenode.metadata.changes import HandlesMinted
 from namenode.metadata.nodes import Chunk
 from namenode.metadata.state import State
-from namenode.servers import Server, Servers
+from namenode.servers import MAX_NAMED, Server, Servers
 
 T = TypeVar("T")
 
@@ -33,6 +34,8 @@ class Core:
         self.state = state
         self.log = log
         self.servers = Servers(host.timers, state.members, host.clock.now())
+        self.quorum = LogQuorum(host, state, self.servers)
+        log.await_copies = self.quorum.reach
         self.leases = Leases(host.timers.lease, host.clock.now())
         self.channels = Channels(host)
         self.chunk_lock = Locks[int]()  # Held while a chunk's replicas are being changed.
@@ -47,11 +50,16 @@ class Core:
         return Order(self.state.cluster_id, self.state.epoch.id, server.session)
 
     async def ask(self, server: Server, request: Request[T], *, shun: bool = False) -> T:
-        """Whatever goes wrong with one server is a passing fault for the cluster.
-
-        With `shun`, a server that fails is given no new chunks for a while.
-        """
+        """Give an order, once all that it rests on is durable."""
         await self.log.durable()
+        return await self.call(server, request, shun=shun)
+
+    async def call(self, server: Server, request: Request[T], *, shun: bool = False) -> T:
+        """Send at once what rests on no change in the log, such as a question.
+
+        Whatever goes wrong with one server is a passing fault for the cluster. With `shun`, a
+        server that fails is given no new chunks for a while.
+        """
         try:
             with blaming(server.id):
                 return await self.channels.call(server.peer, request)
@@ -97,7 +105,7 @@ class Core:
 
         async def ask(server: Server) -> None:
             with contextlib.suppress(Unavailable):
-                for replica in await self.ask(server, Holdings(handles)):
+                for replica in await self.call(server, Holdings(handles)):
                     if replica.handle not in server.replicas:
                         self.servers.assume(server, replica.handle, replica)
 
@@ -144,6 +152,19 @@ class Core:
         roomy = [s for s in self.servers.usable() if s.usage.free_bytes >= size]
         return [s for s in roomy if s.id not in avoided] if avoided else roomy
 
+    def _roomy(self, size: int) -> list[Server]:
+        """Those that have room, or have yet to say."""
+        return [s for s in self.servers.usable() if s.usage.free_bytes >= size or not s.reported]
+
+    def expected_to_take(self, size: int) -> list[Server]:
+        """The servers whose racks a write has to span.
+
+        One full server is a sick node, and work goes round it even if it is alone in its rack.
+        When more are full the cluster is short of space, which is no reason to be less safe.
+        """
+        usable, roomy = self.servers.usable(), self._roomy(size)
+        return roomy if len(usable) - len(roomy) == 1 else usable
+
     def place(
         self, size: int, replication: int, avoid: Sequence[str], preferred: Sequence[str] = ()
     ) -> list[Server]:
@@ -154,14 +175,22 @@ class Core:
             self.check_started()  # One heartbeat from each is enough here.
         usable, needed = self.servers.usable(), placement.quorum(replication)
         if len(usable) < needed:
+            causes = "; ".join(self.servers.obstacles().values()) or "no other has joined"
             raise Unavailable(
-                f"too few live chunkservers: a write needs {needed} and there are {len(usable)}; "
+                f"too few live chunkservers can write: it takes {needed} and there "
+                f"{'is' if len(usable) == 1 else 'are'} {len(usable)} ({causes}); "
                 "see `dfs cluster status`"
             )
-        roomy = [s for s in usable if s.usage.free_bytes >= size or not s.reported]
+        roomy, usable = self._roomy(size), self.expected_to_take(size)
         if not placement.is_safe(roomy, replication, usable):
+            full = [server for server in self.servers.usable() if server not in roomy]
+            count = "two servers" if needed > 1 else "any server"
             where = " on two racks" if len(roomy) >= needed else ""
-            raise self.no_space(f"{format_size(size)} more does not fit on {needed} servers{where}")
+            raise self.no_space(
+                f"{format_size(size)} more does not fit on {count}{where} "
+                f"(full: {', '.join(server.id for server in full[:MAX_NAMED])})",
+                lacking_bytes=size - max(server.usage.free_bytes for server in full),
+            )
         candidates = self.with_room(size, avoid)
         if not placement.is_safe(candidates, replication, usable):
             failing = ", ".join(s.id for s in roomy if s not in candidates)
@@ -171,10 +200,17 @@ class Core:
             server.assigned += 1
         return placement.chain(chosen)
 
-    def no_space(self, cause: str) -> NoSpace:
-        advice = "delete files and run `dfs gc --now`, or add a server"
-        if hidden := self.hidden_bytes():
+    def no_space(self, cause: str, lacking_bytes: int) -> NoSpace:
+        """`gc --now` cannot be undone, so it is advised only where it would free enough.
+
+        `lacking_bytes` counts each byte once, however many replicas it is to have.
+        """
+        hidden = self.hidden_bytes()
+        if hidden >= max(lacking_bytes, 1):
             advice = f"{format_size(hidden)} of deleted files is hidden; `dfs gc --now` frees it"
+        else:
+            too_little = f" (the {format_size(hidden)} of deleted files is too little)"
+            advice = f"add a server, or make room on the disks{too_little * bool(hidden)}"
         return NoSpace(f"not enough space: {cause}; {advice}")
 
     def hidden_bytes(self) -> int:

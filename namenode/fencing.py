@@ -1,15 +1,18 @@
 """The fence: ending one version of a chunk, and agreeing on what it holds (GFS 4.5).
 
 A primary needs every replica of its version for each mutation. So once a single replica has taken
-a higher version, the old one can never commit again, and that replica has all that it ever did
-commit. The replicas that answer are brought forward to the longest of them, and the log records
-the new version and length. A replica that missed this has a lower version: it is stale.
+a higher version, the old one can never commit again. The replicas that answer are brought forward
+to the longest of them, and the log records the new version and length. A replica that missed this
+has a lower version: it is stale. So first the fence makes sure that those which answer have every
+acknowledged record among them (`testimony.py`).
 
 Lease grants, repair, snapshots and readers with no primary to ask all use this one routine.
 """
 
 import contextlib
 from collections.abc import AsyncIterator
+
+from msgspec.structs import replace
 
 from dfs.wire import paths
 from dfs.wire.errors import DfsError, Unavailable
@@ -21,14 +24,19 @@ from namenode.core import Core
 from namenode.metadata.changes import ChunkClosed, VersionReserved
 from namenode.metadata.nodes import Chunk
 from namenode.servers import Server
+from namenode.stale_replicas import set_aside_if_it_has_more
+from namenode.testimony import hear
 
 FENCES_AT_ONCE = 16
+
+Failures = dict[Server, str]  # The servers that a fence goes on without, and why.
 
 
 class Fencing:
     def __init__(self, core: Core) -> None:
         self._core = core
         self._frozen: list[list[str]] = []
+        self._left_until: dict[int, float] = {}  # Idle chunks that could not be closed.
 
     async def fence(self, chunk: Chunk, why: str, *, salvage: bool = False) -> list[Server]:
         """Close the chunk under a new version, and return the servers that have it.
@@ -39,22 +47,38 @@ class Fencing:
         core.check_started()
         core.check_log_is_trusted()
         core.leases.revoke(chunk.handle)
-        members, failed = self._candidates(chunk), list[Server]()
+        members, least = await self._witnesses(chunk, salvage)
+        failed = {s: s.obstacle() for s in members if not s.takes_writes}
         while True:
+            members = [server for server in members if server not in failed]
             recruits = self._recruits(chunk, members, failed)
-            if not (salvage and members):
-                self._check_enough(chunk, members, recruits, failed)
+            self._check_enough(chunk, members, recruits, failed, salvage)
+            core.quorum.require_enough_servers()
             # A number is tried once. A server that took it in silence is stale once the next is.
             version = core.servers.highest_version(chunk) + 1
             await core.log.commit(VersionReserved(chunk.handle, version), why=why)
-            lengths = await self._raise_version(chunk, members, version)
-            dropped = [server for server in members if server not in lengths]
-            dropped = dropped or await self._level(chunk, version, lengths, recruits)
-            if not dropped:
-                await core.log.commit(ChunkClosed(chunk.handle, version, max(lengths.values())))
+            lengths, refusals = await self._raise_version(chunk, members, version)
+            length = max([least.length, *lengths.values()])
+            refusals = refusals or await self._level(version, least, lengths, recruits)
+            if not refusals:
+                await core.log.commit(ChunkClosed(chunk.handle, version, length))
                 return members + recruits
-            failed += dropped
-            members = [server for server in members if server not in dropped]
+            failed |= refusals
+
+    async def _witnesses(self, chunk: Chunk, salvage: bool) -> tuple[list[Server], ChunkLocation]:
+        """The holders that answer, and the least that the chunk must keep, with who has that."""
+        holders = self._candidates(chunk)
+        length, sources = chunk.length, holders
+        if chunk.open:
+            hearing = await hear(self._core, chunk, holders)
+            if salvage:
+                hearing.unheard = {}
+            if (sure := hearing.least_to_keep()) is None:
+                raise hearing.doubt(chunk)
+            holders, length = list(hearing.witnesses), sure
+            sources = [server for server in holders if hearing.length(server) == length]
+        peers = [server.peer for server in sources]
+        return holders, ChunkLocation(chunk.handle, chunk.version, length, peers)
 
     def _candidates(self, chunk: Chunk) -> list[Server]:
         """After a rollback, replicas can show versions that the log has forgotten."""
@@ -63,65 +87,88 @@ class Fencing:
         floor = highest if highest > chunk.reserved else chunk.version
         return [s for s in servers.live_current(chunk) if s.replicas[chunk.handle].version >= floor]
 
-    def _recruits(self, chunk: Chunk, members: list[Server], failed: list[Server]) -> list[Server]:
+    def _needed(self, chunk: Chunk) -> int:
+        """What was appended on several servers is not settled on one, whatever `setrep` says."""
+        in_lease = self._core.state.appended_on.get(chunk.handle, ())
+        return placement.quorum(max(chunk.replication, len(in_lease)))
+
+    def _recruits(self, chunk: Chunk, members: list[Server], failed: Failures) -> list[Server]:
         """A survivor that is alone, or alone with its rack, is copied before it is relied on."""
         core = self._core
-        replication = core.state.chunk(chunk.handle).replication
-        if not members or placement.is_safe(members, replication, core.servers.usable()):
+        core.state.chunk(chunk.handle)  # It raises if the chunk has been collected meanwhile.
+        needed = self._needed(chunk)
+        if placement.is_safe(members, needed, core.servers.usable()):
             return []
-        others = [s for s in core.with_room(chunk.length) if s not in failed]
-        if len(members) >= placement.quorum(replication):
+        others = [s for s in core.with_room(max(chunk.length, 1)) if s not in failed]
+        if len(members) >= needed:
             others = [s for s in others if s.rack not in placement.racks(members)]
-        return placement.choose(others, 1, core.host.rng, placed=members)
+        count = max(needed - len(members), 1)
+        return placement.choose(others, count, core.host.rng, placed=members)
 
     def _check_enough(
-        self, chunk: Chunk, members: list[Server], recruits: list[Server], failed: list[Server]
+        self,
+        chunk: Chunk,
+        members: list[Server],
+        recruits: list[Server],
+        failed: Failures,
+        salvage: bool,
     ) -> None:
-        """A lone survivor that may have lost its end waits for the others, if there can be any."""
-        needed = placement.quorum(chunk.replication)
-        lone = members[0].replicas.get(chunk.handle) if len(members) == 1 < needed else None
-        in_doubt = chunk.open and lone and lone.doubtful
-        others_may_answer = self._core.servers.absent() or any(
-            server.is_good(chunk) for server in failed
-        )
-        if len(members + recruits) < needed or (in_doubt and others_may_answer):
+        core, needed = self._core, 1 if salvage else self._needed(chunk)
+        if len(members + recruits) < needed:
+            full = {s.id: s.obstacle() for s in core.servers.usable() if s.usage.trouble}
+            causes = core.servers.obstacles() | full | {s.id: why for s, why in failed.items()}
             raise Unavailable(
-                f"{chunk.files[0].path}: too few live chunkservers to settle what was appended to "
-                f"chunk {handle_name(chunk.handle)}; start them, or see `dfs admin salvage --help`"
+                f"{chunk.files[0].path}: closing chunk {handle_name(chunk.handle)} takes {needed} "
+                f"chunkservers that can write ({'; '.join(causes.values()) or 'none has room'}); "
+                "mend them, or see `dfs admin salvage --help`"
+            )
+        if not members and core.leases.may_be_held(chunk.handle, core.host.clock.now()):
+            raise Unavailable(
+                f"{chunk.files[0].path}: no server of chunk {handle_name(chunk.handle)} can write "
+                f"({'; '.join(failed.values())}), so its lease has to run out"
             )
 
     async def _raise_version(
         self, chunk: Chunk, members: list[Server], version: int
-    ) -> dict[Server, int]:
-        """Return the length of each replica that took the version."""
-        core, lengths = self._core, {}
+    ) -> tuple[dict[Server, int], Failures]:
+        """Return the length of each replica that took the version, and why any other did not."""
+        core, lengths, refusals = self._core, {}, {}
         committed = ReplicaState(chunk.handle, chunk.version, chunk.length)
         orders = (
-            outcome(core.ask(s, Fence(core.order(s), chunk.handle, version, committed)))
+            outcome(core.call(s, Fence(core.order(s), chunk.handle, version, committed)))
             for s in members
         )
         for server, reply in zip(members, await together(*orders), strict=True):
-            if not isinstance(reply, DfsError):
+            if isinstance(reply, DfsError):
+                refusals[server] = str(reply)
+            else:
                 core.servers.assume(server, chunk.handle, reply)
                 lengths[server] = reply.length
-        return lengths
+        return lengths, refusals
 
     async def _level(
-        self, chunk: Chunk, version: int, lengths: dict[Server, int], recruits: list[Server]
-    ) -> list[Server]:
+        self, version: int, least: ChunkLocation, lengths: dict[Server, int], recruits: list[Server]
+    ) -> Failures:
         """Copy the longest history to whoever lacks it. Returns the servers to go on without."""
-        core, length = self._core, max(lengths.values())
+        core, length = self._core, max([least.length, *lengths.values()])
         longest = [server for server in lengths if lengths[server] == length]
         behind = [server for server in lengths if server not in longest]
-        source = ChunkLocation(
-            chunk.handle, version, length, [s.peer for s in longest], [s.peer for s in behind]
-        )
+        source = replace(least, fallbacks=[server.peer for server in behind])
+        if longest:
+            peers = [server.peer for server in longest]
+            source = replace(source, version=version, length=length, replicas=peers)
+
+        async def copy(target: Server) -> None:
+            await set_aside_if_it_has_more(core, source, target)
+            await core.copy(source, target, version)
+
         targets = behind + recruits
-        results = await together(*(outcome(core.copy(source, s, version)) for s in targets))
-        failed = [server for server, error in zip(targets, results, strict=True) if error]
-        if behind and failed == targets:
-            # The fault may be the source's. What only some replicas have was never acknowledged.
-            return longest
+        errors = zip(targets, await together(*map(outcome, map(copy, targets))), strict=True)
+        failed = {server: str(error) for server, error in errors if error}
+        # The fault may be the source's. What it alone has beyond `least` was never acknowledged.
+        others_suffice = any(lengths[server] >= least.length for server in behind)
+        if len(longest) == 1 and others_suffice and len(failed) == len(targets):
+            return {longest[0]: f"{longest[0].id}'s last record could not be copied"}
         return failed
 
     async def close(self, chunk: Chunk, version: int, why: str) -> None:
@@ -142,21 +189,45 @@ class Fencing:
         if lease and chunk.open:
             with contextlib.suppress(Unavailable):
                 primary = core.servers.by_id[lease.primary.id]
-                return await core.ask(primary, Length(chunk.handle, version))
-        await self.close(chunk, version, "its length is wanted and it has no primary")
+                return await core.call(primary, Length(chunk.handle, version))
+        try:
+            await self.close(chunk, version, "its length is wanted and it has no primary")
+        except Unavailable:
+            if (length := await self._length_without_a_fence(chunk, version)) is None:
+                raise
+            return length
         return chunk.length
+
+    async def _length_without_a_fence(self, chunk: Chunk, version: int) -> int | None:
+        """A fence has to be written, and a file stays readable when no disk takes writes."""
+        core = self._core
+        core.check_started()
+        async with core.chunk_lock(chunk.handle):
+            if not chunk.open or chunk.version != version:
+                return chunk.length
+            core.leases.revoke(chunk.handle)
+            return (await hear(core, chunk, self._candidates(chunk))).settled_length()
 
     async def close_idle(self) -> None:
         """Chunks whose leases have run out, so that their lengths are known without asking."""
         core = self._core
         now = core.host.clock.now()
         core.leases.forget_expired(now)
+        self._left_until = {h: until for h, until in self._left_until.items() if until > now}
         idle = [
-            (chunk, chunk.version, "its lease ran out")
+            (chunk, chunk.version)
             for handle, chunk in core.state.open_chunks.items()
             if not core.leases.may_be_held(handle, now) and handle not in core.chunk_lock
+            if handle not in self._left_until
         ]
-        await each(idle, lambda args: outcome(self.close(*args)), limit=FENCES_AT_ONCE)
+        await each(idle, lambda pair: self._close_or_leave(*pair), limit=FENCES_AT_ONCE)
+
+    async def _close_or_leave(self, chunk: Chunk, version: int) -> None:
+        """A fence that fails halfway adds to the log and the journals, so it is seldom repeated."""
+        host, reserved = self._core.host, chunk.reserved
+        error = await outcome(self.close(chunk, version, "its lease ran out"))
+        if error and chunk.reserved > reserved:
+            self._left_until[chunk.handle] = host.clock.now() + host.timers.dead
 
     @contextlib.asynccontextmanager
     async def frozen(self, tops: list[str], why: str) -> AsyncIterator[None]:

@@ -1,8 +1,8 @@
-"""Replicating the operation log to chunkservers (GFS 2.6.3).
+"""Replicating the operation log to chunkservers (GFS 2.6.3): which of them keep a copy.
 
-GFS answers a client only once the log is on several machines. Here the copies follow within a
-heartbeat, so no commit waits for them, and a restore can miss the last second. Three servers keep
-a copy each, on as many racks as they can. A copy starts afresh with each epoch and checkpoint.
+Three servers do, on as many racks as they can. A change is answered once two have synced it
+(`log_quorum.py`), so the third is there to spare. When a copy fails, or only lags, another is begun
+at once. `log_feed.py` writes each one.
 
 Older copies are the way back from a rollback, so they go only when the log is trusted and enough
 new ones are whole.
@@ -10,132 +10,160 @@ new ones are whole.
 
 import asyncio
 import contextlib
-from dataclasses import dataclass
+import itertools
 
-from dfs.wire.errors import Conflict, Damaged, DfsError
-from dfs.wire.messages.chunks import LOG_PIECE_BYTES, DropLogCopies, WriteLogCopy
-from dfs.wire.messages.cluster import Bookmark
-from dfs.wire.tasks import cancel, outcome
+from dfs.wire.errors import Damaged, DfsError
+from dfs.wire.messages.chunks import DropLogCopies
+from dfs.wire.tasks import cancel, outcome, together
 from namenode import placement
 from namenode.core import Core
-from namenode.log import archive
 from namenode.log.checkpoints import Checkpoints
-from namenode.log.store import LogReader
+from namenode.log.store import LogReader, Row
+from namenode.log_feed import LogFeed
 from namenode.servers import Server
 
 COPIES = 3
-
-
-@dataclass
-class _Copy:
-    session: str  # A server that registers again may have lost its disk.
-    position: int = 0  # 0 until it has been whole once.
+MAX_COPIES = 2 * COPIES  # While some lag. If all disks are slow, more would not help.
 
 
 class LogCopies:
     def __init__(self, core: Core, store: LogReader, checkpoints: Checkpoints) -> None:
-        self._checkpoints = checkpoints
-        self._keepers: list[asyncio.Task[None]] = []
         self._core = core
         self._store = store
-        self._copies: dict[Server, _Copy] = {}
-        self._failed_at: dict[Server, float] = {}
+        self._checkpoints = checkpoints
+        self._quorum = core.quorum
+        self._feeds: dict[LogFeed, asyncio.Task[None]] = {}
+        self._serials = itertools.count(1)
+        self._wake = asyncio.Event()
+        self._is_withdrawn = False
+        self._retry: dict[Server, tuple[float, float]] = {}  # When, and after how long a pause.
         self._tidied: dict[Server, tuple[str, int | None]] = {}
+        core.log.on_stored = self._add
+        core.servers.on_register = self._welcome
 
     def positions(self) -> dict[str, int]:
-        return {server.id: copy.position for server, copy in self._copies.items() if copy.position}
+        return {server.id: position for server, position in self._quorum.synced.items()}
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as group:  # It lets one be cancelled by itself.
-            self._keepers = [group.create_task(self._keep_one()) for _ in range(COPIES)]
-            await self._tidy_forever()
+        try:
+            await together(self._review_forever(), self._tidy_forever())
+        finally:
+            self._quorum.stop()
+            await cancel(*self._feeds.values())
 
     async def withdraw(self) -> None:
         """Ahead of a restore, so that servers which joined this log are free to join that one."""
-        core = self._core
-        await cancel(*self._keepers)
-        for server in core.servers.usable():
-            await outcome(core.ask(server, DropLogCopies(core.order(server), keep=None)))
+        self._is_withdrawn = True
+        for feed in list(self._feeds):
+            await self._end(feed)
+        for server in self._core.servers.usable():
+            await outcome(self._drop(server, keep=None))
 
-    async def _keep_one(self) -> None:
-        core = self._core
+    def _add(self, rows: list[Row]) -> None:
+        for feed in self._feeds:
+            feed.add(rows)
+        if not self._feeds:
+            self._wake.set()
+
+    def _welcome(self, server: Server) -> None:
+        """It has started afresh, so neither its copy nor its failures count any more."""
+        self._quorum.synced.pop(server, None)
+        self._quorum.failures.pop(server, None)
+        self._retry.pop(server, None)
+        self._wake.set()
+
+    # Choosing the servers
+
+    async def _review_forever(self) -> None:
         while True:
-            await asyncio.sleep(core.host.timers.heartbeat)
-            if core.state.is_new or not (server := self._choose()):
-                continue
-            self._copies[server] = copy = _Copy(server.session)
-            try:
-                while self._is_wanted(server, copy):
-                    with contextlib.suppress(Conflict):
-                        await self._feed(server, copy)
-            except Damaged:
-                await outcome(self._checkpoints.take())  # That replaces the log from memory.
-            except DfsError as error:
-                self._failed_at[server] = core.host.clock.now()
-                core.host.events.emit("log copy failed", str(error), server=server.id)
-            finally:
-                del self._copies[server]
-                self._tidied.pop(server, None)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(self._core.host.timers.heartbeat / 2):
+                    await self._wake.wait()
+            self._wake.clear()
+            while feed := next(filter(self._is_over, self._feeds), None):
+                await self._end(feed)
+            while server := self._next_keeper():
+                feed = LogFeed(self._core, self._store, server, self._serials)
+                self._feeds[feed] = task = asyncio.create_task(self._keep(feed))
+                task.add_done_callback(lambda _: self._wake.set())
+            self._quorum.recount()
 
-    def _spare(self) -> list[Server]:
-        host = self._core.host
-        recently = host.clock.now() - host.timers.avoid
-        others = (server for server in self._core.servers.usable() if server not in self._copies)
-        return [server for server in others if self._failed_at.get(server, recently) <= recently]
+    def _is_over(self, feed: LogFeed) -> bool:
+        """Whether a copy has failed, or has lost its server, or is one too many."""
+        server = feed.server
+        if self._feeds[feed].done() or not server.usable or server.session != feed.session:
+            return True
+        others = [f.server for f in self._sound() if f is not feed and f.is_whole]
+        return len(others) >= COPIES and (len(placement.racks(others)) > 1 or not self._apart(feed))
 
-    def _choose(self) -> Server | None:
-        spare, racks = self._spare(), placement.racks(list(self._copies))
+    def _apart(self, feed: LogFeed) -> bool:
+        return all(other.server.rack != feed.server.rack for other in self._feeds if other != feed)
+
+    def _sound(self) -> list[LogFeed]:
+        """The copies that need no stand-in. One on a full disk lives off a small reserve."""
+        return [feed for feed in self._feeds if not (feed.is_lagging or feed.server.usage.trouble)]
+
+    def _next_keeper(self) -> Server | None:
+        """A server that should begin a copy now, if there is one."""
+        core, sound = self._core, [feed.server for feed in self._sound()]
+        racks = placement.racks(sound)
+        if core.state.is_new or self._is_withdrawn or (len(sound) >= COPIES and len(racks) > 1):
+            return None
+        keepers, now = [feed.server for feed in self._feeds], core.host.clock.now()
+        spare = [
+            server
+            for server in core.servers.usable()
+            if server not in keepers and self._retry.get(server, (now,))[0] <= now
+        ]
         apart = [server for server in spare if server.rack not in racks]
-        return self._core.host.rng.choice(apart or spare) if spare else None
+        if len(sound) >= COPIES or len(keepers) >= MAX_COPIES:
+            spare = apart = [s for s in apart if s.rack not in placement.racks(keepers)]
+        roomy = [server for server in apart or spare if not server.usage.trouble]
+        return core.host.rng.choice(roomy or apart or spare) if spare else None
 
-    def _is_wanted(self, server: Server, copy: _Copy) -> bool:
-        """One of three copies on a single rack gives way when another rack can take it."""
-        crowded = len(self._copies) == COPIES and len(placement.racks(list(self._copies))) == 1
-        if crowded and any(other.rack != server.rack for other in self._spare()):
-            return False
-        return server.usable and server.session == copy.session
+    async def _keep(self, feed: LogFeed) -> None:
+        host, server = self._core.host, feed.server
+        try:
+            await feed.run()
+        except Damaged:
+            await outcome(self._checkpoints.take())  # That replaces the log from memory.
+            await asyncio.sleep(host.timers.heartbeat)
+        except DfsError as error:
+            if server.session == feed.session:
+                _, pause = (0, 0) if feed.is_whole else self._retry.get(server, (0, 0))
+                pause = min(max(2 * pause, host.timers.heartbeat / 2), host.timers.avoid)
+                self._retry[server] = host.clock.now() + pause, pause
+                if self._quorum.failures.get(server) != str(error):
+                    host.events.emit("log copy failed", str(error), server=server.id)
+                self._quorum.failures[server] = str(error)
 
-    async def _feed(self, server: Server, copy: _Copy) -> None:
-        """Write a whole copy, then add to it for as long as it is wanted."""
-        core, size, is_whole = self._core, 0, False
-        bookmark: Bookmark | None = None
-        await core.log.durable()
-        while self._is_wanted(server, copy):
-            if is_whole and copy.position == core.log.durable_position:
-                await asyncio.sleep(core.host.timers.heartbeat)
-                continue
-            piece = await archive.next_piece(
-                self._store, bookmark, core.durable_point(), core.state
-            )
-            for start in range(0, len(piece.data), LOG_PIECE_BYTES):
-                data = piece.data[start : start + LOG_PIECE_BYTES]
-                order = WriteLogCopy(
-                    core.order(server), "extend" if is_whole else "draft", size, data
-                )
-                await core.ask(server, order)
-                size += len(data)
-            bookmark = piece.bookmark
-            if piece.complete:
-                if not is_whole:
-                    await core.ask(server, WriteLogCopy(core.order(server), "finish", size, b""))
-                    core.host.events.emit(
-                        "log copied", server=server.id, position=bookmark.position
-                    )
-                is_whole, copy.position = True, bookmark.position
-                await asyncio.sleep(core.host.timers.heartbeat)
+    async def _end(self, feed: LogFeed) -> None:
+        if task := self._feeds.pop(feed, None):
+            await cancel(task)
+            self._quorum.synced.pop(feed.server, None)
+            self._tidied.pop(feed.server, None)
+            if not task.cancelled():
+                task.result()
+
+    # Dropping the copies that are no longer kept
 
     async def _tidy_forever(self) -> None:
         core = self._core
         while True:
             await asyncio.sleep(core.host.timers.avoid)
-            for server in [s for s in core.servers.by_id.values() if s.state == "live"]:
-                keep = core.state.epoch.id if server in self._copies else None
-                is_due = server.session and self._tidied.get(server) != (server.session, keep)
-                if is_due and self._may_drop(server):
+            for server in [s for s in core.servers.by_id.values() if s.takes_writes]:
+                is_keeper = any(feed.server is server for feed in self._feeds)
+                keep = core.state.epoch.id if is_keeper else None
+                if self._tidied.get(server) != (server.session, keep) and self._may_drop(server):
                     with contextlib.suppress(DfsError):
-                        await core.ask(server, DropLogCopies(core.order(server), keep))
+                        await self._drop(server, keep)
                         self._tidied[server] = server.session, keep
 
     def _may_drop(self, server: Server) -> bool:
-        whole = self.positions()
-        return self._core.may_delete() and (server.id in whole or len(whole) == COPIES)
+        whole = self._quorum.synced
+        is_replaced = server in whole or len(whole) >= COPIES
+        return is_replaced and self._quorum.rests_on_present_copies() and self._core.may_delete()
+
+    async def _drop(self, server: Server, keep: int | None) -> None:
+        order = DropLogCopies(self._core.order(server), keep, next(self._serials))
+        await self._core.call(server, order)

@@ -6,10 +6,13 @@ look like garbage may belong to files that it has forgotten, so deletion is held
 has looked.
 """
 
+from msgspec.structs import replace
+
 from dfs.wire.auth import Principal
 from dfs.wire.errors import InvalidArgument, NotFound, Unavailable, WrongCluster
 from dfs.wire.messages.cluster import (
     Announce,
+    DiskTroubleKind,
     Drain,
     Heartbeat,
     HeartbeatReply,
@@ -25,6 +28,10 @@ from namenode.garbage import Garbage
 from namenode.metadata.changes import MemberSet
 from namenode.repair import Repair
 from namenode.servers import Server
+
+
+def _ails(server: Server) -> DiskTroubleKind | None:
+    return server.usage.trouble.kind if server.usage.trouble else None
 
 
 class Membership:
@@ -74,25 +81,38 @@ class Membership:
         core, server = self._core, self._servers.by_id.get(request.server)
         if not server or server.session != request.session or request.sequence <= server.sequence:
             return None
-        now, was = core.host.clock.now(), (server.state, server.reported)
-        for event in request.events:
-            core.host.events.collect(event)
+        now, was, trouble = core.host.clock.now(), (server.state, server.reported), _ails(server)
+        core.host.events.collect_from(server.id, request.events)
         self._servers.report(server, request, now)
-        if (server.state, server.reported) != was:
+        if (server.state, server.reported) != was or _ails(server) != trouble:
             self._moved(server)
+        renewed = [h for h, v in request.renew if core.leases.renew(server.id, h, v, now)]
+        orphans, recheck = self._garbage.orphans_on(server), list(server.assumed)
+        # A replica goes only once the entry that let it go is on chunkservers.
+        if orphans and not await core.quorum.reach_soon(await core.log.stored()):
+            orphans = []
         return HeartbeatReply(
-            None if self._state.deletion_held else self._state.mark,
-            renewed=[h for h, v in request.renew if core.leases.renew(server.id, h, v, now)],
-            orphans=self._garbage.orphans_on(server),
-            recheck=list(server.assumed),
+            self._mark(), renewed, orphans, recheck, self._state.settings.chunk_size
         )
+
+    def _mark(self) -> Mark | None:
+        """The point for a server to remember. It is one that a restore would get back to."""
+        state = self._state
+        position = state.position if state.is_new else self._core.quorum.position
+        if state.deletion_held or position < state.epoch.first_position:
+            return None
+        return replace(state.mark, position=position)
 
     async def check_pulses(self) -> None:
         for server in self._servers.check_pulses(self._core.host.clock.now()):
             self._moved(server)
 
     def _moved(self, server: Server) -> None:
-        self._core.host.events.emit(f"server {server.state}", server=server.id)
+        if server.state == "live" and (trouble := server.usage.trouble):
+            what = "server given up" if server.is_given_up else "server in trouble"
+            self._core.host.events.emit(what, str(trouble), server=server.id)
+        else:
+            self._core.host.events.emit(f"server {server.state}", server=server.id)
         self._repair.notice_server(server)
         usable = self._servers.usable()
         is_new_rack = sum(other.rack == server.rack for other in usable) == 1
@@ -101,8 +121,7 @@ class Membership:
 
     async def announce(self, request: Announce, caller: Principal) -> None:
         self.services[request.service] = request.url
-        for event in request.events:
-            self._core.host.events.collect(event)
+        self._core.host.events.collect_from(request.service, request.events)
 
     async def drain(self, request: Drain, caller: Principal) -> None:
         server = self._servers.by_id.get(request.server)

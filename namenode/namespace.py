@@ -138,7 +138,7 @@ class Namespace:
         if paths.parent(path) == paths.HIDDEN:
             candidates = [state.hidden[int(paths.name(path))]] if state.tree.find(path) else []
         for hidden in candidates:
-            if hidden.reason in ("deleted", "replaced"):
+            if hidden.reason in ("deleted", "replaced", "set aside"):
                 change = changes.Undeleted(hidden.id, request.target or hidden.path)
                 return await self._log.commit(change, request.request_id)
         raise NotFound(f"{request.path}: nothing of that name is hidden; see `dfs gc --list`")

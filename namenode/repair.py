@@ -142,6 +142,7 @@ class Repair:
                     return
                 chunk = core.state.chunk(handle)
                 if chunk.open:
+                    self._check_can_move(chunk)  # Or its appends would be cut short for nothing.
                     await self._fencing.fence(chunk, "it needs repair")
                 await self._move(core.state.chunk(handle))
             self.notice(handle)
@@ -151,17 +152,24 @@ class Repair:
             self._retry_at[handle] = core.host.clock.now() + pause
             core.host.events.emit("repair put off", str(error), chunk=handle)
 
+    def _targets(self, chunk: Chunk, census: Census) -> list[Server]:
+        return list(census.targets(self._core.with_room(max(chunk.length, 1))))
+
+    def _check_can_move(self, chunk: Chunk) -> None:
+        census = Census.of(chunk, self._core.servers)
+        if not (census.victim() or self._targets(chunk, census)):
+            raise Unavailable("no server has room for another replica")
+
     async def _move(self, chunk: Chunk) -> None:
         core = self._core
         census = Census.of(chunk, core.servers)
         if census.is_short(core.servers.usable()):
-            candidates = list(census.targets(core.with_room(chunk.length)))
+            candidates = self._targets(chunk, census)
             if targets := placement.choose(candidates, 1, core.host.rng, placed=census.good):
                 why = f"{len(census.good)} of {census.replication} replicas are good"
                 async with self._slots[targets[0].id]:
                     return await replication.copy(core, chunk, targets[0], why)
-            if not census.victim():
-                raise Unavailable("no server has room for another replica")
+            self._check_can_move(chunk)
         if victim := census.victim():
             await replication.trim(core, chunk, victim)
         return None

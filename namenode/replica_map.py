@@ -72,7 +72,7 @@ class ReplicaMap:
     def _add_alike(self, holder: int, replica: ReplicaState) -> bool:
         """The case that fills a report: one more replica like the others, if there are any."""
         page = self._pages.get(replica.handle >> PAGE_BITS)
-        if not page or replica.damaged or replica.doubtful or replica.handle in self._unusual:
+        if not page or replica.damaged or replica.handle in self._unusual:
             return False
         at = (replica.handle & ROW_MASK) * _ROW.size
         version, length, first, second, third = _ROW.unpack_from(page, at)
@@ -86,7 +86,7 @@ class ReplicaMap:
     def _store(self, handle: int, replicas: dict[int, ReplicaState]) -> None:
         self._unusual.pop(handle, None)
         row, kinds = [0] * 5, set(replicas.values())
-        if len(kinds) > 1 or len(replicas) > 3 or any(k.damaged or k.doubtful for k in kinds):
+        if len(kinds) > 1 or len(replicas) > 3 or any(k.damaged for k in kinds):
             self._unusual[handle] = replicas
         elif kinds:
             alike = kinds.pop()

@@ -16,10 +16,11 @@ from namenode import placement
 from namenode.core import Core
 from namenode.metadata.nodes import Chunk
 from namenode.servers import Server, Servers, is_good
+from namenode.stale_replicas import set_aside_if_it_has_more
 
 
 class Census(NamedTuple):
-    """A chunk's replicas. A silent server's still counts: most silences end by themselves."""
+    """A chunk's replicas. One on a silent or sick server counts for a while: most recover."""
 
     good: list[Server]
     unwanted: list[Server]  # Stale, damaged or on a draining server, and within reach.
@@ -29,9 +30,10 @@ class Census(NamedTuple):
     def of(cls, chunk: Chunk, servers: Servers) -> "Census":
         good, unwanted = [], []
         for server, replica in servers.replicas(chunk.handle).items():
-            if server.state != "dead" and is_good(replica, chunk) and not server.draining:
+            is_lost = server.state == "dead" or server.is_given_up
+            if is_good(replica, chunk) and not (is_lost or server.draining):
                 good.append(server)
-            elif server.state == "live":
+            elif server.takes_writes:
                 unwanted.append(server)
         return cls(good, unwanted, chunk.replication)
 
@@ -52,7 +54,8 @@ class Census(NamedTuple):
         if self.unwanted:
             return self.unwanted[0]
         if len(self.good) > self.replication:
-            return placement.surplus(self.good, self.replication)
+            surplus = placement.surplus(self.good, self.replication)
+            return surplus if surplus.sick_since is None else None
         return None
 
 
@@ -64,6 +67,7 @@ async def copy(core: Core, chunk: Chunk, target: Server, why: str) -> None:
     source, version = core.servers.locate(chunk), core.servers.highest_version(chunk)
     if version > chunk.reserved:  # Unless the log was rolled back, and has forgotten some.
         source = replace(source, version=version)
+    await set_aside_if_it_has_more(core, source, target)
     await core.copy(source, target, version)
 
 
@@ -80,7 +84,7 @@ async def trim(core: Core, chunk: Chunk, victim: Server) -> None:
 
     ticket = await inspect(victim)
     others = [s for s in Census.of(chunk, core.servers).good if s is not victim]
-    asked = [server for server in others if server.state == "live"]
+    asked = [server for server in others if server.takes_writes]
     replies = await together(*(outcome(inspect(server)) for server in asked))
     keepers = [
         server
@@ -92,6 +96,8 @@ async def trim(core: Core, chunk: Chunk, victim: Server) -> None:
     if len(keepers) < replication or not placement.spans_racks(keepers, replication, counted):
         raise Unavailable(f"too few of the other replicas are sound to delete {victim.id}'s")
     core.check_log_is_trusted()
+    if await set_aside_if_it_has_more(core, core.servers.locate(chunk), victim):
+        return
     why = "surplus" if victim.is_good(chunk) else "damaged" if victim.is_current(chunk) else "stale"
     core.host.events.emit("trim ordered", why, chunk=chunk.handle, on=victim.id)
     await core.ask(victim, Discard(core.order(victim), chunk.handle, ticket))

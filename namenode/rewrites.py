@@ -71,7 +71,8 @@ class Rewrites:
             if not 0 < request.length <= spot.room:
                 raise Conflict(f"{request.path}: the chunk at {request.offset} has been cut off")
             servers = [server for server in core.servers.usable() if server.id in request.servers]
-            if not placement.is_safe(servers, spot.file.replication, core.servers.usable()):
+            expected = core.expected_to_take(spot.chunk.length if spot.chunk else 1)
+            if not placement.is_safe(servers, spot.file.replication, expected):
                 raise Unavailable("the servers that have the pushed bytes are no longer enough")
             length = max(spot.chunk.length if spot.chunk else 0, spot.offset + request.length)
             async with core.new_handle() as handle:

@@ -14,6 +14,8 @@ from dfs.wire.timers import Timers
 from namenode.metadata.nodes import Chunk
 from namenode.replica_map import Holding, ReplicaMap
 
+MAX_NAMED = 5
+
 
 @dataclass(eq=False)
 class Server:
@@ -26,6 +28,8 @@ class Server:
     folder: str = ""
     reported: bool = False  # Its report of all that it holds has arrived.
     usage: Usage = field(default_factory=Usage)
+    sick_since: float | None = None  # When its disk stopped taking writes.
+    is_given_up: bool = False  # It has been sick for so long that its replicas are made again.
     assigned: int = 0  # Writes sent its way since `usage` was measured.
     stored_bytes: int = 0
     replicas: Holding = field(default_factory=lambda: Holding(ReplicaMap()))
@@ -45,9 +49,27 @@ class Server:
         return self.usage.load + self.assigned
 
     @property
+    def takes_writes(self) -> bool:
+        return self.state == "live" and bool(self.session) and self.sick_since is None
+
+    @property
     def usable(self) -> bool:
         """Whether it can be given new replicas."""
-        return self.state == "live" and bool(self.session) and not self.draining
+        return self.takes_writes and not self.draining
+
+    @property
+    def is_hung(self) -> bool:
+        return self.usage.trouble is not None and self.usage.trouble.kind == "hung"
+
+    def obstacle(self) -> str:
+        """What keeps it from its full work, in words that name it. Empty if nothing does."""
+        if self.state != "live":
+            return f"{self.id} is {self.state}"
+        if self.usage.trouble:
+            return f"{self.id}: {self.usage.trouble}"
+        if not self.reported:
+            return f"{self.id} has yet to report"
+        return f"{self.id} is draining" if self.draining else ""
 
     def is_current(self, chunk: Chunk) -> bool:
         return is_current(self.replicas.get(chunk.handle), chunk)
@@ -73,6 +95,7 @@ class Servers:
         self.on_change: Callable[[int], None] = lambda handle: None
         # In its place for a server's first report, after which all its chunks are swept anyway.
         self.on_first_report: Callable[[int], None] = lambda handle: None
+        self.on_register: Callable[[Server], None] = lambda server: None
         self._checked_at = now
         self._usable: list[Server] | None = None  # Kept until some server's standing changes.
         self._replicas = ReplicaMap()
@@ -87,6 +110,12 @@ class Servers:
         if self._usable is None:
             self._usable = [server for server in self.by_id.values() if server.usable]
         return self._usable
+
+    def obstacles(self) -> dict[str, str]:
+        """For an error message: what is wrong with the first few servers that are not usable."""
+        unusable = [server for server in self.by_id.values() if not server.usable]
+        unusable.sort(key=lambda server: server.draining)
+        return {server.id: server.obstacle() for server in unusable[:MAX_NAMED]}
 
     def drain(self, server: Server, draining: bool) -> None:
         server.draining, self._usable = draining, None
@@ -119,9 +148,15 @@ class Servers:
             elif server.state == "silent" and silence > self._timers.dead:
                 server.state = "dead"
                 moved.append(server)
+            elif not server.is_given_up and self._is_long_sick(server, now):
+                server.is_given_up = True
+                moved.append(server)
         if moved:
             self._usable = None
         return moved
+
+    def _is_long_sick(self, server: Server, now: float) -> bool:
+        return server.sick_since is not None and now - server.sick_since > self._timers.dead
 
     def register(self, peer: Peer, session: str, folder: str, now: float) -> Holding:
         """Start a server afresh, and return what it held before.
@@ -139,15 +174,21 @@ class Servers:
         server.peer, server.session, server.folder = peer, session, folder
         server.sequence, server.reported, server.assumed = 0, False, {}
         server.orphans, self._usable = {}, None
+        self.on_register(server)
         return before
 
     # Who holds what
 
     def report(self, server: Server, beat: Heartbeat, now: float) -> None:
-        if server.state != "live":
-            self._usable = None
+        was_usable = server.usable
         server.heard_at, server.state, server.sequence = now, "live", beat.sequence
         server.usage, server.assigned = beat.usage, 0
+        if not (beat.usage.trouble and beat.usage.trouble.stops_writes):
+            server.sick_since, server.is_given_up = None, False
+        elif server.sick_since is None:
+            server.sick_since = now
+        if server.usable != was_usable:
+            self._usable = None
         news: dict[int, ReplicaState | None] = dict.fromkeys(beat.removed)
         news |= {replica.handle: replica for replica in beat.changed}
         for handle in news.keys() & server.assumed.keys():
@@ -199,7 +240,7 @@ class Servers:
             s: replica for s, replica in self.replicas(chunk.handle).items() if s.state != "dead"
         }
         current = sorted((s for s in found if is_current(found[s], chunk)), key=lambda s: s.load)
-        good = [s for s in current if s.state == "live" and not found[s].damaged]
+        good = [s for s in current if s.takes_writes and not found[s].damaged]
         return ChunkLocation(
             chunk.handle,
             chunk.version,
@@ -207,7 +248,7 @@ class Servers:
             replicas=[server.peer for server in good],
             fallbacks=[server.peer for server in current if server not in good],
             replication=chunk.replication,
-            damaged=sum(replica.damaged for replica in found.values()),
+            damaged=sum(replica.damaged and not s.is_given_up for s, replica in found.items()),
         )
 
     def _set(

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from dfs.wire.auth import Principal
-from dfs.wire.errors import DfsError
+from dfs.wire.errors import DfsError, Unavailable
 from dfs.wire.messages import cluster, files, survey
 from dfs.wire.ports import Host, Routes
 from dfs.wire.requests import Request
@@ -36,6 +36,15 @@ from namenode.survey import Surveyor
 from namenode.uploads import Uploads
 
 EPOCH_IDS = 1 << 28  # A handle then has 60 bits. Any more, and Python takes 16 bytes more for each.
+
+# The requests whose answers say that something has been done for good.
+CHANGES = (
+    files.Mutating,
+    files.AllocateChunks,
+    files.LeaseAppend,
+    files.Settle,
+    cluster.CollectGarbage,
+)
 
 
 class Service:
@@ -141,15 +150,28 @@ class Service:
         try:
             if type(request).__module__ == files.__name__:
                 self.membership.check_is_the_clusters()
+                if not isinstance(request, files.Reading | files.RenewUpload | files.Salvage):
+                    self.core.quorum.require_enough_servers()
             if isinstance(request, files.Mutating) and not isinstance(request, files.Delete):
                 await log.once(request.request_id, request.age_seconds, work)
             else:  # A batch of deletions remembers an outcome for each path.
                 reply = await work()
-        except DfsError:
-            await log.durable()
+        except DfsError as error:
+            await self._await_log(request, promises=not isinstance(error, Unavailable))
             raise
-        await log.durable()
+        await self._await_log(request, promises=True)
         return reply
+
+    async def _await_log(self, request: Request[Any], *, promises: bool) -> None:
+        """A change waits for the log's copies, and fails without them. The rest can do without."""
+        log = self.core.log
+        if promises and isinstance(request, CHANGES):
+            await log.durable()
+        elif isinstance(request, cluster.Register | cluster.Heartbeat):  # The copies need these.
+            await log.stored()
+        else:
+            await self.core.quorum.before_a_read(await log.stored())
+            await log.confirm_role()
 
     async def run(self) -> None:
         timers = self.core.host.timers

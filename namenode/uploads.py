@@ -119,7 +119,8 @@ class Uploads:
         free = sum(server.usage.free_bytes for server in servers)
         if size > free and servers and all(server.reported for server in servers):
             raise self._core.no_space(
-                f"it needs {format_size(size)} with its replicas, and {format_size(free)} is free"
+                f"it needs {format_size(size)} with its replicas, and {format_size(free)} is free",
+                lacking_bytes=(size - free) // self._state.settings.replication,
             )
 
 

@@ -28,7 +28,14 @@ from cli.lab.layout import (
 )
 from dfs.client.discovery import TOKEN_FILE, URL_FILE
 from dfs.client.filesystem import FileSystem
-from dfs.wire.errors import DfsError, InvalidArgument, NoCluster, NotFound, WrongCluster
+from dfs.wire.errors import (
+    DfsError,
+    InvalidArgument,
+    NoCluster,
+    NotFound,
+    Unavailable,
+    WrongCluster,
+)
 from dfs.wire.messages.chunks import Traffic
 from dfs.wire.messages.cluster import ClusterStatus, Configure, Describe
 from dfs.wire.real.disk import make_private_folder, write_private_file
@@ -46,6 +53,7 @@ class NodeReport(msgspec.Struct):
     dir: str
     rack: str | None
     paused: bool
+    trouble: str | None = None  # What keeps it from storing more, as far as the namenode knows.
 
 
 class Report(msgspec.Struct):
@@ -80,6 +88,15 @@ class LocalCluster:
         holder = config.shadows and shared_database.read_role(self._layout.database).holder
         active = holder or FIRST_NAMENODE
         return Report(config.url, self._gateway_url(), [one(node) for node in config.nodes()])
+
+    def report_with_troubles(self) -> Report:
+        """A namenode that does not answer at once is not waited for."""
+        report, status = self.report(), None
+        with contextlib.suppress(Unavailable):
+            status = self.describe()
+        for node in report.nodes:
+            node.trouble = status.troubles.get(node.id) if status else None
+        return report
 
     def _gateway_url(self) -> str | None:
         layout = self._layout

@@ -37,6 +37,7 @@ class Report(msgspec.Struct):
     missing: int
     corrupt: int
     problems: list[Problem]
+    troubles: dict[str, str]  # By node, what keeps it from storing more although it runs.
 
 
 async def files_below(client: Client, pattern: str) -> list[str]:
@@ -60,17 +61,18 @@ async def fsck(client: Client, pattern: str, *, deep: bool) -> Report:
     names = await files_below(client, pattern)
     # The whole cluster includes what unfinished uploads have written, though that is no file yet.
     uploading = await files_below(client, paths.UPLOADS) if pattern == "/" else []
-    servers = (await client.link.call(Describe())).servers
-    racks = len({s.peer.rack for s in servers if s.usable})
+    status = await client.link.call(Describe())
+    racks = len({s.peer.rack for s in status.servers if s.usable and not s.usage.trouble})
     handles: set[int] = set()
 
     async def check(item: tuple[Layout, ChunkLocation]) -> list[Problem]:
         layout, chunk = item
         handles.add(chunk.handle)
-        findings = await _inspect(client, chunk) if deep else {}
+        findings = _judge(chunk, layout.status.replication, racks, status.troubles)
+        findings |= await _inspect(client, chunk) if deep else {}
         return [
             Problem(layout.status.path, handle_name(chunk.handle), kind, detail)
-            for kind, detail in (_judge(chunk, layout.status.replication, racks) | findings).items()
+            for kind, detail in findings.items()
         ]
 
     problems = []
@@ -80,7 +82,7 @@ async def fsck(client: Client, pattern: str, *, deep: bool) -> Report:
             problems += found
     count = Counter(kind for kind, _ in {(problem.kind, problem.handle) for problem in problems})
     tallies = count["under_replicated"], count["missing"], count["corrupt"]
-    return Report(not problems, len(names), len(handles), *tallies, problems)
+    return Report(not problems, len(names), len(handles), *tallies, problems, status.troubles)
 
 
 async def _locate(client: Client, names: list[str]) -> list[Layout]:
@@ -92,15 +94,18 @@ async def _locate(client: Client, names: list[str]) -> list[Layout]:
             names = [s.path for s in await client.stat_all(names, exact=False) if s]
 
 
-def _judge(chunk: ChunkLocation, replication: int, live_racks: int) -> dict[Kind, str]:
+def _judge(
+    chunk: ChunkLocation, replication: int, live_racks: int, troubles: dict[str, str]
+) -> dict[Kind, str]:
     findings: dict[Kind, str] = {}
     good = len(chunk.replicas)
     if chunk.damaged:
         findings["corrupt"] = f"{chunk.damaged} of its replicas damaged"
-    if not good and not chunk.damaged:
+    sick = [f"{peer.id}: {troubles[peer.id]}" for peer in chunk.fallbacks if peer.id in troubles]
+    if not good and not chunk.damaged and not sick:
         findings["missing"] = "no live server has it"
     elif good < replication:
-        findings["under_replicated"] = f"{good} of {replication} replicas"
+        findings["under_replicated"] = "; ".join([f"{good} of {replication} replicas", *sick])
     elif len({peer.rack for peer in chunk.replicas}) < min(2, replication, live_racks):
         findings["under_replicated"] = "all its replicas are on one rack"
     return findings

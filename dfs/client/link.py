@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from dfs.wire.channels import Channels
-from dfs.wire.errors import DfsError, OutcomeUnknown, Unavailable
+from dfs.wire.errors import DfsError, OutcomeUnknown, Unavailable, WrongCluster
 from dfs.wire.fetch import Fetcher
 from dfs.wire.messages.files import Mutating, Reading
 from dfs.wire.ports import Host
@@ -64,10 +64,15 @@ class Link:
 
     async def change(self, request: Mutating[T], path: str) -> T:
         """Like `call`, for a change that the user can see, and so must be told the truth about."""
+        patience = Patience(self)
         try:
-            return await self.call(request)
+            return await self.call(request, patience)
         except Unavailable as error:
             raise unknown_outcome(path, error) from error
+        except WrongCluster as error:  # An earlier try may be in the log that is to be restored.
+            if patience.has_waited:
+                raise unknown_outcome(path, error) from error
+            raise
 
 
 class Patience:
@@ -79,6 +84,10 @@ class Patience:
         self._since = 0.0
         self._tries = 0
         self._last_fault = ""
+
+    @property
+    def has_waited(self) -> bool:
+        return self._tries > 0
 
     async def wait(self, error: DfsError) -> None:
         """Pause before the next try, or raise the error if it has gone on for too long."""

@@ -2,7 +2,7 @@
 
 from dfs.client.link import Link, Patience, naming, unknown_outcome
 from dfs.client.uploads import push
-from dfs.wire.errors import Conflict, DfsError, Unavailable
+from dfs.wire.errors import Conflict, DfsError, Unavailable, WrongCluster
 from dfs.wire.messages.files import PlanWrite, WriteAt, WritePlan
 from dfs.wire.push import MemorySource
 
@@ -34,7 +34,7 @@ async def _write_some(link: Link, path: str, offset: int, data: memoryview) -> i
             return piece.length
         except Conflict:
             return 0
-        except Unavailable as failure:
+        except (Unavailable, WrongCluster) as failure:
             try:
                 await patience.wait(failure)
                 planned = await plan()

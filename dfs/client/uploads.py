@@ -14,7 +14,7 @@ from collections.abc import AsyncIterator, Sequence
 from dfs.client.link import Link, Patience, unknown_outcome
 from dfs.wire import paths
 from dfs.wire.checksums import block_checksums
-from dfs.wire.errors import DfsError, NotActive, NotFound, Unavailable, Unreachable
+from dfs.wire.errors import DfsError, NotActive, NotFound, Unavailable, Unreachable, WrongCluster
 from dfs.wire.messages.chunks import Commit, CommitSmall, Fill, Lease, Push, SmallChunk
 from dfs.wire.messages.files import (
     AbortUpload,
@@ -75,6 +75,8 @@ class Upload:
         seconds = link.host.timers.patience + self._added_chunks / CONFIRMED_CHUNKS_PER_SECOND
         try:
             await link.call_avoiding(lambda _: stamped(), Patience(link, seconds))
+        except WrongCluster as obstacle:  # An earlier try may be in the log that is to be restored.
+            raise unknown_outcome(target, obstacle) from obstacle
         except Unavailable as obstacle:
             if request_id or isinstance(obstacle, Unreachable | NotActive):
                 raise unknown_outcome(target, obstacle) from obstacle
@@ -85,7 +87,7 @@ class Upload:
                 await link.host.call(link.url, stamped())
             except NotFound:
                 raise Unavailable(f"{target}: not stored: {obstacle}") from obstacle
-            except Unavailable:
+            except (Unavailable, WrongCluster):
                 raise unknown_outcome(target, obstacle) from obstacle
         await self.let_go()
 

@@ -2,7 +2,8 @@
 
 A connection opens with a `Hello` that holds the token, then carries one call at a time. A call is
 a request frame and a reply frame; either side may put further frames or raw bytes between them.
-An empty frame means "still working", so silence means a dead peer, however slow its disk.
+An empty frame means "still working", so silence means a dead peer, however slow its disk. A server
+sends those only while it is getting somewhere: if its disk hangs, it sends an error.
 """
 
 import asyncio
@@ -14,7 +15,7 @@ from typing import Any, TypeVar
 
 from dfs.wire import frames
 from dfs.wire.auth import Credentials, authenticate
-from dfs.wire.errors import ProtocolError, Unreachable, as_dfs_error
+from dfs.wire.errors import DfsError, ProtocolError, Unreachable, as_dfs_error
 from dfs.wire.ports import Host, Stream
 from dfs.wire.requests import (
     Peer,
@@ -32,7 +33,7 @@ T = TypeVar("T")
 
 MAX_HELLO_BYTES = 4096
 MAX_IDLE_CHANNELS_PER_PEER = 16
-MAX_SIGNS_OF_LIFE = 180  # Ten minutes' worth, with the default timers.
+MAX_SIGNS_OF_LIFE = 600  # One each heartbeat, so ten minutes' worth with the default timers.
 IDLE_SECONDS = 300.0
 
 Handlers = Mapping[type, Callable[[Any, "Channel"], Awaitable[object]]]
@@ -147,6 +148,8 @@ class ChannelServer:
         self._hellos = request_decoder([Hello])
         # Surrounds each call, given its name. It may turn the call away.
         self.around: Callable[[str], AbstractContextManager[object]] = contextlib.nullcontext
+        # Raises if the node's work has come to a stand, so that callers need not wait for it.
+        self.check_progress: Callable[[], None] = lambda: None
 
     async def serve(self, stream: Stream) -> None:
         """Answer calls until the caller leaves or one fails."""
@@ -173,22 +176,29 @@ class ChannelServer:
 
     async def _answer(self, request: Request[Any], channel: Channel) -> None:
         """Once begun, the work is finished even if the caller has left."""
-        loop, period = asyncio.get_running_loop(), self._host.timers.silence / 3
+        loop, delay = asyncio.get_running_loop(), self._host.timers.silence / 3
         signs: list[asyncio.Task[None]] = []
-
-        async def show_life() -> None:
-            with contextlib.suppress(Unreachable):
-                for _ in range(MAX_SIGNS_OF_LIFE):
-                    await channel.stream.send(frames.frame(b""))
-                    await asyncio.sleep(period)
-
-        timer = loop.call_later(period, lambda: signs.append(loop.create_task(show_life())))
+        timer = loop.call_later(
+            delay, lambda: signs.append(loop.create_task(self._show_life(channel)))
+        )
         try:
             outcome = await self._routes[type(request)](request, channel)
         finally:
             timer.cancel()
             await cancel(*signs)
         await channel.reply(outcome)
+
+    async def _show_life(self, channel: Channel) -> None:
+        with contextlib.suppress(Unreachable):
+            for _ in range(MAX_SIGNS_OF_LIFE):
+                try:
+                    self.check_progress()
+                except DfsError as error:
+                    await channel.reply(error)
+                    channel.stream.close()  # A caller that is still sending notices only this.
+                    return
+                await channel.stream.send(frames.frame(b""))
+                await asyncio.sleep(self._host.timers.heartbeat)
 
     async def _greet(self, channel: Channel) -> Credentials:
         channel.stream.silence_seconds = self._host.timers.silence

@@ -77,6 +77,10 @@ class NoSpace(DfsError):
     """Too few servers have room."""
 
 
+class DiskFailed(DfsError):
+    """A node's disk is read-only, failing or hung, or the node can open no more files."""
+
+
 class NoCluster(DfsError):
     """There is no cluster to talk to."""
 
@@ -125,5 +129,8 @@ def as_dfs_error(error: OSError) -> DfsError:
     """On a server, any other `OSError` is its disk's: the network port raises `Unreachable`."""
     if isinstance(error, DfsError):
         return error
-    kind = NoSpace if error.errno in (errno.ENOSPC, errno.EDQUOT) else DfsError
-    return kind(f"disk failure: {error.strerror}")
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return NoSpace(f"its disk is full ({error.strerror})")
+    if error.errno in (errno.EMFILE, errno.ENFILE):
+        return DiskFailed(f"it is out of file descriptors ({error.strerror})")
+    return DiskFailed(f"its disk failed ({error.strerror})")

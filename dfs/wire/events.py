@@ -49,6 +49,7 @@ class EventLog:
         self._node = node
         self._wall_time = wall_time
         self._ring: deque[Event] = deque(maxlen=RING_EVENTS)
+        self._last_collected: dict[str, Event] = {}  # By sender.
         self.position = 0
         self.listeners: list[Callable[[Event], None]] = []
 
@@ -72,6 +73,13 @@ class EventLog:
         """Keep an event, this node's or another's."""
         self._ring.append(event)
         self.position += 1
+
+    def collect_from(self, sender: str, events: list[Event]) -> None:
+        """Keep another node's events. One that got no answer sends the same again, and more."""
+        last = self._last_collected.get(sender)
+        for event in events[events.index(last) + 1 if last and last in events else 0 :]:
+            self.collect(event)
+            self._last_collected[sender] = event
 
     def since(self, position: int) -> list[Event]:
         count = max(0, self.position - position)

@@ -5,14 +5,17 @@
 A cut-off last record is a crash: it was never acknowledged, and is dropped. A whole record with a
 bad checksum is damage, and is reported. The header has its own checksum so that a damaged length
 cannot pass for a cut, and the last byte is never zero because some file systems pad an
-interrupted write with zeros.
+interrupted write with zeros. A disk may also have written a later sector of the last record and not
+an earlier one, which then reads as zeros: that is a crash too.
 """
 
+import itertools
 import struct
 from typing import NamedTuple
 
 from crc32c import crc32c
 
+SECTOR_BYTES = 512  # The least that a disk writes whole or not at all.
 _HEADER = struct.Struct(">III")
 _END = b"\xff"
 
@@ -34,15 +37,29 @@ def read_records(data: bytes) -> Contents:
     records: list[bytes] = []
     position = 0
     while position + _HEADER.size <= len(data):
-        length, checksum, header_checksum = _HEADER.unpack_from(data, position)
-        if crc32c(data[position : position + 8]) != header_checksum:
-            return Contents(records, position, damaged=True)
+        length, checksum, _ = _HEADER.unpack_from(data, position)
+        if not _is_header(data, position):
+            return Contents(records, position, damaged=not _is_torn(data, position))
         end = position + _HEADER.size + length
         if end >= len(data):
             break
         body = data[end - length : end]
         if crc32c(body) != checksum or data[end : end + 1] != _END:
-            return Contents(records, position, damaged=True)
+            return Contents(records, position, damaged=not _is_torn(data, position))
         records.append(body)
         position = end + 1
     return Contents(records, position, damaged=False)
+
+
+def _is_header(data: bytes, position: int) -> bool:
+    described, checksum = data[position : position + 8], data[position + 8 : position + 12]
+    return crc32c(described).to_bytes(4) == checksum
+
+
+def _is_torn(data: bytes, start: int) -> bool:
+    """Whether the bad record at `start` has a sector that was never written, and is the last."""
+    boundaries = range(start + SECTOR_BYTES - start % SECTOR_BYTES, len(data), SECTOR_BYTES)
+    pieces = (data[begin:end] for begin, end in itertools.pairwise([start, *boundaries]))
+    if all(map(any, pieces)):
+        return False
+    return not any(_is_header(data, later) for later in range(start + 1, len(data)))

@@ -64,7 +64,7 @@ class Disk(Protocol):
     async def run(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Do blocking work away from the event loop. Even if cancelled, this outlasts the work."""
 
-    def open(self, name: str) -> File: ...
+    def open(self, name: str, *, writable: bool = False) -> File: ...
     def create(self, name: str) -> File:
         """Open an empty file, in place of any of that name."""
 

@@ -105,7 +105,7 @@ class Journal:
         data, self.unwritten = _encoded(self.unwritten), []
 
         def work() -> None:
-            with closing(self._disk.open(self._name)) as file:
+            with closing(self._disk.open(self._name, writable=True)) as file:
                 file.truncate(self._length)  # A crash may have left a torn record there.
                 file.write(self._length, data)
                 if sync:

@@ -74,9 +74,17 @@ async def next_piece(store: LogReader, after: Bookmark | None, goal: Reached, li
     return _piece(after, Entries(rows), reached)
 
 
+def continuation(rows: list[Row], reached: Reached) -> bytes:
+    """What takes a copy that was whole on to a later point."""
+    return _encoded(Entries(rows), reached)
+
+
 def _piece(bookmark: Bookmark, *records: _Record) -> Piece:
-    data = b"".join(journal.encode_record(encode(record)) for record in records)
-    return Piece(data, bookmark, complete=isinstance(records[-1], Reached))
+    return Piece(_encoded(*records), bookmark, complete=isinstance(records[-1], Reached))
+
+
+def _encoded(*records: _Record) -> bytes:
+    return b"".join(journal.encode_record(encode(record)) for record in records)
 
 
 def check_start(data: bytes, name: str) -> None:
@@ -91,8 +99,9 @@ class Archive:
     def __init__(self, data: bytes, name: str) -> None:
         self.name = name
         check_start(data, name)
+        bodies, _, self.is_damaged = journal.read_records(data)
         try:
-            records = [_RECORDS.decode(body) for body in journal.read_records(data).records]
+            records = [_RECORDS.decode(body) for body in bodies]
         except msgspec.DecodeError:
             records = []
         if not records or not isinstance(start := records[0], Start):
@@ -104,16 +113,15 @@ class Archive:
         if not records:
             raise Damaged(f"{name} is cut off or damaged")
         self.reached: Reached = records[-1]
+        self.format = start.format
         self._checkpoint, self._history = start.checkpoint, start.history
         self._pages = [record.row for record in records if isinstance(record, Page)]
         self._rows = [row for r in records if isinstance(r, Entries) for row in r.rows]
 
-    def covers(self, other: "Archive") -> bool:
-        """Whether all that the other holds is in this one's history."""
-        mine, theirs = self.reached.mark, other.reached.mark
-        return theirs.position <= (self._history | {mine.epoch: mine.position}).get(
-            theirs.epoch, -1
-        )
+    def covers(self, mark: Mark) -> bool:
+        """Whether that point is in this one's history."""
+        end = self.reached.mark
+        return mark.position <= (self._history | {end.epoch: end.position}).get(mark.epoch, -1)
 
     async def read(self, after: int, limit: int) -> list[Row]:
         await asyncio.sleep(0)

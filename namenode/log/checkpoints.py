@@ -114,7 +114,7 @@ class Checkpoints:
         """Memory holds the only sound copy, so it is written out, though service must wait."""
         position, pages = self._live.position, list(image.pages(self._live))
         self._host.events.emit("log damaged", "replacing it from memory; check the disk")
-        await self._log.durable()
+        await self._log.stored()
         await self._adopt(await self._write_pages(position, pages), drop_through=position)
         return position
 

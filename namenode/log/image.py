@@ -31,6 +31,7 @@ class SummaryItem(_Item, tag=0):
     found: list[int] = []
     clock: float = 0.0
     boot: Boot | None = None
+    appended_on: dict[int, list[str]] = {}
 
 
 class ChunkItem(_Item, tag=1):
@@ -92,6 +93,7 @@ def items(state: State) -> Iterator[Item]:
         sorted(state.found),
         state.clock,
         state.boot,
+        dict(sorted(state.appended_on.items())),
     )
     for chunk in state.chunks.values():
         yield ChunkItem(chunk.handle, chunk.version, chunk.length, chunk.reserved, chunk.open)
@@ -181,7 +183,7 @@ class Loader:
                 state.epochs = {epoch.id: epoch for epoch in item.epochs}
                 state.settings, state.members = item.settings, item.members
                 state.deletion_held, state.next_id = item.deletion_held, item.next_id
-                state.found = set(item.found)
+                state.found, state.appended_on = set(item.found), item.appended_on
                 state.clock, state.boot = item.clock, item.boot
 
 

@@ -2,7 +2,8 @@
 
 A change is applied in memory at once, so that the next operation is checked against it, and is
 written with all the others that arrive during one sync. Memory therefore runs ahead of the disk,
-and nothing may leave the namenode, neither reply nor order, without waiting for `durable`.
+and nothing may leave the namenode, neither reply nor order, without waiting for `durable`: until
+the database has the change, and then chunkservers too (`namenode/log_quorum.py`).
 
 That also waits for the role lease, if it has lapsed, so a deposed namenode says nothing at all.
 
@@ -45,7 +46,9 @@ class OpLog:
         self._written = asyncio.Event()
         self._failure = ""
         self._requests = Locks[str]()
-        self.durable_position = state.position
+        self.durable_position = state.position  # The database has all up to here.
+        self.on_stored: Callable[[list[Row]], None] = lambda rows: None
+        self.await_copies: Callable[[int], Awaitable[None]] = lambda position: asyncio.sleep(0)
         self.last_written: Row | None = None  # None while memory is ahead of the disk.
 
     async def commit(self, change: Change, request_id: str = "", why: str = "") -> None:
@@ -72,8 +75,14 @@ class OpLog:
         self._emit(change, why)
 
     async def durable(self) -> None:
-        """Wait until all that has been applied so far is on disk, and the role is still ours."""
-        await self._reach(self._state.position)
+        """Wait until all that has been applied so far would outlive the loss of the database."""
+        await self.await_copies(await self.stored())
+        await self.confirm_role()
+
+    async def stored(self) -> int:
+        """Wait until the database has all that has been applied so far, and return its position."""
+        await self._reach(position := self._state.position)
+        return position
 
     async def confirm_role(self) -> None:
         await self._reach(0)
@@ -138,6 +147,7 @@ class OpLog:
                 if rows:
                     self.durable_position = rows[-1].position
                     self.last_written = None if self._unwritten or self._failure else rows[-1]
+                    self.on_stored(rows)
                 self._written.set()
                 self._written = asyncio.Event()
         finally:

@@ -185,6 +185,7 @@ class ChunkClosed(_Change):
 
 class ChunkOpened(_Change):
     handle: int
+    servers: list[str] = []  # Those in its lease, which are the ones to ask how far it got.
 
 
 class ChunkRewritten(_Change):
@@ -203,6 +204,14 @@ class ChunkFound(_Change):
     owner: str
     handle: int
     version: int
+    length: int
+
+
+class ReplicaSetAside(_Change):
+    """A stale replica with records that its chunk lacks is hidden, under a handle of its own."""
+
+    handle: int
+    new_handle: int
     length: int
 
 
@@ -236,6 +245,7 @@ Change = (
     | ChunkOpened
     | ChunkRewritten
     | ChunkFound
+    | ReplicaSetAside
 )
 
 

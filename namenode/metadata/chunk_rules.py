@@ -1,5 +1,6 @@
 """What each log entry about a chunk does to the metadata. See `apply.py`."""
 
+from dfs.wire.events import handle_name
 from dfs.wire.messages.chunks import MAX_CHUNK_BYTES
 from namenode.metadata import changes
 from namenode.metadata.edit import Edit, rule
@@ -28,6 +29,7 @@ def _close_chunk(change: changes.ChunkClosed, edit: Edit) -> None:
         file.note_growth(change.length - chunk.length)
     chunk.version, chunk.length, chunk.open = change.version, change.length, False
     edit.state.open_chunks.pop(chunk.handle, None)
+    edit.state.appended_on.pop(chunk.handle, None)
     edit.state.on_chunk(chunk.handle)
 
 
@@ -36,6 +38,7 @@ def _open_chunk(change: changes.ChunkOpened, edit: Edit) -> None:
     chunk = edit.state.chunk(change.handle)
     chunk.open, chunk.files[0].mtime = True, edit.time
     edit.state.open_chunks[chunk.handle] = chunk
+    edit.state.appended_on[chunk.handle] = change.servers
 
 
 @rule.register
@@ -56,3 +59,11 @@ def _find_chunk(change: changes.ChunkFound, edit: Edit) -> None:
     edit.place(file, change.path)
     edit.state.found.add(change.handle)
     edit.set_chunks(file, (Chunk(change.handle, change.version, change.length, change.version),))
+
+
+@rule.register
+def _set_aside(change: changes.ReplicaSetAside, edit: Edit) -> None:
+    file = edit.state.chunk(change.handle).files[0]
+    keeper = edit.new_file(file.attributes.owner, 1, file.chunk_size)
+    edit.set_chunks(keeper, (new_chunk(change.new_handle, change.length),))
+    edit.hide(keeper, "set aside", f"/lost+found/stale-{handle_name(change.new_handle)}")

@@ -107,6 +107,7 @@ class Edit:
                 if not chunk.files:
                     self.state.chunks.remove(chunk)
                     self.state.open_chunks.pop(chunk.handle, None)
+                    self.state.appended_on.pop(chunk.handle, None)
                 self.state.on_chunk(chunk.handle)
         file.set_chunks(chunks)
 

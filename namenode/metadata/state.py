@@ -22,7 +22,7 @@ from namenode.metadata.deferred import Deferred
 from namenode.metadata.nodes import Chunk, File, Folder, Node, node_count
 from namenode.metadata.tree import Tree
 
-Reason = Literal["deleted", "replaced", "rewritten", "abandoned", "half purged"]
+Reason = Literal["deleted", "replaced", "rewritten", "abandoned", "set aside", "half purged"]
 
 
 class Epoch(msgspec.Struct):
@@ -71,6 +71,7 @@ class State:
         self.deferred = Deferred()
         self.chunks = ChunkTable()
         self.open_chunks: dict[int, Chunk] = {}
+        self.appended_on: dict[int, list[str]] = {}  # The servers in each open chunk's lease.
         self.uploads: dict[str, set[int]] = {}  # With the handles that no file has taken up yet.
         self.allocated: set[int] = set()  # All those handles together.
         self.found: set[int] = set()  # Handles that this log did not mint, and has taken over.

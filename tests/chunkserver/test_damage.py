@@ -108,7 +108,7 @@ async def test_bytes_that_change_on_the_way_are_never_stored(sim, monkeypatch):
 async def test_deep_fsck_compares_replicas_that_each_pass_their_own_checksums(sim):
     client, chunk = await one_chunk(sim)
     store, other = sim.chunkservers[chunk.replicas[0].id].store, noise(len(DATA), seed=9)
-    store.disk.open(replica_file(chunk.handle)).write(0, other)
+    store.disk.open(replica_file(chunk.handle), writable=True).write(0, other)
     store.replicas[chunk.handle].checksums = block_checksums(other)
     assert (await fsck(client, "/", deep=False)).healthy
     (problem,) = (await fsck(client, "/", deep=True)).problems

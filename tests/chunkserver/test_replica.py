@@ -69,7 +69,7 @@ def test_a_power_cut_leaves_small_replicas_whole_or_unreadable_and_once_it_retur
         platter.fuse = steps, process.kill
         acknowledged = []
         with contextlib.suppress(asyncio.CancelledError):
-            acknowledged = files.create(SimDisk(platter, process), "incoming/x", SMALL)
+            acknowledged = files.create(SimDisk(platter, process), "incoming/x", SMALL, 2)
         platter.fuse = None
         platter.lose_power()
         disk = new_disk(platter)
@@ -84,7 +84,7 @@ def test_small_replicas_that_hit_a_full_disk_leave_nothing_behind():
     disk = new_disk(platter := Platter(Random(0)))
     platter.fuse = 9, lambda: setattr(platter, "full", True)
     with pytest.raises(OSError, match="No space"):
-        files.create(disk, "incoming/x", SMALL)
+        files.create(disk, "incoming/x", SMALL, 2)
     assert platter.files == {}
 
 
@@ -114,6 +114,6 @@ def test_a_damaged_or_misnamed_journal_makes_the_replica_unreadable_not_shorter(
 def test_nothing_is_appended_to_a_file_that_has_shrunk():
     disk = new_disk(Platter(Random(0)))
     replica = install(disk, FIRST, False)
-    disk.open(replica_file(HANDLE)).truncate(10)
+    disk.open(replica_file(HANDLE), writable=True).truncate(10)
     with pytest.raises(Damaged, match="shrunk"):
         append(disk, replica)

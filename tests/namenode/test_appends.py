@@ -151,12 +151,12 @@ async def test_a_lone_survivor_is_copied_before_its_length_is_committed(sim):
 
 
 async def test_with_every_replica_gone_the_outcome_is_unknown_and_the_file_can_be_deleted(sim):
-    client, chunk, _, _ = await open_log(sim)
+    client, chunk, _, _ = await open_log(sim, servers=5)
     for name in ids(chunk.replicas):
         sim.kill(name)
     with pytest.raises(OutcomeUnknown):
         await client.record_append("/log", b"two ")
-    with pytest.raises(Unavailable, match=r"^/log: too few live chunkservers"):
+    with pytest.raises(Unavailable, match=r"^/log: cannot tell what .* cs\d is dead"):
         await client.stat("/log")
     await client.delete("/log")
     assert await client.listdir("/") == []
@@ -258,7 +258,7 @@ async def test_salvage_makes_do_with_what_is_left(sim, survivors, salvaged):
     assert await contents(client, "/log") == salvaged
 
 
-async def test_a_doubtful_survivor_does_not_wait_for_one_that_is_known_to_be_damaged(sim):
+async def test_a_restarted_survivor_does_not_wait_for_one_that_is_known_to_be_damaged(sim):
     client, chunk, leader, (other,) = await open_log(sim, replication=2)
     sim.machines[leader].platter.fuse = 2, lambda: sim.cut_power(leader)  # Before its journal.
     appending = client.link.host.clock.spawn(client.record_append("/log", b"two "))
@@ -267,7 +267,6 @@ async def test_a_doubtful_survivor_does_not_wait_for_one_that_is_known_to_be_dam
     sim.machines[other].platter.files[journal_file(chunk.handle)].data[30] ^= 1
     sim.start(leader)
     await asyncio.sleep(0.1)
-    assert sim.chunkservers[leader].store.replicas[chunk.handle].doubtful
     sim.fabric.heal_all()
     assert await appending == 4
     await healthy(sim, client)

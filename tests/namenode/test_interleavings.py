@@ -8,7 +8,7 @@ import pytest
 
 from cli.lab.sim.disk import SimDisk
 from dfs.client.uploads import Upload
-from dfs.wire.errors import DfsError
+from dfs.wire.errors import DfsError, NoSpace
 from dfs.wire.messages.chunks import ReplicaState
 from dfs.wire.messages.cluster import CollectGarbage, Register, ReleaseDeletion
 from dfs.wire.messages.files import NewFile
@@ -137,7 +137,8 @@ async def test_a_batch_that_fails_among_its_renames_leaves_nothing(sim, monkeypa
 
     monkeypatch.setattr(SimDisk, "rename", failing)
     async with Upload(client.link).attempt() as upload:
-        await upload.write_small([b"x"] * 100, 1)
+        with pytest.raises(NoSpace, match="cs1"):
+            await upload.write_small([b"x"] * 100, 1)
     await collect_now(sim, client)
     await asyncio.sleep(120)
     assert replica_count(sim) == 0

@@ -1,11 +1,10 @@
 """The chunks that writes at an offset leave behind take a bounded amount of space."""
 
 import asyncio
-import functools
 
 import pytest
 
-from chunkserver.node import Chunkserver
+from cli.lab.sim.cluster import LIMITS
 from dfs.wire.errors import NotFound
 from tests.sim.scenario import CHUNK, another_client, contents, replica_count, restart_namenode, up
 from tests.support import noise
@@ -17,8 +16,8 @@ def no_floor(monkeypatch):
 
 
 def with_capacity(monkeypatch, chunks):
-    small = functools.partial(Chunkserver, capacity_bytes=chunks * CHUNK)
-    monkeypatch.setattr("cli.lab.sim.cluster.Chunkserver", small)
+    small = LIMITS._replace(capacity_bytes=chunks * CHUNK)
+    monkeypatch.setattr("cli.lab.sim.cluster.LIMITS", small)
 
 
 async def most_copies_during_writes(sim, client, paths):

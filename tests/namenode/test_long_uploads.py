@@ -138,7 +138,7 @@ async def test_a_put_waits_for_its_only_server_until_that_is_dead(sim):
 
 
 async def test_a_put_that_cannot_be_made_safe_knows_that_it_was_not_stored(sim):
-    client = await up(sim, servers=2)
+    client = await up(sim, servers=2, replication=1)  # So the log needs only one of them.
     upload, _ = await staged(client, replication=2)
     sim.kill("cs2")
     with pytest.raises(Unavailable, match=r"^/a: not stored: chunk \w+ is only on cs1"):

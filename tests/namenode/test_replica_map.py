@@ -14,7 +14,7 @@ from namenode.metadata.state import State
 from namenode.replica_map import ReplicaMap
 
 HANDLES = [5 << 32, (5 << 32) + 31, (5 << 32) + 32, (1 << 63) - 1]
-STATES = [None, (1, 0), (1, 9), (1, 9), (1, 9), (2, 9), (0, 0, True), (1, 9, False, True)]
+STATES = [None, (1, 0), (1, 9), (1, 9), (1, 9), (2, 9), (0, 0, True), (1, 9, True)]
 STEPS = st.tuples(
     st.sampled_from(HANDLES), st.integers(0, 4), st.sampled_from([*STATES, "retire", "tidy"])
 )

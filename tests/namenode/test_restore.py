@@ -17,7 +17,6 @@ from dfs.wire.tasks import outcome
 from namenode.log import image
 from namenode.log.archive import Archive
 from namenode.log.replay import decode_entry
-from namenode.log_copies import LogCopies
 from tests.sim.scenario import (
     CHUNK,
     collect_now,
@@ -89,7 +88,7 @@ async def test_a_copy_moves_to_a_second_rack_when_one_appears(sim):
 
 
 @pytest.mark.parametrize("shadows", [0, 1])
-async def test_a_restore_brings_back_all_but_the_last_seconds(sim, monkeypatch, shadows):
+async def test_a_restore_brings_back_every_acknowledged_change(sim, monkeypatch, shadows):
     monkeypatch.setattr(image, "PAGE_ITEMS", 5)
     client, files = await up(sim, shadows=shadows), {f"/{n}": noise(n * 999, n) for n in range(12)}
     for path, data in files.items():
@@ -97,14 +96,15 @@ async def test_a_restore_brings_back_all_but_the_last_seconds(sim, monkeypatch, 
         await asyncio.sleep(0.5)
         if len(path) == 2:
             await client.link.call(Checkpoint())
-    await asyncio.sleep(2)
     position = (await describe(client)).mark.position
     await lose_the_database(sim)
     with pytest.raises(WrongCluster, match="dfs admin restore"):
         await client.stat("/1")
-    assert (await restore(client)).mark.position == position
+    point = await restore(client)
+    assert (point.mark.position, point.doubt) == (position, "")
     assert {path: await contents(client, path) for path in files} == files
-    assert "has been restored to entry" in (await describe(client)).warnings[0]
+    await client.record_append("/1", b"needs no release")
+    assert (await describe(client)).warnings == []
     with pytest.raises(InvalidArgument, match="never overwrites"):
         await restore(client)
 
@@ -126,18 +126,16 @@ async def test_one_sound_copy_is_enough_and_a_host_with_a_new_disk_joins_again(s
     assert (status.strangers, sum(server.reported for server in status.servers)) == ([], 4)
 
 
-async def test_what_the_last_seconds_wrote_is_kept_until_it_is_salvaged(sim, monkeypatch):
+async def test_what_was_written_after_a_backup_is_kept_until_it_is_salvaged(sim):
     client = await up(sim, retention_seconds=1)
     await client.record_append("/log", b"one ")
     await client.stat("/log")
     await asyncio.sleep(4 * sim.timers.lease)
-    monkeypatch.setattr(LogCopies, "_is_wanted", lambda *_: False)
-    await asyncio.sleep(2)
+    backup = await backup_of(sim, client)
     await client.record_append("/log", b"two")
     await client.write("/late", late := noise(2 * CHUNK))
     await lose_the_database(sim)
-    monkeypatch.undo()
-    await restore(client)
+    await restore(client, backup, force=True)
     await asyncio.sleep(300)
     assert await client.stat_all(["/late"]) == [None]
     await client.link.call(SalvageUnclaimed("/found"))
@@ -152,16 +150,16 @@ async def test_what_the_last_seconds_wrote_is_kept_until_it_is_salvaged(sim, mon
     assert replica_count(sim) == 3
 
 
-async def test_an_upload_does_not_outlive_a_restore(sim):
+async def test_an_upload_does_not_outlive_a_restore_in_doubt(sim):
     """The log may have lost some of its files, and the rest would then appear as if whole."""
     client = await up(sim)
     with pytest.raises(NotFound, match="the upload has ended"):
         async with Upload(client.link).attempt(None) as upload:
             await upload.add([client.new_file("tree/a", None, None)])
-            await asyncio.sleep(3)
+            backup = await backup_of(sim, client)
             await upload.add([client.new_file("tree/b", None, None)])
             await lose_the_database(sim)
-            await restore(client)
+            await restore(client, backup, force=True)
             await upload.finish("tree", "/tree", "fail")
 
 
@@ -240,8 +238,10 @@ async def test_during_a_hold_an_open_file_is_read_and_not_changed(sim):
     for _ in range(4):
         await client.record_append("/log", b"one ")
         await asyncio.sleep(1)
+    backup = await backup_of(sim, client)
+    await client.mkdir("/later")
     await lose_the_database(sim)
-    await restore(client)
+    await restore(client, backup, force=True)
     assert await names(client) == ["/log"]
     assert await contents(client, "/log") == b"one " * 4
     for change in (

@@ -95,7 +95,9 @@ async def test_one_rack_is_not_enough_while_two_are_live(sim):
     with pytest.raises(Unavailable, match="cs2"):
         await client.write("/a", b"data")
     sim.fabric.heal_all()
-    sim.machines["cs2"].platter.full = True
+    for name in ("cs2", sim.add_chunkserver("rack2")):  # One full server would be gone round.
+        await asyncio.sleep(1)
+        sim.machines[name].platter.full = True
     with pytest.raises(NoSpace, match="on two racks"):
         await client.write("/a", b"data")
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from random import Random
 
 from chunkserver.node import Chunkserver
+from chunkserver.store import Limits
 from cli.lab.sim.disk import Platter, SimDisk
 from cli.lab.sim.logstore import Database, SimLogStore
 from cli.lab.sim.loop import Process, VirtualLoop
@@ -23,6 +24,7 @@ from namenode.service import Service
 
 NAMENODE = "nn1"
 CREDENTIALS = Credentials("simulated", "sim")
+LIMITS = Limits(open_files=64, reserve_bytes=32 << 10)  # Small, like all else here.
 # Closer together than the real ones, so that a short run sees every one of them expire.
 TIMERS = Timers(
     heartbeat=1,
@@ -31,6 +33,7 @@ TIMERS = Timers(
     lease=4,
     role=3,
     silence=3,
+    hung_disk=3,
     patience=15,
     upload=20,
     linger=10,
@@ -63,6 +66,7 @@ class SimCluster:
         self.url = NAMENODE
         self.namenodes: dict[str, Namenode] = {}
         self._service: Service
+        self.cluster_id = ""
         self.chunkservers: dict[str, Chunkserver] = {}
 
     @property
@@ -100,6 +104,7 @@ class SimCluster:
 
         await self.until(all_reported, "the chunkservers to report", every=0.1)
         self.check()
+        self.cluster_id = self.core.state.cluster_id
         return client
 
     def add_chunkserver(self, rack: str) -> str:
@@ -149,7 +154,10 @@ class SimCluster:
         await node.run()
 
     async def _run_chunkserver(self, host: Host, machine: Machine) -> None:
-        node = Chunkserver(host, SimDisk(machine.platter, machine.process))
+        platter = machine.platter
+        while platter.failing or platter.out_of_descriptors:  # noqa: ASYNC110
+            await asyncio.sleep(1)  # It could not read a single file, so it does not start.
+        node = Chunkserver(host, SimDisk(platter, machine.process), LIMITS)
         self.chunkservers[machine.name] = node
         self.fabric.serve_streams(machine.process, node.server.serve)
         await node.run(self.url, Peer(machine.name, machine.name, machine.rack), machine.name)
@@ -160,6 +168,19 @@ class SimCluster:
         return events
 
     # Breaking it
+
+    async def a_while(self) -> None:
+        """How long a fault lasts: less than any timer, or more than most."""
+        await asyncio.sleep(self.rng.uniform(0, self.rng.choice([0.5, 4, 12])))
+
+    async def for_a_while(
+        self, thing: object, setting: str, machine: str, bad: float = True, good: float = False
+    ) -> None:
+        self.events.emit(f"{setting} set", machine=machine, to=bad)
+        setattr(thing, setting, bad)
+        await self.a_while()
+        self.events.emit(f"{setting} set", machine=machine, to=good)
+        setattr(thing, setting, good)
 
     def start(self, name: str) -> None:
         machine = self.machines[name]

@@ -1,4 +1,7 @@
-"""A disk that keeps only its promises: a power cut loses or tears whatever was not synced."""
+"""A disk that keeps only its promises: a power cut loses or tears whatever was not synced.
+
+It can also go bad in the ways that real ones do: full, read-only, failing or hung.
+"""
 
 import asyncio
 import errno
@@ -9,6 +12,7 @@ from random import Random
 from typing import ParamSpec, TypeVar
 
 from cli.lab.sim.loop import Process
+from dfs.wire.journal import SECTOR_BYTES
 from dfs.wire.ports import Bytes, Space
 from dfs.wire.tasks import outlast
 
@@ -16,6 +20,8 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 CAPACITY_BYTES = 1 << 30
+LATENCY_SECONDS = 0.002
+HUNG_POLL_SECONDS = 0.5
 
 
 @dataclass(eq=False)
@@ -32,8 +38,12 @@ class Inode:
         self.synced, self.unsynced = bytes(self.data), []
 
     def lose_power(self, rng: Random) -> None:
-        """Some of the writes arrived. The next is cut short, and perhaps padded with zeros."""
         writes, self.data = self.unsynced, bytearray(self.synced)
+        rng.choice([self._keep_a_prefix, self._keep_any_sectors])(writes, rng)
+        self.sync()
+
+    def _keep_a_prefix(self, writes: list[tuple[int, bytes | None]], rng: Random) -> None:
+        """Some of the writes arrived. The next is cut short, and perhaps padded with zeros."""
         arrived = rng.randint(0, len(writes)) if writes else 0
         for offset, data in writes[:arrived]:
             self.change(offset, data)
@@ -41,19 +51,44 @@ class Inode:
             if data:
                 torn = data[: rng.randrange(len(data))]
                 self.change(offset, torn.ljust(rng.choice([0, len(data)]), b"\0"))
-        self.sync()
+
+    def _keep_any_sectors(self, writes: list[tuple[int, bytes | None]], rng: Random) -> None:
+        """The disk took the sectors in an order of its own. Holes between them read as zeros."""
+        for offset, data in writes:
+            if data is None and rng.random() < 0.5:
+                self.change(offset, None)
+            while data:
+                in_sector = SECTOR_BYTES - offset % SECTOR_BYTES
+                if rng.random() < 0.5:
+                    self.change(offset, data[:in_sector])
+                offset, data = offset + in_sector, data[in_sector:]
 
 
 class Platter:
-    """What a machine's disk holds. It outlives the processes that use it."""
+    """What a machine's disk holds, and what ails it. It outlives the processes that use it."""
 
     def __init__(self, rng: Random) -> None:
         self.rng = rng
         self.files: dict[str, Inode] = {}
         self._earlier: dict[str, list[Inode | None]] = {}  # What each unsynced name has been.
-        self.full = False
-        self.latency_seconds = 0.002
         self.fuse: tuple[int, Callable[[], None]] | None = None  # After so many more steps, this.
+        self.freed_bytes = 0  # Since it became full. Only these can be written again.
+        self.heal()
+
+    def heal(self) -> None:
+        self.latency_seconds = LATENCY_SECONDS
+        self.full = False
+        self.read_only = False
+        self.failing = False  # Every read and change gives EIO.
+        self.failing_syncs = False
+        self.out_of_descriptors = False
+        self.hung = False
+
+    def copy(self) -> "Platter":
+        """What `cp -a` of the folder would give."""
+        copy = Platter(self.rng)
+        copy.files = {n: Inode(bytearray(i.data), bytes(i.data)) for n, i in self.files.items()}
+        return copy
 
     def step(self) -> None:
         """Called before each change, so that a crash can fall between any two."""
@@ -68,6 +103,9 @@ class Platter:
         if inode:
             self.files[name] = inode
 
+    def free(self, size: int) -> None:
+        self.freed_bytes = self.freed_bytes + max(size, 0) if self.full else 0
+
     def sync_folder(self, folder: str) -> None:
         self._earlier = {n: was for n, was in self._earlier.items() if _folder(n) != folder}
 
@@ -77,7 +115,7 @@ class Platter:
                 self.files[name] = inode
         self._earlier = {}
         for inode in self.files.values():
-            if inode.unsynced:
+            if inode.unsynced or inode.data != inode.synced:
                 inode.lose_power(self.rng)
 
 
@@ -85,8 +123,9 @@ def _folder(name: str) -> str:
     return name.rpartition("/")[0] or "."
 
 
-def _error(number: int) -> OSError:
-    return OSError(number, os.strerror(number))
+def _fail_if(condition: bool, number: int) -> None:
+    if condition:
+        raise OSError(number, os.strerror(number))
 
 
 class SimDisk:
@@ -100,6 +139,9 @@ class SimDisk:
         done = loop.create_future()
 
         def perform() -> None:
+            if platter.hung and self._process.alive:
+                loop.call_later(HUNG_POLL_SECONDS, perform)
+                return
             try:
                 loop.call_later(pause, done.set_result, work(*args, **kwargs))
             except asyncio.CancelledError:
@@ -116,26 +158,33 @@ class SimDisk:
         self._process.check_alive()
         self.platter.step()
         self._process.check_alive()
+        _fail_if(self.platter.read_only, errno.EROFS)
+        _fail_if(self.platter.failing, errno.EIO)
 
-    def open(self, name: str) -> "SimFile":
-        if name not in self.platter.files:
-            raise _error(errno.ENOENT)
-        return SimFile(self, self.platter.files[name])
+    def open(self, name: str, *, writable: bool = False) -> "SimFile":
+        _fail_if(self.platter.out_of_descriptors, errno.EMFILE)
+        _fail_if(name not in self.platter.files, errno.ENOENT)
+        _fail_if(writable and self.platter.read_only, errno.EROFS)
+        return SimFile(self, self.platter.files[name], writable)
 
     def create(self, name: str) -> "SimFile":
         self.step()
+        _fail_if(self.platter.out_of_descriptors, errno.EMFILE)
         self.platter.link(name, Inode())
-        return self.open(name)
+        return self.open(name, writable=True)
 
     def rename(self, name: str, new_name: str) -> None:
         self.step()
-        inode = self.open(name).inode
+        _fail_if(name not in self.platter.files, errno.ENOENT)
+        inode = self.platter.files[name]
+        self.platter.free(len(self.platter.files.get(new_name, Inode()).data))
         self.platter.link(name, None)
         self.platter.link(new_name, inode)
 
     def remove(self, name: str) -> None:
         self.step()
-        if name in self.platter.files:
+        if inode := self.platter.files.get(name):
+            self.platter.free(len(inode.data))
             self.platter.link(name, None)
 
     def make_folder(self, folder: str) -> None:
@@ -146,42 +195,59 @@ class SimDisk:
 
     def sync_folder(self, folder: str) -> None:
         self.step()
+        _fail_if(self.platter.failing_syncs, errno.EIO)
         self.platter.sync_folder(folder)
 
     def space(self) -> Space:
-        return Space(CAPACITY_BYTES, 0 if self.platter.full else CAPACITY_BYTES // 2)
+        free = self.platter.freed_bytes if self.platter.full else CAPACITY_BYTES // 2
+        return Space(CAPACITY_BYTES, free)
 
 
 class SimFile:
-    def __init__(self, disk: SimDisk, inode: Inode) -> None:
+    def __init__(self, disk: SimDisk, inode: Inode, writable: bool) -> None:
         self._disk = disk
+        self._platter = disk.platter
+        self._writable = writable
         self.inode = inode
 
     def read(self, offset: int, length: int) -> bytes:
+        _fail_if(self._platter.failing, errno.EIO)
         return bytes(self.inode.data[offset : offset + length])
 
     def write(self, offset: int, data: Bytes) -> None:
+        """On a full disk, a part of it may be written before it fails."""
         self._disk.step()
-        full = self._disk.platter.full
-        if fits := bytes(data[: len(data) // 2] if full else data):
+        platter, growth = self._platter, max(offset + len(data) - self.size(), 0)
+        overflows = platter.full and growth > platter.freed_bytes
+        if fits := bytes(data[: len(data) // 2] if overflows else data):
             self._change(offset, fits)
-        if full:
-            raise _error(errno.ENOSPC)
+        platter.freed_bytes = max(platter.freed_bytes - growth, 0)
+        _fail_if(overflows, errno.ENOSPC)
 
     def size(self) -> int:
         return len(self.inode.data)
 
     def truncate(self, length: int) -> None:
         self._disk.step()
+        self._platter.free(self.size() - length)
         self._change(length, None)
 
     def sync(self) -> None:
+        """As on Linux, what a failed sync did not write stays readable, and is never written."""
         self._disk.step()
-        self.inode.sync()
+        inode = self.inode
+        if self._platter.failing_syncs:
+            inode.unsynced = [change for change in inode.unsynced if change[1] is None]
+            _fail_if(True, errno.EIO)
+        on_disk = Inode(bytearray(inode.synced))
+        for change in inode.unsynced:
+            on_disk.change(*change)
+        inode.synced, inode.unsynced = bytes(on_disk.data), []
 
     def close(self) -> None:
         pass
 
     def _change(self, offset: int, data: bytes | None) -> None:
+        _fail_if(not self._writable, errno.EBADF)
         self.inode.change(offset, data)
         self.inode.unsynced.append((offset, data))

@@ -1,7 +1,7 @@
 """The faults. Each begins, lasts a while and ends by itself, and several can overlap.
 
-They may make the cluster unavailable in any way they like. They destroy at most one replica of a
-chunk, since no design survives the loss of all that it was promised.
+They may make the cluster unavailable in any way they like. Those that destroy something have to
+keep to rules, and are in `losses.py`.
 """
 
 import asyncio
@@ -9,14 +9,12 @@ import contextlib
 from collections.abc import Awaitable, Callable
 
 from cli.lab.sim.cluster import NAMENODE, SimCluster
-from cli.lab.sim.disk import Platter
+from cli.lab.sim.disk import LATENCY_SECONDS, Platter
+from cli.lab.sim.losses import Losses
 from dfs.client.client import Client
 from dfs.wire.errors import DfsError
 from dfs.wire.messages import cluster as admin
-from dfs.wire.messages.chunks import REPLICA_FOLDER
-from dfs.wire.tasks import cancel
-
-EVERY_CHUNK = "*"
+from dfs.wire.tasks import cancel, together
 
 
 class Faults:
@@ -25,10 +23,10 @@ class Faults:
         self._rng = cluster.rng
         self._emit = cluster.events.emit
         self._operator = operator
-        self._harmed: set[str] = set()
+        self._losses = Losses(cluster, operator)
         self._under_way: list[asyncio.Task[None]] = []
 
-    async def inject(self, seconds: float) -> None:
+    async def inject(self, seconds: float, *, may_lose_database: bool = False) -> None:
         kinds: list[Callable[[], Awaitable[None]]] = [
             self.crash,
             self.crash_mid_write,
@@ -40,14 +38,23 @@ class Faults:
             self.partition,
             self.bad_network,
             self.slow_disk,
-            self.full_disk,
+            self.sick_disk,
+            self.sick_disk,
             self.failing_database,
             self.full_database,
             self.cut_off_database,
-            self.rot,
-            self.lose_disk,
             self.operate,
         ]
+        kinds += [self._losses.lose_database] * may_lose_database
+        if self._cluster.core.state.settings.replication > 1:
+            kinds += [
+                self._losses.rot,
+                self._losses.rot_then_keep_one_replica,
+                self._losses.lose_disk,
+                self._losses.replace_every_disk,
+                self._losses.put_back_an_older_copy,
+                self._losses.failing_disk,
+            ]
         chosen = self._rng.sample(kinds, self._rng.randint(2, len(kinds)))
         rate, end = self._rng.uniform(0.2, 1.0), self._cluster.loop.now + seconds
         while self._cluster.loop.now < end:
@@ -65,29 +72,28 @@ class Faults:
         cluster.fabric.heal_all()
         cluster.fabric.loss = cluster.fabric.lateness = cluster.fabric.repetition = 0
         cluster.database.failing, cluster.database.cut_off = False, []
+        cluster.database.latency_seconds = LATENCY_SECONDS
         for machine in cluster.machines.values():
-            machine.platter.full, machine.platter.fuse = False, None
-            machine.platter.latency_seconds = cluster.database.latency_seconds = 0.002
+            machine.platter.heal()
+            machine.platter.fuse = None
             machine.process.resume()
             cluster.start(machine.name)
+        await self._losses.end()
 
     def _anyone(self) -> str:
         return self._rng.choice([self._active(), *self._cluster.machines, *self._cluster.servers()])
 
     def _active(self) -> str:
-        return self._cluster.database.role.holder
+        return self._cluster.database.role.holder or NAMENODE
 
     def _platter(self) -> tuple[str, Platter]:
         name = self._rng.choice(self._cluster.servers())
         return name, self._cluster.machines[name].platter
 
-    async def _a_while(self) -> None:
-        await asyncio.sleep(self._rng.uniform(0, self._rng.choice([0.5, 4, 12])))
-
     async def crash(self) -> None:
         name = self._anyone()
         self._rng.choice([self._cluster.kill, self._cluster.cut_power])(name)
-        await self._a_while()
+        await self._cluster.a_while()
         self._cluster.start(name)
 
     async def crash_mid_write(self) -> None:
@@ -131,7 +137,11 @@ class Faults:
         """One may come back much later than the rest, who have to manage without it."""
         self._rng.shuffle(names)
         for name in names:
-            await (self._a_while() if name == names[-1] else asyncio.sleep(self._rng.random() / 4))
+            await (
+                self._cluster.a_while()
+                if name == names[-1]
+                else asyncio.sleep(self._rng.random() / 4)
+            )
             self._cluster.start(name)
 
     async def pause(self) -> None:
@@ -143,7 +153,7 @@ class Faults:
     async def _pause(self, names: list[str]) -> None:
         for name in names:
             self._cluster.pause(name)
-        await self._a_while()
+        await self._cluster.a_while()
         for name in names:
             self._cluster.resume(name)
 
@@ -153,7 +163,7 @@ class Faults:
         seconds = self._rng.choice([-1, 1]) * self._rng.choice([4, 3600, 365 * 24 * 3600])
         self._cluster.step_clock(name, seconds)
         if self._rng.random() < 0.5:
-            await self._a_while()
+            await self._cluster.a_while()
             self._cluster.step_clock(name, -seconds)
 
     async def partition(self) -> None:
@@ -167,28 +177,30 @@ class Faults:
         self._emit("partition", links=" ".join(f"{source}>{target}" for source, target in links))
         for link in links:
             self._cluster.fabric.cut(*link)
-        await self._a_while()
+        await self._cluster.a_while()
         self._emit("partition ends", machine=one)
         for link in links:
             self._cluster.fabric.heal(*link)
 
     async def bad_network(self) -> None:
         kind = self._rng.choice(["loss", "lateness", "repetition"])
-        await self._setting(self._cluster.fabric, kind, 0.3 if kind == "repetition" else 0.05, 0.0)
+        chance = 0.3 if kind == "repetition" else 0.05
+        await self._cluster.for_a_while(self._cluster.fabric, kind, "all", chance, 0.0)
 
     async def slow_disk(self) -> None:
         name, platter = self._platter()
-        slow = self._rng.choice([platter, self._cluster.database])
-        await self._setting(
-            slow, "latency_seconds", 0.5, 0.002, name if slow is platter else NAMENODE
-        )
+        name, slow = self._rng.choice([(name, platter), (NAMENODE, self._cluster.database)])
+        await self._cluster.for_a_while(slow, "latency_seconds", name, 0.5, LATENCY_SECONDS)
 
-    async def full_disk(self) -> None:
-        name, platter = self._platter()
-        await self._setting(platter, "full", True, False, name)
+    async def sick_disk(self) -> None:
+        """Nothing on it is lost. Now and then it is every chunkserver's at once."""
+        cluster, one = self._cluster, [self._platter()[0]]
+        how = self._rng.choice(["full", "read_only", "hung", "out_of_descriptors"])
+        names = self._rng.choice([one, one, one, cluster.servers()])
+        await together(*(cluster.for_a_while(cluster.machines[n].platter, how, n) for n in names))
 
     async def failing_database(self) -> None:
-        await self._setting(self._cluster.database, "failing", True, False, NAMENODE)
+        await self._cluster.for_a_while(self._cluster.database, "failing", NAMENODE)
 
     async def full_database(self) -> None:
         """With the smaller reserves, checkpoints have to free some, and even that may not do."""
@@ -203,53 +215,12 @@ class Faults:
 
     async def cut_off_database(self) -> None:
         """The active namenode can still reach everything else, and believes in its role."""
-        name = self._active()
+        name, database = self._active(), self._cluster.database
         self._emit("cut off from the database", machine=name)
-        self._cluster.database.cut_off.append(name)
-        await self._a_while()
+        database.cut_off.append(name)
+        await self._cluster.a_while()
         self._emit("reaches the database", machine=name)
-        self._cluster.database.cut_off.remove(name)
-
-    async def _setting(
-        self, thing: object, name: str, bad: float, good: float, on: str = "all"
-    ) -> None:
-        self._emit(f"{name} set", machine=on, to=bad)
-        setattr(thing, name, bad)
-        await self._a_while()
-        self._emit(f"{name} set", machine=on, to=good)
-        setattr(thing, name, good)
-
-    async def rot(self) -> None:
-        """A bit flips, or a replica's file shrinks or vanishes."""
-        machine, platter = self._platter()
-        names = [
-            name
-            for name, inode in platter.files.items()
-            if name.startswith(REPLICA_FOLDER) and inode.data
-            if self._harmed.isdisjoint([name.partition(".")[0], EVERY_CHUNK])
-        ]
-        if not names:
-            return
-        name = self._rng.choice(names)
-        self._harmed.add(name.partition(".")[0])
-        inode = platter.files[name]
-        at = self._rng.randrange(len(inode.data))
-        how = self._rng.choice(["flips", "flips", "vanishes", "shrinks"])
-        self._emit(f"file {how}", machine=machine, file=name, at=at)
-        if how == "vanishes":
-            del platter.files[name]
-        else:
-            inode.change(at, bytes([inode.data[at] ^ 1 << at % 8]) if how == "flips" else None)
-            inode.sync()
-
-    async def lose_disk(self) -> None:
-        if not self._harmed:
-            self._harmed.add(EVERY_CHUNK)
-            name, _ = self._platter()
-            self._cluster.cut_power(name)
-            self._emit("disk lost", machine=name)
-            self._cluster.machines[name].platter = Platter(self._rng)
-            await self._restart([name])
+        database.cut_off.remove(name)
 
     async def operate(self) -> None:
         """Not a fault, but it races with them: an operator who keeps the background work busy."""
@@ -264,7 +235,7 @@ class Faults:
                     await call(admin.Balance())
                 case "drain":
                     await call(admin.Drain(server, draining=True))
-                    await self._a_while()
+                    await self._cluster.a_while()
                     await call(admin.Drain(server, draining=False))
                 case "setrep":
                     await self._operator.set_replication("/", self._rng.choice([2, 3]))

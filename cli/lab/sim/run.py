@@ -15,6 +15,7 @@ from cli.lab.sim.faults import Faults
 from cli.lab.sim.logstore import SimLogStore
 from cli.lab.sim.loop import Process
 from cli.lab.sim.model import Operation
+from cli.lab.sim.sick_node import work_beside_a_sick_node
 from cli.lab.sim.trees import TreeClient, tiny_slices
 from cli.lab.sim.workload import PATHS, Workload
 from dfs.client.client import Client
@@ -29,6 +30,7 @@ from namenode.log.replay import recover
 
 FAULT_SECONDS = 20.0
 TREE_CHANCE = 0.3  # That a run also has a client that changes whole trees.
+SICK_NODE_SHARE = 0.1  # Of the runs, those with one lasting fault in place of many short ones.
 
 
 class Trial(NamedTuple):
@@ -56,7 +58,8 @@ def run_trial(seed: int) -> Trial:
 
 async def _trial(cluster: SimCluster, workload: Workload, chunk_size: int) -> None:
     rng = cluster.rng
-    settings = Settings(chunk_size, rng.choice([2, 3, 3]), retention_seconds=rng.choice([5, 1000]))
+    replication = rng.choice([1, 2, 2, 2, 3, 3, 3, 3, 3, 3])
+    settings = Settings(chunk_size, replication, retention_seconds=rng.choice([5, 1000]))
     operator = await cluster.up(
         rng.randint(3, 5), rng.choice([1, 2, 2, 3]), settings, shadows=rng.choice([0, 1, 1, 2])
     )
@@ -70,7 +73,10 @@ async def _trial(cluster: SimCluster, workload: Workload, chunk_size: int) -> No
         machine.clock_rate = rng.uniform(0.95, 1.05)  # From its next start.
 
     faults = Faults(cluster, operator)
-    await faults.inject(FAULT_SECONDS)
+    if settings.replication > 1 and rng.random() < SICK_NODE_SHARE:
+        await work_beside_a_sick_node(cluster, operator)
+    else:
+        await faults.inject(FAULT_SECONDS, may_lose_database=True)
     await faults.heal()
     workload.stopping = True
 

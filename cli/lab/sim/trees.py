@@ -15,7 +15,7 @@ from cli.lab.sim.loop import Process
 from dfs.client.client import Client
 from dfs.client.link import Patience
 from dfs.wire import paths
-from dfs.wire.errors import DfsError
+from dfs.wire.errors import DfsError, WrongCluster
 from dfs.wire.messages import files
 from dfs.wire.requests import Request
 from namenode.metadata import deferred
@@ -128,4 +128,9 @@ class TreeClient:
 
     async def _call(self, request: Request[T]) -> T:
         """It never gives up, and its clock never steps, so no outcome stays unknown."""
-        return await self._client.link.call(request, Patience(self._client.link, math.inf))
+        patience = Patience(self._client.link, math.inf)
+        while True:
+            try:
+                return await self._client.link.call(request, patience)
+            except WrongCluster as error:  # Until the lost database is restored.
+                await patience.wait(error)

@@ -59,9 +59,6 @@ class ReplicaState(msgspec.Struct, frozen=True, array_like=True, gc=False):
     version: int
     length: int
     damaged: bool = False
-    # It was found with bytes that its journal does not cover. A crash in mid-append leaves that,
-    # but so does a journal that has lost its end, and with it records that were acknowledged.
-    doubtful: bool = False
 
 
 class Fault(msgspec.Struct, frozen=True):
@@ -254,6 +251,23 @@ class Grant(Request[None]):
     capacity: int  # and how far appends may take them.
 
 
+class Testimony(msgspec.Struct):
+    """What one replica can say about how far an open chunk got."""
+
+    state: ReplicaState
+    # The server has restarted since the replica took this version, and so has only its disk to go
+    # by. That could be an older copy, or have lost the end of a journal.
+    restarted: bool
+
+
+class StopAppends(Request[Testimony]):
+    """Take no more records under `version`. This writes nothing, so a bad disk can obey too."""
+
+    order: Order
+    handle: int
+    version: int
+
+
 class Fence(Request[ReplicaState]):
     """Persist `version`, refuse older ones from now on, and report."""
 
@@ -292,6 +306,20 @@ class Discard(Request[None]):
     ticket: str
 
 
+class CountExtraRecords(Request[int]):
+    """To the holder of a stale replica: how many of its records does the current chunk lack?"""
+
+    current: ChunkLocation
+
+
+class SetAside(Request[ReplicaState]):
+    """Keep a stale replica under a new handle, as a chunk of its own."""
+
+    order: Order
+    stale: ReplicaState
+    new_handle: int
+
+
 # Copies of the namenode's log, one for each epoch
 
 LOG_PIECE_BYTES = 4 << 20
@@ -304,11 +332,14 @@ class WriteLogCopy(Request[None]):
     step: Literal["draft", "finish", "extend"]
     offset: int
     data: bytes
+    serial: int = 0  # Rises with each order about the log, so that a late one can be refused.
+    reaches: int = 0  # The position that the server has then seen, unless it is to keep its mark.
 
 
 class DropLogCopies(Request[None]):
     order: Order
     keep: int | None  # An epoch.
+    serial: int = 0
 
 
 class ListLogCopies(Request[list[int]]):

@@ -53,17 +53,39 @@ class Register(Request[Welcome]):
     empty: bool  # It stores nothing, so it can join any cluster.
 
 
+DiskTroubleKind = Literal["full", "read-only", "failing", "hung", "out of descriptors"]
+
+
+class DiskTrouble(msgspec.Struct, frozen=True):
+    """Why a chunkserver that is alive cannot store more."""
+
+    kind: DiskTroubleKind
+    detail: str = ""
+
+    def __str__(self) -> str:
+        if self.kind == "out of descriptors":
+            return "it is out of file descriptors"
+        return f"its disk is {self.kind}" + f" ({self.detail})" * bool(self.detail)
+
+    @property
+    def stops_writes(self) -> bool:
+        """A full disk still takes small ones, and deletions."""
+        return self.kind != "full"
+
+
 class Usage(msgspec.Struct, frozen=True):
     capacity_bytes: int = 0
     free_bytes: int = 0
     load: int = 0  # Transfers under way.
+    trouble: DiskTrouble | None = None
 
 
 class HeartbeatReply(msgspec.Struct):
-    mark: Mark | None  # None while the log may be an older copy.
+    mark: Mark | None  # None while the log may be an older copy, or is not on chunkservers.
     renewed: list[int]
     orphans: list[int]
     recheck: list[int]  # Replicas to report again.
+    chunk_size: int = MAX_CHUNK_BYTES  # A server with no room for one more says that it is full.
 
 
 class Heartbeat(Request[HeartbeatReply | None]):
@@ -261,6 +283,7 @@ class RestorePoint(msgspec.Struct):
     mark: Mark
     time: float  # When the copy was last brought up to date.
     source: str
+    doubt: str = ""  # Why acknowledged changes could lie beyond this point. Empty if none can.
 
 
 class PrepareRestore(Request[RestorePoint]):

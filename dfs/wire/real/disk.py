@@ -82,8 +82,8 @@ class RealDisk:
     async def run(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         return await in_thread(functools.partial(work, *args, **kwargs))
 
-    def open(self, name: str) -> RealFile:
-        return RealFile(f"{self.root}/{name}", os.O_RDWR)
+    def open(self, name: str, *, writable: bool = False) -> RealFile:
+        return RealFile(f"{self.root}/{name}", os.O_RDWR if writable else os.O_RDONLY)
 
     def create(self, name: str) -> RealFile:
         return WriteBackFile(f"{self.root}/{name}", os.O_RDWR | os.O_CREAT | os.O_TRUNC)

@@ -1,0 +1,69 @@
+"""A little room that is kept in a file, for when another program fills the disk.
+
+A full server must still be able to fence a chunk and to add to its copy of the log. Otherwise a
+file that was being appended to could not be closed, and no file could be deleted to make room.
+"""
+
+import asyncio
+import contextlib
+import errno
+from collections.abc import Callable
+from contextlib import closing
+from random import Random
+from typing import TypeVar
+
+from chunkserver.disk_health import DiskHealth
+from dfs.wire.ports import Disk
+
+T = TypeVar("T")
+
+RESERVE_FILE = "reserve"
+RESERVE_BYTES = 4 << 20
+SHARES = 32  # It is given up a share at a time, since the other program may take what is freed.
+
+
+class Reserve:
+    def __init__(self, disk: Disk, health: DiskHealth, rng: Random, size_bytes: int) -> None:
+        self._disk = disk
+        self._health = health
+        self._rng = rng
+        self._size_bytes = size_bytes
+        self._is_whole = False
+
+    async def write(self, work: Callable[[], T]) -> T:
+        """Do a small write that must not fail for want of room. It may be tried several times."""
+
+        def making_room() -> T:
+            while True:
+                try:
+                    return work()
+                except OSError as error:
+                    if error.errno not in (errno.ENOSPC, errno.EDQUOT) or not self._free_a_share():
+                        raise
+
+        return await self._health.write(making_room)
+
+    async def refill_forever(self, pause_seconds: float) -> None:
+        while True:
+            if not self._is_whole and self._disk.space().free_bytes > 2 * self._size_bytes:
+                with contextlib.suppress(OSError):  # `DiskHealth` has taken note of it.
+                    await self._health.write(self._fill)
+            await asyncio.sleep(pause_seconds)
+
+    def _free_a_share(self) -> bool:
+        if RESERVE_FILE not in self._disk.names("."):
+            return False
+        with closing(self._disk.open(RESERVE_FILE, writable=True)) as file:
+            self._is_whole, size = False, file.size()
+            file.truncate(max(size - self._size_bytes // SHARES, 0))
+            file.sync()  # Some file systems hand the blocks out again only after this.
+        return size > 0
+
+    def _fill(self) -> None:
+        """With random bytes, since a file system that compresses keeps no room for zeros."""
+        if RESERVE_FILE not in self._disk.names("."):
+            self._disk.create(RESERVE_FILE).close()
+        with closing(self._disk.open(RESERVE_FILE, writable=True)) as file:
+            file.write(file.size(), self._rng.randbytes(max(self._size_bytes - file.size(), 0)))
+            file.sync()
+        self._is_whole = True

@@ -1,0 +1,133 @@
+"""One chunkserver's copy of the log, and the feeding of it.
+
+A copy begins as a draft, made from the database: the checkpoint, and the entries after it. When
+the draft is whole it becomes the copy. From then on each group of entries is sent from memory, as
+soon as the database has it. After a checkpoint a new draft is made beside the copy, which goes on
+growing meanwhile, so no change waits for that.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Iterator
+from typing import Literal
+
+from dfs.wire.errors import Conflict
+from dfs.wire.messages.chunks import LOG_PIECE_BYTES, WriteLogCopy
+from dfs.wire.messages.cluster import Bookmark
+from dfs.wire.tasks import together
+from namenode.core import Core
+from namenode.log import archive
+from namenode.log.store import LogReader, Row
+from namenode.servers import Server
+
+
+class LogFeed:
+    def __init__(
+        self, core: Core, store: LogReader, server: Server, serials: Iterator[int]
+    ) -> None:
+        self._core = core
+        self._store = store
+        self._serials = serials
+        self._turn = asyncio.Lock()  # One order at a time, so that they arrive in order.
+        self._has_news = asyncio.Event()
+        self._unsent: list[Row] = []
+        self._since_draft_began: list[Row] | None = None
+        self._size_bytes = 0
+        self._asked_at: float | None = None
+        self.server = server
+        self.session = server.session  # A server that registers again may have lost its disk.
+
+    @property
+    def is_whole(self) -> bool:
+        return self._size_bytes > 0
+
+    @property
+    def is_lagging(self) -> bool:
+        host = self._core.host
+        return (
+            self._asked_at is not None and host.clock.now() - self._asked_at > host.timers.heartbeat
+        )
+
+    def add(self, rows: list[Row]) -> None:
+        """These have just been committed to the database."""
+        self._unsent += rows
+        if self._since_draft_began is not None:
+            self._since_draft_began += rows
+        self._has_news.set()
+
+    async def run(self) -> None:
+        """Returns only by raising."""
+        checkpoint = await self._write_whole()
+        await together(self._extend_forever(), self._follow_checkpoints(checkpoint))
+
+    async def _extend_forever(self) -> None:
+        while True:
+            await self._has_news.wait()
+            async with self._turn:
+                self._has_news.clear()
+                if rows := self._unsent:
+                    self._unsent = []
+                    await self._catch_up("extend", self._size_bytes, rows)
+
+    async def _follow_checkpoints(self, checkpoint: int) -> None:
+        """Otherwise a copy would grow for ever."""
+        while True:
+            await asyncio.sleep(self._core.host.timers.avoid)
+            latest = await self._store.latest_checkpoint()
+            if latest and latest.position != checkpoint:
+                checkpoint = await self._write_whole()
+
+    async def _write_whole(self) -> int:
+        """Returns the position of the checkpoint that the new copy begins with."""
+        await self._core.log.stored()
+        while True:
+            with contextlib.suppress(Conflict):  # A checkpoint has been written meanwhile.
+                self._since_draft_began = []
+                bookmark, size_bytes = await self._write_draft()
+                break
+        async with self._turn:
+            rows = [row for row in self._since_draft_began if row.position > bookmark.position]
+            self._since_draft_began, self._unsent = None, []
+            await self._catch_up("finish", size_bytes, rows)
+        position = self._core.quorum.synced[self.server]
+        self._core.host.events.emit("log copied", server=self.server.id, position=position)
+        return bookmark.checkpoint
+
+    async def _write_draft(self) -> tuple[Bookmark, int]:
+        core, bookmark, size_bytes = self._core, None, 0
+        goal = core.durable_point()
+        while True:
+            piece = await archive.next_piece(self._store, bookmark, goal, core.state)
+            async with self._turn:
+                size_bytes = await self._send("draft", size_bytes, piece.data)
+            bookmark = piece.bookmark
+            if piece.complete:
+                return bookmark, size_bytes
+
+    async def _catch_up(
+        self, step: Literal["finish", "extend"], offset: int, rows: list[Row]
+    ) -> None:
+        """Send the rows that take the copy to the end of what the database has, and count it."""
+        quorum, reached = self._core.quorum, self._core.durable_point()
+        data = archive.continuation(rows, reached)
+        self._size_bytes = await self._send(step, offset, data, reached.mark.position)
+        quorum.failures.pop(self.server, None)
+        quorum.synced[self.server] = reached.mark.position
+        quorum.recount()
+
+    async def _send(
+        self, step: Literal["draft", "finish", "extend"], offset: int, data: bytes, reaches: int = 0
+    ) -> int:
+        """Returns where the file now ends."""
+        core = self._core
+        for start in range(0, len(data), LOG_PIECE_BYTES):
+            piece, order = data[start : start + LOG_PIECE_BYTES], core.order(self.server)
+            request = WriteLogCopy(order, step, offset + start, piece, next(self._serials))
+            if start + len(piece) < len(data):
+                request.step = "extend" if step == "extend" else "draft"
+            elif not core.state.deletion_held:
+                request.reaches = reaches
+            self._asked_at = core.host.clock.now()
+            await core.call(self.server, request)
+            self._asked_at = None
+        return offset + len(data)

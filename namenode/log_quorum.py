@@ -1,0 +1,135 @@
+"""When the log is on enough chunkservers for a change to be answered (GFS 2.6.3).
+
+The database is one disk, on one machine. So a change is answered only once two chunkservers have
+synced it as well, on two racks if two can take it. Then no one disk, machine or rack holds all
+there is. `log_copies.py` does the copying, and this file keeps count.
+
+A read waits for the copies too, so that it shows nothing that a restore could take back. But it
+does not wait long: files stay readable while the log is in the database alone.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Iterator
+
+from dfs.wire.errors import NotActive, Unavailable
+from dfs.wire.ports import Host
+from namenode import placement
+from namenode.metadata.state import State
+from namenode.servers import Server, Servers
+
+
+def copies_needed(state: State) -> int:
+    """This follows from the log alone, so a restore can tell what the lost namenode required."""
+    members = sum(not draining for draining in state.members.values())
+    return max(1, min(members, placement.quorum(state.settings.replication)))
+
+
+class LogQuorum:
+    def __init__(self, host: Host, state: State, servers: Servers) -> None:
+        self._host = host
+        self._state = state
+        self._servers = servers
+        self._changed = asyncio.Event()
+        self._has_stopped = False
+        self._making_do = 0
+        self._shown_position = state.position  # The furthest that a read may have revealed.
+        self.position = 0  # Enough chunkservers have the log up to here.
+        self.synced: dict[Server, int] = {}  # How far each whole copy reaches.
+        self.failures: dict[Server, str] = {}  # Servers whose last copy failed, and why.
+
+    @property
+    def is_behind_reads(self) -> bool:
+        """Whether reads have gone on without the copies, which have yet to catch up."""
+        return self.position < self._shown_position
+
+    def recount(self) -> None:
+        """Call this when a copy has grown or gone, or the servers have changed."""
+        if self.synced and self._is_enough(list(self.synced)):
+            furthest = sorted(self.synced, key=self.synced.__getitem__, reverse=True)
+            count = next(n for n in range(1, len(furthest) + 1) if self._is_enough(furthest[:n]))
+            self.position = max(self.position, self.synced[furthest[count - 1]])
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+    def stop(self) -> None:
+        self._has_stopped = True
+        self._changed.set()
+
+    def rests_on_present_copies(self) -> bool:
+        """Whether all that has been answered would be safe without any former copy."""
+        return self._is_enough([s for s, reach in self.synced.items() if reach >= self.position])
+
+    def shortage(self) -> str:
+        """Why the log cannot reach enough chunkservers, or nothing if it can."""
+        needed = self._needed()
+        if len(self.synced) >= needed or len(self._candidates(needed)) >= needed:
+            return ""
+        causes = self._servers.obstacles() | {s.id: cause for s, cause in self.failures.items()}
+        return (
+            f"too few live chunkservers can write: a change has to be logged on {needed} "
+            f"({'; '.join(causes.values()) or 'none has joined'}); see `dfs cluster status`"
+        )
+
+    def require_enough_servers(self) -> None:
+        """Refuse a change before it is made, if it could not be answered."""
+        if shortage := self.shortage():
+            raise Unavailable(shortage)
+
+    async def reach(self, position: int) -> None:
+        """Wait until enough copies reach so far.
+
+        A log in which no file was ever made is not copied: it may stand in for a lost one.
+        """
+        while self.position < position and not self._state.is_new:
+            if self._has_stopped:
+                raise NotActive(f"{self._host.name} has stepped down")
+            self.require_enough_servers()
+            await self._changed.wait()
+
+    async def reach_soon(self, position: int) -> bool:
+        """Like `reach`, for a caller that can do without. Returns whether the copies got there."""
+        if self.position < position:
+            with contextlib.suppress(Unavailable, TimeoutError):
+                async with asyncio.timeout(self._host.timers.heartbeat):
+                    await self.reach(position)
+        return self.position >= position or self._state.is_new
+
+    async def before_a_read(self, position: int) -> None:
+        if self.is_behind_reads or not await self.reach_soon(position):
+            self._shown_position = max(self._shown_position, position)
+
+    @contextlib.contextmanager
+    def making_do(self) -> Iterator[None]:
+        """For a salvage, whose operator has accepted that one server may be all there is."""
+        self._making_do += 1
+        self.recount()
+        try:
+            yield
+        finally:
+            self._making_do -= 1
+
+    def _needed(self) -> int:
+        needed = copies_needed(self._state)
+        return 1 if self._making_do and len(self._candidates(needed)) < needed else needed
+
+    def _candidates(self, enough: int) -> list[Server]:
+        """The servers that could keep a copy, until there are enough on two racks.
+
+        One that has yet to register with this namenode is waited for, until it counts as silent.
+        """
+        found: list[Server] = []
+        for server in self._servers.by_id.values():
+            is_expected = server.state == "live" and not (server.session or server.draining)
+            if (server.usable or is_expected) and server not in self.failures:
+                found.append(server)
+                if len(found) >= enough and server.rack != found[0].rack:
+                    break
+        return found
+
+    def _is_enough(self, holders: list[Server]) -> bool:
+        needed = self._needed()
+        if len(holders) < needed:
+            return False
+        on_two_racks = len(placement.racks(holders)) >= 2
+        return on_two_racks or placement.spans_racks(holders, needed, self._candidates(needed))
