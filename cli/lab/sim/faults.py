@@ -208,7 +208,7 @@ class Faults:
         self._emit("database full")
         database.fill_disk(self._rng.choice([2 << 10, 16 << 10, 1 << 20]))
         try:
-            await self._a_while()
+            await self._cluster.a_while()
         finally:
             self._emit("database has room")
             database.limit_bytes = None
