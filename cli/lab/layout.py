@@ -86,7 +86,7 @@ class Node(NamedTuple):
 
 def write_pid(descriptor: int, pid: int) -> None:
     """Write over a pid file in place, which needs no new space on a disk that may be full."""
-    os.pwrite(descriptor, f"{pid:<10}".encode(), 0)
+    os.pwrite(descriptor, str(pid).encode().ljust(10, b"\n"), 0)
 
 
 class Layout:

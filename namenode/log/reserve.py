@@ -41,12 +41,15 @@ class Reserve:
         self._wal = Path(f"{path}-wal")
         self._file: RealFile | None = None
         self._checkpoint_bytes = 0
+        self._allocated_bytes = 0  # The size that the database's file was last extended to.
+        self._allowance_bytes = 0  # What may be written before it has to be measured again.
         self.room: Room | None = None  # While the disk is full.
 
     def prepare(self, db: sql.Connection) -> None:
         """Size the reserve for the checkpoint that the database has now."""
         # The file stays open, since closing any descriptor of it would drop SQLite's locks.
         self._file = self._file or RealFile(self._path, os.O_RDWR)
+        self._allowance_bytes = 0
         db.exec_driver_sql(
             "CREATE TABLE IF NOT EXISTS reserve (id INTEGER PRIMARY KEY, zeros BLOB NOT NULL)"
         )
@@ -58,6 +61,8 @@ class Reserve:
 
         While the disk has room this builds the reserve up, and while it is full this draws on it.
         """
+        if self._is_within_allowance(write):
+            return
         rows, free_pages, pages, page_bytes = db.exec_driver_sql(
             "SELECT (SELECT count(*) FROM reserve), * "
             "FROM pragma_freelist_count, pragma_page_count, pragma_page_size"
@@ -69,8 +74,10 @@ class Reserve:
         wanted_rows = int(RESERVE_BYTES + CHECKPOINT_GROWTH * self._checkpoint_bytes) // ROW_BYTES
         new_rows = max(0, min(wanted_rows - rows, ROWS_PER_WRITE))
         growth_bytes = max(0, needed_bytes + new_rows * (ROW_BYTES + 2 * page_bytes) - unused_bytes)
-        if self._allocate(pages * page_bytes + growth_bytes + MIN_FREE_BYTES):
+        self._allocated_bytes = pages * page_bytes + growth_bytes + MIN_FREE_BYTES
+        if self._allocate(self._allocated_bytes):
             self.room = None
+            self._allowance_bytes = 0 if new_rows else MIN_FREE_BYTES // 2
             for _ in range(new_rows):
                 db.exec_driver_sql(f"INSERT INTO reserve (zeros) VALUES (zeroblob({ROW_BYTES}))")
             return
@@ -83,11 +90,24 @@ class Reserve:
                 f"DELETE FROM reserve WHERE id IN (SELECT id FROM reserve LIMIT {count})"
             )
 
+    def _is_within_allowance(self, write: Write) -> bool:
+        """Whether the last extension of the file still covers this write, which spares a query."""
+        assert self._file
+        allowance_bytes, self._allowance_bytes = self._allowance_bytes - 2 * write.added_bytes, 0
+        is_extended = self._file.size() >= self._allocated_bytes  # SQLite cuts it back at times.
+        if allowance_bytes > 0 and is_extended and self._free_bytes() >= MIN_FREE_BYTES:
+            self._allowance_bytes = allowance_bytes
+        return self._allowance_bytes > 0
+
+    def _free_bytes(self) -> int:
+        assert self._file
+        disk = os.fstatvfs(self._file.descriptor)
+        return disk.f_bavail * disk.f_frsize
+
     def _allocate(self, database_bytes: int) -> bool:
         """Extend both files, if the disk has room. SQLite ignores what lies past its last page."""
         assert self._file
-        disk = os.fstatvfs(self._file.descriptor)
-        if disk.f_bavail * disk.f_frsize < MIN_FREE_BYTES and not self._has_room_all_the_same():
+        if self._free_bytes() < MIN_FREE_BYTES and not self._has_room_all_the_same():
             return False
         try:
             if self._wal.stat().st_size < WAL_BYTES:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import shutil
 import signal
 import uuid
 
@@ -19,10 +20,11 @@ from namenode.log.databases import database_at
 from namenode.log.role import Role
 from namenode.log.sql import SqlLogStore
 from namenode.log.store import RoleRow, Row, Write
+from tests import mounts
 from tests.load import Load
 from tests.namenode.log_contract import check_format_upgrade, check_log_store
 from tests.postgres import PASSWORD, on_loopback
-from tests.support import KIB, Shell, noise, wait_for
+from tests.support import KIB, MIB, Shell, noise, wait_for
 
 
 @pytest.fixture(scope="module")
@@ -97,6 +99,24 @@ def test_a_database_that_has_been_emptied_is_not_waited_for(database):
                 await store.read_role()
 
     asyncio.run(check())
+
+
+@mounts.needs_root
+def test_a_full_disk_is_named(postgres):
+    async def check(store):
+        await store.open()
+        with mounts.full(folder), pytest.raises(Unavailable, match=r"disk is full \(postgresql:"):
+            await store.write(RoleRow(), RoleRow("nn1"), Write([Row.sealed(1, 1, b"entry")]))
+        assert await store.write(RoleRow(), RoleRow("nn1"), Write([Row.sealed(1, 1, b"entry")]))
+
+    with mounts.tmpfs(postgres.folder / "small", 16 * MIB) as folder:
+        shutil.chown(folder, "nobody")
+        ask(postgres.url, f"CREATE TABLESPACE small LOCATION '{folder}'")
+        ask(postgres.url, "CREATE DATABASE small TABLESPACE small")
+        with store_in(postgres.url.removesuffix("postgres") + "small") as store:
+            asyncio.run(check(store))
+        ask(postgres.url, "DROP DATABASE small")
+        ask(postgres.url, "DROP TABLESPACE small")
 
 
 def test_of_several_hosts_the_primary_is_used_and_a_stuck_commit_is_given_up(postgres, database):
