@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests import mounts
-from tests.support import MIB, Cluster
+from tests.support import MIB, Cluster, wait_for
 
 pytestmark = [pytest.mark.slow, mounts.needs_root]
 
@@ -39,7 +39,7 @@ def test_a_log_that_cannot_be_written_is_taken_up_again_later(tmp_path, fault):
     assert lines == ["records that could not be written to this log: 1", "kept"]
 
 
-def test_a_local_cluster_whose_whole_folder_is_full_starts_and_is_read(tmp_path):
+def test_a_local_cluster_whose_whole_folder_is_full_starts_reads_and_deletes(tmp_path):
     with mounts.tmpfs(tmp_path, 128 * MIB):
         cluster = Cluster(tmp_path / "home", jobs=False, chunkservers=2, fast_timers=False)
         try:
@@ -48,5 +48,8 @@ def test_a_local_cluster_whose_whole_folder_is_full_starts_and_is_read(tmp_path)
             with mounts.full(tmp_path):
                 cluster.run("cluster", "up")
                 assert cluster.out("cat", "/file") == "data"
+                cluster.run("rm", "/file")
+                cluster.run("gc", "--now")
+                wait_for(lambda: not cluster.replica_files())
         finally:
             cluster.stop()
