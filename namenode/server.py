@@ -6,15 +6,16 @@ import functools
 import sys
 from collections import Counter
 from collections.abc import Callable
+from typing import get_args
 from urllib.parse import quote
 
 from dfs.wire.errors import DfsError
-from dfs.wire.messages.cluster import ClusterStatus
+from dfs.wire.messages.cluster import ClusterStatus, DiskTroubleKind
 from dfs.wire.real.host import NodeConfig
 from dfs.wire.real.monitor import Monitor
 from dfs.wire.tasks import together
 from namenode.log.compactor import compact_apart
-from namenode.log.databases import TROUBLES, Database, database_at
+from namenode.log.databases import Database, database_at
 from namenode.log.sql import SqlLogStore
 from namenode.log.store import DATABASE_FILE, Write
 from namenode.node import Namenode
@@ -66,7 +67,7 @@ def _monitor(monitor: Monitor, node: Namenode, database: Database) -> None:
             cause = "hung"
         elif node.service and database.room:
             cause = "full"
-        return {name: name == cause for name in (*TROUBLES, "hung")}
+        return {name: name == cause for name in get_args(DiskTroubleKind)}
 
     monitor.ready_unless(obstacle)
     monitor.gauge("disk_trouble", "1 for what keeps it from storing more.", disk_troubles, "cause")

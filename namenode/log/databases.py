@@ -12,13 +12,14 @@ from typing import Any
 import sqlalchemy as sql
 
 from dfs.wire.errors import Damaged, DfsError, InvalidArgument, Unavailable
+from dfs.wire.messages.cluster import DiskTroubleKind
 from dfs.wire.real import descriptors
 from dfs.wire.real.disk import sync_path
 from namenode.log.reserve import NO_SPACE, Reserve
 from namenode.log.store import RESTORE_ADVICE, Room, Write
 
 # For each trouble with the database's disk, by its name in the metrics: the cause and next step.
-TROUBLES = {
+TROUBLES: dict[DiskTroubleKind, str] = {
     "full": "its disk is full ({place}: {detail}); make room there",
     "read-only": "its disk is read-only ({place}: {detail}); mount it for writing",
     "failing": "its disk is failing ({place}: {detail}); check the disk, or restore on another",
@@ -34,7 +35,7 @@ class Database:
 
     def __init__(self, name: str, url: sql.URL) -> None:
         self.name = self.place = name  # Fit to be shown: it has no password.
-        self.last_trouble: str | None = None  # Of `TROUBLES`, if that caused the last error.
+        self.last_trouble: DiskTroubleKind | None = None  # If that caused the last error.
         try:
             self.engine = sql.create_engine(url)
         except sql.exc.ArgumentError as error:
@@ -79,7 +80,7 @@ class Database:
     def _is_damage(self, cause: object) -> bool:
         raise NotImplementedError
 
-    def _trouble(self, cause: object) -> str | None:
+    def _trouble(self, cause: object) -> DiskTroubleKind | None:
         raise NotImplementedError
 
 
@@ -148,7 +149,7 @@ class Sqlite(Database):
     def _is_damage(self, cause: object) -> bool:
         return type(cause) is sqlite3.DatabaseError  # Its subclasses mean full, locked or failing.
 
-    def _trouble(self, cause: object) -> str | None:
+    def _trouble(self, cause: object) -> DiskTroubleKind | None:
         """SQLite's "unable to open" and "I/O error" hide the cause, so a trial write finds it."""
         if isinstance(cause, OSError):
             return _trouble_of(cause)
@@ -170,7 +171,7 @@ class Sqlite(Database):
         return "failing" if code.startswith("SQLITE_IOERR") else None
 
 
-def _trouble_of(error: OSError) -> str | None:
+def _trouble_of(error: OSError) -> DiskTroubleKind | None:
     if error.errno in NO_SPACE:
         return "full"
     if descriptors.is_shortage(error):
@@ -262,8 +263,9 @@ class Postgres(Database):
     def _is_damage(self, cause: object) -> bool:
         return type(cause).__name__ in ("DataCorrupted", "IndexCorrupted", "UndefinedTable")
 
-    def _trouble(self, cause: object) -> str | None:
-        return {"DiskFull": "full", "IoError": "failing"}.get(type(cause).__name__)
+    def _trouble(self, cause: object) -> DiskTroubleKind | None:
+        kinds: dict[str, DiskTroubleKind] = {"DiskFull": "full", "IoError": "failing"}
+        return kinds.get(type(cause).__name__)
 
 
 def database_at(text: str, role_seconds: float) -> Database:

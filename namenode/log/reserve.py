@@ -107,7 +107,10 @@ class Reserve:
     def _allocate(self, database_bytes: int) -> bool:
         """Extend both files, if the disk has room. SQLite ignores what lies past its last page."""
         assert self._file
-        if self._free_bytes() < MIN_FREE_BYTES and not self._has_room_all_the_same():
+        # The extension counts as used, or a full disk would seem to have room whenever SQLite cut
+        # the file back to its last page.
+        wanted_bytes = MIN_FREE_BYTES + max(0, database_bytes - self._file.size())
+        if self._free_bytes() < wanted_bytes and not self._can_write(wanted_bytes):
             return False
         try:
             if self._wal.stat().st_size < WAL_BYTES:
@@ -120,11 +123,11 @@ class Reserve:
             raise
         return True
 
-    def _has_room_all_the_same(self) -> bool:
+    def _can_write(self, size_bytes: int) -> bool:
         """Root may use blocks that are not counted as free, and some file systems count none."""
         try:
             with tempfile.TemporaryFile(dir=self._path.parent) as trial:
-                trial.write(bytes(MIN_FREE_BYTES))
+                trial.write(bytes(size_bytes))
         except OSError:
             return False
         return True

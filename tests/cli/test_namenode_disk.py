@@ -127,3 +127,21 @@ def test_a_failing_disk_is_named(tmp_path):
     with cluster_on(mounts.ext4, tmp_path) as (cluster, folder):
         mounts.fail(folder)
         wait_for(lambda: is_named(cluster, "failing"))
+
+
+def test_the_space_that_sqlite_gives_back_on_a_full_disk_does_not_count_as_room(tmp_path):
+    async def is_full_after_a_write():
+        role = await store.read_role()
+        await store.write(role, role._replace(beat=role.beat + 1), Write())
+        return bool(store.room)
+
+    async def check():
+        await store.open()
+        assert not any([await is_full_after_a_write() for _ in range(5)])
+        with mounts.full(tmp_path):
+            assert all([await is_full_after_a_write() for _ in range(5)])
+        assert not await is_full_after_a_write()
+
+    store = SqlLogStore(Sqlite(tmp_path / "namenode.db"))
+    with mounts.tmpfs(tmp_path, 32 * MIB), contextlib.closing(store):
+        asyncio.run(check())
