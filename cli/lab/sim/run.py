@@ -12,6 +12,7 @@ from cli.lab.sim import model
 from cli.lab.sim.cluster import NAMENODE, SimCluster
 from cli.lab.sim.expiry import check_nothing_expired_early
 from cli.lab.sim.faults import Faults
+from cli.lab.sim.full_namenode import work_beside_a_full_namenode
 from cli.lab.sim.logstore import SimLogStore
 from cli.lab.sim.loop import Process
 from cli.lab.sim.model import Operation
@@ -31,6 +32,7 @@ from namenode.log.replay import recover
 FAULT_SECONDS = 20.0
 TREE_CHANCE = 0.3  # That a run also has a client that changes whole trees.
 SICK_NODE_SHARE = 0.1  # Of the runs, those with one lasting fault in place of many short ones.
+FULL_NAMENODE_SHARE = 0.04  # The same, where the fault is the namenode's full disk.
 
 
 class Trial(NamedTuple):
@@ -73,8 +75,11 @@ async def _trial(cluster: SimCluster, workload: Workload, chunk_size: int) -> No
         machine.clock_rate = rng.uniform(0.95, 1.05)  # From its next start.
 
     faults = Faults(cluster, operator)
-    if settings.replication > 1 and rng.random() < SICK_NODE_SHARE:
+    draw = rng.random() if settings.replication > 1 else 1.0
+    if draw < SICK_NODE_SHARE:
         await work_beside_a_sick_node(cluster, operator)
+    elif draw < SICK_NODE_SHARE + FULL_NAMENODE_SHARE:
+        await work_beside_a_full_namenode(cluster, operator)
     else:
         await faults.inject(FAULT_SECONDS, may_lose_database=True)
     await faults.heal()
