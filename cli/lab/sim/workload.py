@@ -22,18 +22,18 @@ from dfs.wire.tasks import together
 FILES = {"/a": 8, "/b": 4, "/c": 2}  # With how often each is chosen.
 FOLDERS = ["/d", "/e"]
 IN_FOLDER = ["/x", "/sub/y"]  # No file in a folder is moved or deleted by itself.
-UNDELETED = ["/c", "/d"]  # Few, since the model has to remember all that was hidden there.
+UNDELETED = ["/b", "/d"]  # Few, since the model has to remember all that was hidden there.
 STREAMED = "/long"
 PATHS = [*FILES, *(folder + name for folder in FOLDERS for name in IN_FOLDER), STREAMED]
 
 WEIGHTS: dict[Kind, float] = {
     "append": 12,
-    "read": 4,
-    "get": 1.5,
+    "read": 3.5,
+    "get": 1.2,
     "size": 2,
-    "write": 0.3,
-    "put": 1.2,
-    "create": 0.7,
+    "write": 0.2,
+    "put": 0.9,
+    "create": 0.5,
     "write_at": 2,
     "truncate": 0.5,
     "concat": 0.5,
@@ -41,10 +41,9 @@ WEIGHTS: dict[Kind, float] = {
     "rename": 1,
     "replace": 0.5,
     "delete": 1.2,
-    "undelete": 0.7,
+    "undelete": 0.3,
 }
 LOCAL_FAULTS: list[LocalFault | None] = ["read", "write", "close", *[None] * 7]
-STREAMING_CLIENT = "client1"
 MAX_IDLE_SECONDS = 8.0  # Between two pieces of a long upload.
 
 
@@ -58,6 +57,7 @@ class Workload:
             w * (kind == "append" or cluster.rng.random() < 0.7) for kind, w in WEIGHTS.items()
         ]
         self._folder_share = cluster.rng.choice([0, 0.2, 0.5])  # Of the operations that can.
+        self._streaming_client = cluster.rng.choice(["client1", None])  # It makes long uploads.
         self.history: list[Operation] = []
         self.stopping = False
         self.working: dict[str, Machine] = {}
@@ -66,14 +66,17 @@ class Workload:
         client = Client(host, self._cluster.url)
         client.settings = self._cluster.core.state.settings
         self.working[host.name] = machine
-        long_uploads = [self._upload_slowly(client)] if host.name == STREAMING_CLIENT else []
+        long_uploads = [self._upload_slowly(client)] if host.name == self._streaming_client else []
         await together(self._operate(client), *long_uploads)
         del self.working[host.name]
 
     async def _operate(self, client: Client) -> None:
         host, rng = client.link.host, client.link.host.rng
         while not self.stopping:
-            await self.perform(client, self._choose(host.name, rng), rng.choice(LOCAL_FAULTS))
+            await self.perform(client, op := self._choose(host.name, rng), rng.choice(LOCAL_FAULTS))
+            is_deleted = op.kind == "delete" and op.known and op.result is None
+            if is_deleted and op.path in UNDELETED and rng.random() < 0.6:  # While it is vacant.
+                await self.perform(client, Operation(host.name, "undelete", op.path))
             # Bursts make operations overlap; rests let leases run out.
             await asyncio.sleep(rng.choice([0, rng.expovariate(0.5 / self._pause_seconds)]))
 
