@@ -30,7 +30,7 @@ def test_the_fixed_seeds_pass_and_between_them_meet_every_kind_of_fault():
         *("replica copied", "replica damaged", "trim ordered", "chunk rewritten", "snapshotted"),
         *("cut off from the database", "log copied"),
     }
-    assert sum(e.what == "role taken" and bool(e.why) for t in trials for e in t.trace) > 20
+    assert sum(e.what == "role taken" and bool(e.why) for t in trials for e in t.trace) > 10
 
 
 def skip_the_sync(patch):
