@@ -36,7 +36,13 @@ def append(path: str, explain: Explain = False, mermaid: Mermaid = None) -> None
     with no ending gets one.
     """
     with explained(explain, mermaid) as fs:
-        limit = max_record_bytes(fs.run(fs.client.touch(fs.resolve(path))).chunk_size)
+        name = fs.resolve(path)
+        # The first record makes the file, so one that is refused leaves none. While input is slow
+        # to come, the file is made for those who want to follow it.
+        if not select.select([sys.stdin], [], [], FOLLOW_SECONDS)[0]:
+            fs.run(fs.client.touch(name))
+        (status,) = fs.run(fs.client.stat_all([name], exact=False))
+        limit = max_record_bytes((status and status.chunk_size) or fs.client.settings.chunk_size)
         pending, appended = bytearray(), 0
         try:
             while piece := os.read(sys.stdin.fileno(), PIECE_BYTES) or (pending and b"\n"):
@@ -54,6 +60,8 @@ def append(path: str, explain: Explain = False, mermaid: Mermaid = None) -> None
         except DfsError:
             note(f"Lines appended before the error: {appended}")
             raise
+        if not appended:
+            fs.run(fs.client.touch(name))
 
 
 @commands.command("appendToFile", rich_help_panel=PANEL)

@@ -27,14 +27,15 @@ class Chaos:
         self.rng = random.Random(seed)
         self.load = Load(cluster.local.connect)
 
-    def run(self, seconds):
+    def run(self, seconds, faults=4):
+        """It goes on until both the time has passed and so many faults have struck."""
         with self.load as load:
             deadline = time.monotonic() + seconds
             for names, how in self.faults():
                 load.await_progress()
                 load.tally["faults"] += 1
                 self.strike(names, how)
-                if time.monotonic() > deadline and load.tally["faults"] >= 4:
+                if time.monotonic() > deadline and load.tally["faults"] >= faults:
                     break
 
     def faults(self):
@@ -75,13 +76,14 @@ class Chaos:
 def main():
     parser = argparse.ArgumentParser("scripts/chaos", description=__doc__.splitlines()[0])
     parser.add_argument("--seconds", type=float, default=300)
+    parser.add_argument("--faults", type=int, default=4, help="go on until so many have struck")
     parser.add_argument("--seed", type=int, default=random.randrange(1 << 32))
     options = parser.parse_args()
     print(f"Seed {options.seed}, for {options.seconds:g} s", flush=True)
     folder = Path(tempfile.mkdtemp(prefix="cairn-chaos-"))
     cluster = Cluster(folder, **SETTINGS)
     try:
-        (chaos := Chaos(cluster, options.seed)).run(options.seconds)
+        (chaos := Chaos(cluster, options.seed)).run(options.seconds, options.faults)
         chaos.verify()
     except BaseException:
         cluster.local.down()

@@ -100,8 +100,11 @@ class Channels:
         channel.stream.silence_seconds = self._host.timers.silence * slack
         try:
             yield channel
-        except BaseException:
+        except BaseException as error:
             channel.stream.close()
+            # The idle ones may be as dead, and each would take a whole timeout to find out.
+            while isinstance(error, Unreachable) and self._idle[peer]:
+                self._idle[peer].pop().stream.close()
             raise
         if len(self._idle[peer]) < MAX_IDLE_CHANNELS_PER_PEER:
             self._idle[peer].append(channel)

@@ -1,6 +1,6 @@
 import itertools
 
-from dfs.wire.journal import encode_record, read_records
+from dfs.wire.journal import SECTOR_BYTES, encode_record, read_records
 
 BODIES = [b"first", b"", b"\0\0\0", b"last one\0"]
 JOURNAL = b"".join(map(encode_record, BODIES))
@@ -21,3 +21,15 @@ def test_any_flipped_bit_is_damage_and_never_passes_for_a_cut():
         contents = read_records(bytes(damaged))
         assert contents.damaged
         assert contents.records == BODIES[: sum(end <= offset for end in ENDS)]
+
+
+def test_a_last_record_with_an_unwritten_sector_is_a_crash_and_an_earlier_one_is_damage():
+    for first_length, sector in itertools.product(range(470, 520, 7), range(4)):
+        first = encode_record(b"a" * first_length)
+        torn = bytearray(first + encode_record(b"b" * 4 * SECTOR_BYTES))
+        start = max(sector * SECTOR_BYTES, len(first))
+        end = start - start % SECTOR_BYTES + SECTOR_BYTES
+        if any(torn[start:end]):
+            torn[start:end] = bytes(end - start)
+            assert read_records(bytes(torn)) == ([b"a" * first_length], len(first), False)
+            assert read_records(bytes(torn) + encode_record(b"c")).damaged

@@ -1,22 +1,29 @@
 """The real code passes seeded trials, and code with a planted bug does not."""
 
 import asyncio
+import contextlib
 import re
 
 import pytest
 from msgspec.structs import replace
 from typer.testing import CliRunner
 
+from chunkserver import orders
+from chunkserver.disk_health import DiskHealth
 from chunkserver.primary import Primary
 from chunkserver.reads import Reads
+from chunkserver.scrubber import Scrubber
 from chunkserver.store import Store
 from cli.lab.sim import model
 from cli.lab.sim.disk import SimDisk, SimFile
 from cli.lab.sim.run import run_trial
 from cli.main import app
-from dfs.wire import checksums
+from dfs.wire import checksums, journal
+from dfs.wire.messages import chunks
 from namenode import servers
 from namenode.log.oplog import OpLog
+from namenode.log_feed import LogFeed
+from namenode.log_quorum import LogQuorum
 
 SEEDS = range(100)
 
@@ -78,6 +85,47 @@ def forget_request_ids(patch):
 
 def trust_every_block(patch):
     patch(checksums, "mismatches", lambda expected, actual: [])
+
+
+def copy_the_log_a_second_later(patch):
+    catch_up = LogFeed._catch_up
+
+    async def at_once(quorum, position):
+        quorum.position = position
+
+    async def later(feed, *arguments):
+        await catch_up(feed, *arguments)
+        await asyncio.sleep(1)
+
+    patch(LogQuorum, "reach", at_once)
+    patch(LogFeed, "_catch_up", later)
+
+
+def believe_a_server_that_has_restarted(patch):
+    patch(orders, "Testimony", lambda state, restarted: chunks.Testimony(state, False))
+
+
+def pass_a_check_that_was_not_made(patch):
+    verify = Scrubber.verify
+
+    async def swallowing(scrubber, replica):
+        with contextlib.suppress(OSError):
+            await verify(scrubber, replica)
+
+    patch(Scrubber, "verify", swallowing)
+    patch(DiskHealth, "note_failed_write", lambda health, error: None)
+
+
+def wait_for_a_hung_disk(patch):
+    patch(DiskHealth, "is_hung", lambda health: False)
+
+
+def overlook_failed_writes(patch):
+    patch(DiskHealth, "note_failed_write", lambda health, error: None)
+
+
+def expect_sectors_in_order(patch):
+    patch(journal, "_is_torn", lambda data, start: False)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,165 @@
+"""A change is answered only once chunkservers have it too, and a restore proves it has them all."""
+
+import asyncio
+import copy
+
+import pytest
+
+from cli.lab.sim.disk import Platter
+from dfs.wire.errors import OutcomeUnknown, Refused
+from dfs.wire.messages.chunks import DropLogCopies
+from dfs.wire.messages.cluster import Checkpoint, Drain
+from namenode.log.archive import Archive
+from namenode.log_feed import LogFeed
+from tests.namenode.test_restore import copies, lose_the_database, names, restore
+from tests.sim.scenario import contents, describe, events, replica_count, restart_namenode, up
+
+
+def synced_positions(sim):
+    """How far each server's copy would reach after a power cut."""
+    return {
+        name: max(Archive(inode.synced, name).reached.mark.position for inode in inodes)
+        for name, inodes in copies(sim).items()
+    }
+
+
+def alone_in_its_rack(sim):
+    racks = [sim.machines[name].rack for name in copies(sim)]
+    return next(name for name in copies(sim) if racks.count(sim.machines[name].rack) == 1)
+
+
+async def test_every_answer_finds_the_change_synced_on_two_racks(sim):
+    client = await up(sim, servers=6)
+    for number in range(30):
+        await client.mkdir(f"/{number}")
+        position = sim.core.state.position
+        holders = [name for name, reach in synced_positions(sim).items() if reach >= position]
+        assert len({sim.machines[name].rack for name in holders}) == 2
+        if number % 10 == 0:
+            await client.link.call(Checkpoint())
+            await asyncio.sleep(sim.timers.avoid)
+
+
+@pytest.mark.parametrize("also_lost", ["nothing", "a keeper's disk", "a keeper's machine"])
+async def test_files_just_written_outlive_the_namenodes_disk(sim, also_lost):
+    client = await up(sim)
+    await asyncio.gather(*(client.write(f"/{n:03}", b"%d" % n) for n in range(30)))
+    keeper = next(iter(copies(sim)))
+    if also_lost == "a keeper's disk":
+        sim.cut_power(keeper)
+        sim.machines[keeper].platter = Platter(sim.rng)
+    await lose_the_database(sim)
+    if also_lost == "a keeper's machine":
+        sim.cut_power(keeper)
+    assert (await restore(client)).doubt == ""
+    assert await names(client) == [f"/{n:03}" for n in range(30)]
+    assert await contents(client, "/029") == b"29"
+    await client.record_append("/029", b"!")
+    assert (await describe(client)).warnings == []
+
+
+@pytest.mark.parametrize("how", ["away", "wiped", "rotten"])
+async def test_two_servers_that_cannot_vouch_leave_a_doubt(sim, how):
+    client = await up(sim)
+    await client.write("/a", b"data")
+    await asyncio.sleep(1)
+    unsure = list(copies(sim))[:2]
+    for name in unsure:
+        sim.cut_power(name)
+        if how == "wiped":
+            sim.machines[name].platter = Platter(sim.rng)
+        elif how == "rotten":
+            (inode,) = copies(sim)[name]
+            inode.data[-20] ^= 1
+            inode.sync()
+    await lose_the_database(sim)
+    for name in unsure * (how == "away"):
+        sim.cut_power(name)
+    assert (await restore(client)).doubt == f"{', '.join(unsure)} may have had a newer copy"
+    assert "may not be its end" in (await describe(client)).warnings[0]
+
+
+async def test_a_copy_that_lags_is_replaced_and_changes_hardly_wait(sim):
+    client = await up(sim)
+    await client.mkdir("/a")
+    await asyncio.sleep(1)
+    sim.pause(slow := alone_in_its_rack(sim))
+    began = sim.loop.now
+    await client.mkdir("/b")
+    assert sim.loop.now - began < 2 * sim.timers.heartbeat
+    assert (
+        len({sim.machines[n].rack for n in (await describe(client)).log_copies if n != slow}) == 2
+    )
+
+
+async def test_changes_go_on_while_copies_are_redrafted_after_a_checkpoint(sim, monkeypatch):
+    client, write_draft = await up(sim, servers=2), LogFeed._write_draft
+    await client.mkdir("/first")
+
+    async def slowly(feed):
+        draft = await write_draft(feed)
+        await asyncio.sleep(5)
+        return draft
+
+    monkeypatch.setattr(LogFeed, "_write_draft", slowly)
+    await client.link.call(Checkpoint())
+    for number in range(20):
+        began = sim.loop.now
+        await client.mkdir(f"/{number:02}")
+        assert sim.loop.now - began < 0.1
+        await asyncio.sleep(0.5)
+    assert len(events(sim, "log copied")) == 4
+    monkeypatch.undo()
+    await lose_the_database(sim)
+    assert (await restore(client)).doubt == ""
+    assert len(await names(client)) == 21
+
+
+async def test_without_two_servers_changes_are_refused_and_reads_are_not(sim):
+    client = await up(sim, servers=2)
+    await client.write("/a", b"data")
+    sim.kill("cs2")
+    await restart_namenode(sim)
+    await asyncio.sleep(2 * sim.timers.dead)
+    with pytest.raises(OutcomeUnknown, match=r"has to be logged on 2 \(cs2 is dead\)"):
+        await client.delete("/a")
+    assert await contents(client, "/a") == b"data"
+    assert "cs2 is dead" in (await describe(client)).troubles["nn1"]
+    await client.link.call(Drain("cs2", draining=True))  # It is gone for good, so one will do.
+    await client.delete("/a")
+
+
+async def test_no_replica_is_deleted_on_an_entry_that_only_the_database_has(sim):
+    client = await up(sim, servers=3, retention_seconds=1)
+    await client.write("/a", b"data")
+    await client.delete("/a")
+    for name in sim.servers():
+        sim.fabric.cut("nn1", name)  # Orders are lost, and with them replies.
+    sim.fabric.heal("nn1", "cs1")
+    await asyncio.sleep(30)
+    assert events(sim, "purged") and replica_count(sim) == 3
+    sim.fabric.heal_all()
+    await asyncio.sleep(10)
+    assert replica_count(sim) == 0
+
+
+async def test_an_order_to_drop_a_copy_that_arrives_late_is_refused(sim):
+    client = await up(sim, servers=2)
+    await client.mkdir("/a")
+    server = sim.core.servers.by_id["cs1"]
+    with pytest.raises(Refused, match="overtaken"):
+        await client.link.channels.call(server.peer, DropLogCopies(sim.core.order(server), None, 1))
+    assert "cs1" in copies(sim)
+
+
+async def test_a_database_that_has_lost_its_very_last_change_is_noticed(sim):
+    client = await up(sim)
+    await client.mkdir("/kept")
+    await asyncio.sleep(2)
+    older = copy.deepcopy(sim.database)
+    await client.mkdir("/lost")
+    sim.kill("nn1")
+    sim.database = older
+    sim.start("nn1")
+    await asyncio.sleep(2)
+    assert "older copy" in (await describe(client)).warnings[0]
