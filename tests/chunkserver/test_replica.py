@@ -59,6 +59,21 @@ def test_a_power_cut_leaves_the_old_replica_or_the_new_and_once_it_returns_the_n
     assert lengths_seen == {FIRST, len(DATA)}
 
 
+def test_a_journal_entry_whose_sectors_arrive_out_of_order_is_dropped_and_not_damage():
+    entry = JournalEntry(2, FIRST, block_checksums(DATA[:FIRST]), [("x" * 2000, 0)])
+    holes = 0
+    for seed in range(40):
+        platter, process = Platter(Random(seed)), Process(None, "cs1")
+        replica = install(new_disk(platter), FIRST, False)
+        platter.fuse = 1, process.kill  # Between the write and its sync.
+        with pytest.raises(asyncio.CancelledError):
+            files.append(SimDisk(platter, process), replica, b"", entry)
+        platter.lose_power()
+        holes += bytes(512) in platter.files[files.journal_file(HANDLE)].data.rstrip(b"\0")
+        assert not files.load(new_disk(platter), HANDLE)[0].damaged
+    assert holes
+
+
 SMALL = [SmallChunk(n, DATA[n : 2 * n], block_checksums(DATA[n : 2 * n])) for n in (1, 2, 3)]
 
 

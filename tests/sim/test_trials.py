@@ -16,9 +16,9 @@ from chunkserver.scrubber import Scrubber
 from chunkserver.store import Store
 from cli.lab.sim import model
 from cli.lab.sim.disk import SimDisk, SimFile
-from cli.lab.sim.run import run_trial
+from cli.lab.sim.run import SICK_NODE, run_trial
 from cli.main import app
-from dfs.wire import checksums, journal
+from dfs.wire import checksums
 from dfs.wire.messages import chunks
 from namenode import servers
 from namenode.log.oplog import OpLog
@@ -35,7 +35,9 @@ def test_the_fixed_seeds_pass_and_between_them_meet_every_kind_of_fault():
         *("kill", "power cut", "pause", "partition", "loss set", "lateness set", "repetition set"),
         *("full set", "file flips", "file vanishes", "disk lost", "stepped down"),
         *("replica copied", "replica damaged", "trim ordered", "chunk rewritten", "snapshotted"),
-        *("cut off from the database", "log copied"),
+        *("cut off from the database", "log copied", "database lost", "older copy put back"),
+        *("read_only set", "hung set", "out_of_descriptors set", "failing_syncs set", "mended"),
+        *("one node falls sick", "server given up"),
     }
     assert sum(e.what == "role taken" and bool(e.why) for t in trials for e in t.trace) > 10
 
@@ -113,7 +115,6 @@ def pass_a_check_that_was_not_made(patch):
             await verify(scrubber, replica)
 
     patch(Scrubber, "verify", swallowing)
-    patch(DiskHealth, "note_failed_write", lambda health, error: None)
 
 
 def wait_for_a_hung_disk(patch):
@@ -124,32 +125,34 @@ def overlook_failed_writes(patch):
     patch(DiskHealth, "note_failed_write", lambda health, error: None)
 
 
-def expect_sectors_in_order(patch):
-    patch(journal, "_is_torn", lambda data, start: False)
+# Each bug, with the faults that are tried on it. All of them together find it too, but later.
+PLANTS = {
+    skip_the_sync: ["crash_everything"],
+    skip_the_folder_sync: ["crash_everything"],
+    accept_a_stale_version: ["crash", "partition", "strand_primary"],
+    forget_append_ids: ["bad_network", "partition"],
+    acknowledge_early: ["strand_primary"],
+    answer_before_the_log_is_written: ["failing_database", "crash_everything"],
+    forget_request_ids: ["bad_network", "failing_database"],
+    trust_every_block: ["rot"],
+    copy_the_log_a_second_later: ["lose_database"],
+    believe_a_server_that_has_restarted: ["put_back_an_older_copy"],
+    pass_a_check_that_was_not_made: ["rot_then_keep_one_replica"],
+    wait_for_a_hung_disk: SICK_NODE,
+    overlook_failed_writes: SICK_NODE,
+}
 
 
-@pytest.mark.parametrize(
-    "plant",
-    [
-        skip_the_sync,
-        skip_the_folder_sync,
-        accept_a_stale_version,
-        forget_append_ids,
-        acknowledge_early,
-        answer_before_the_log_is_written,
-        forget_request_ids,
-        trust_every_block,
-    ],
-)
+@pytest.mark.parametrize("plant", PLANTS)
 def test_a_planted_bug_is_caught(plant, monkeypatch):
     monkeypatch.setattr(model, "MAX_STATES", 3000)  # It is failing searches that take long.
     plant(monkeypatch.setattr)
-    caught = next((trial for trial in map(run_trial, SEEDS) if trial.failure), None)
+    trials = (run_trial(seed, PLANTS[plant]) for seed in range(200))
+    caught = next((trial for trial in trials if trial.failure), None)
     assert caught, "no seed noticed"
     assert isinstance(caught.failure, AssertionError | OSError), "the planting itself is broken"
     monkeypatch.undo()
-    monkeypatch.setattr(model, "MAX_STATES", 3000)
-    assert run_trial(caught.seed).failure is None
+    assert run_trial(caught.seed, PLANTS[plant]).failure is None
 
 
 def test_a_failure_prints_its_seed_and_how_to_replay_it(monkeypatch):

@@ -23,7 +23,8 @@ def check_nothing_expired_early(cluster: SimCluster) -> None:
             age = event.time - logged_at.get(int(expired["position"]), 0.0)
             assert age >= promised / FASTEST_CLOCK_RATE, f"purged after only {age:.1f} s: {event}"
         if event.what.replace(" ", "") in _ENTRY_KINDS and "position" in event.details:
-            logged_at[event.details["position"]] = event.time
+            # A namenode that has been deposed may give the same position to a later entry.
+            logged_at.setdefault(event.details["position"], event.time)
 
     for position, row in cluster.database.rows.items():
         request_id = decode_entry(row, position).request_id

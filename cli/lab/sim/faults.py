@@ -6,7 +6,7 @@ keep to rules, and are in `losses.py`.
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 
 from cli.lab.sim.cluster import NAMENODE, SimCluster
 from cli.lab.sim.disk import LATENCY_SECONDS, Platter
@@ -26,7 +26,10 @@ class Faults:
         self._losses = Losses(cluster, operator)
         self._under_way: list[asyncio.Task[None]] = []
 
-    async def inject(self, seconds: float, *, may_lose_database: bool = False) -> None:
+    async def inject(
+        self, seconds: float, *, may_lose_database: bool = False, only: Collection[str] = ()
+    ) -> None:
+        """Strike with some of the kinds, chosen by the seed, or with `only` the named ones."""
         kinds: list[Callable[[], Awaitable[None]]] = [
             self.crash,
             self.crash_mid_write,
@@ -56,6 +59,7 @@ class Faults:
                 self._losses.failing_disk,
             ]
         chosen = self._rng.sample(kinds, self._rng.randint(2, len(kinds)))
+        chosen = [kind for kind in kinds if kind.__name__ in only] or chosen
         rate, end = self._rng.uniform(0.2, 1.0), self._cluster.loop.now + seconds
         while self._cluster.loop.now < end:
             await asyncio.sleep(self._rng.expovariate(rate))

@@ -101,21 +101,22 @@ class Losses:
                     self._cluster.start(name)
 
     async def put_back_an_older_copy(self) -> None:
-        """The server with the old folder may be the first to come back after a power cut."""
+        """Mostly of a server that is being appended to, which comes back before its fellows."""
         cluster = self._cluster
-        name = self._rng.choice(cluster.servers())
+        leases = [servers for servers in cluster.core.state.appended_on.values() if servers]
+        servers = self._rng.choice([cluster.servers(), *leases, *leases])
+        name = self._rng.choice(servers)
         older = cluster.machines[name].platter.copy()
-        await cluster.a_while()
+        await asyncio.sleep(self._rng.uniform(0, 3))
         if not self._may_harm_a_disk():
             return
         async with self._until_mended():
-            others = [other for other in cluster.servers() if other != name]
-            others = self._rng.choice([[], others, others])
+            others = [other for other in servers if other != name and self._rng.random() < 0.9]
             for other in others:
-                cluster.cut_power(other)
+                self._rng.choice([cluster.kill, cluster.cut_power])(other)
             self._swap_disk(name, older, "older copy put back")
             cluster.start(name)
-            await cluster.a_while()
+            await asyncio.sleep(self._rng.uniform(0, 2 * cluster.timers.dead))
             for other in others:
                 cluster.start(other)
 

@@ -5,7 +5,7 @@ The seed decides all of it, so the same seed on the same code gives the same tra
 
 import asyncio
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from cli.lab.sim import model
@@ -31,6 +31,7 @@ from namenode.log.replay import recover
 
 FAULT_SECONDS = 20.0
 TREE_CHANCE = 0.3  # That a run also has a client that changes whole trees.
+SICK_NODE = ("sick node",)
 SICK_NODE_SHARE = 0.1  # Of the runs, those with one lasting fault in place of many short ones.
 FULL_NAMENODE_SHARE = 0.04  # The same, where the fault is the namenode's full disk.
 
@@ -43,7 +44,8 @@ class Trial(NamedTuple):
     seconds: float  # Virtual ones.
 
 
-def run_trial(seed: int) -> Trial:
+def run_trial(seed: int, only: Collection[str] = ()) -> Trial:
+    """`only` names the kinds of fault to try, or is `SICK_NODE`. By default the seed chooses."""
     cluster = SimCluster(seed)
     # Small chunks give many chunk boundaries. Large ones have several blocks, and are pushed.
     chunk_size = cluster.rng.choice([1 << 10, 1 << 10, 4 << 10, 160 << 10])
@@ -51,14 +53,16 @@ def run_trial(seed: int) -> Trial:
     failure = None
     try:
         with tiny_slices():
-            cluster.loop.run(_trial(cluster, workload, chunk_size))
+            cluster.loop.run(_trial(cluster, workload, chunk_size, only))
     except Exception as error:
         failure = error
     operations = sum(op.kind != "touch" for op in workload.history)
     return Trial(seed, failure, cluster.trace, operations, cluster.loop.now)
 
 
-async def _trial(cluster: SimCluster, workload: Workload, chunk_size: int) -> None:
+async def _trial(
+    cluster: SimCluster, workload: Workload, chunk_size: int, only: Collection[str]
+) -> None:
     rng = cluster.rng
     replication = rng.choice([1, 2, 2, 2, 3, 3, 3, 3, 3, 3])
     settings = Settings(chunk_size, replication, retention_seconds=rng.choice([5, 1000]))
@@ -75,13 +79,13 @@ async def _trial(cluster: SimCluster, workload: Workload, chunk_size: int) -> No
         machine.clock_rate = rng.uniform(0.95, 1.05)  # From its next start.
 
     faults = Faults(cluster, operator)
-    draw = rng.random() if settings.replication > 1 else 1.0
-    if draw < SICK_NODE_SHARE:
+    draw = rng.random() if settings.replication > 1 and not only else 1.0
+    if draw < SICK_NODE_SHARE or (only == SICK_NODE and settings.replication > 1):
         await work_beside_a_sick_node(cluster, operator)
     elif draw < SICK_NODE_SHARE + FULL_NAMENODE_SHARE:
         await work_beside_a_full_namenode(cluster, operator)
     else:
-        await faults.inject(FAULT_SECONDS, may_lose_database=True)
+        await faults.inject(FAULT_SECONDS, may_lose_database=True, only=only)
     await faults.heal()
     workload.stopping = True
 
