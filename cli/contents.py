@@ -1,6 +1,5 @@
 """Printing what files hold: cat, head, text, getmerge."""
 
-import itertools
 from collections.abc import Iterator
 from typing import IO, TYPE_CHECKING, Annotated
 
@@ -8,9 +7,8 @@ import typer
 
 from cli.local_files import open_output, whole_or_not_at_all
 from cli.terminal import FILES_PANEL as PANEL
-from cli.terminal import Failures, Force, Paths, connect, one_match
+from cli.terminal import Failures, Force, Paths, connect, note, one_match
 from dfs.wire import paths
-from dfs.wire.errors import InvalidArgument
 from dfs.wire.messages.files import Status
 
 if TYPE_CHECKING:
@@ -57,18 +55,16 @@ def head(path: str, count: ByteCount = GLIMPSE_BYTES, lines: LineCount = None) -
 
 @commands.command(rich_help_panel=PANEL)
 def text(patterns: Paths) -> None:
-    """Print files, expanding those that are compressed: .gz, .bz2, .xz and .deflate."""
-    from mapreduce.inputs.compression import codec_of, expanded
+    """Print files, expanding gzip, bzip2, xz, Zstandard, LZ4, deflate and zip."""
+    from mapreduce.inputs.unpacking import members
+
+    def leave_out(name: str) -> None:
+        note(f"Left out {name}, which is hidden or half copied.")
 
     def show(match: Status) -> None:
-        pieces = _pieces(fs, name := match.path)
-        start = next(pieces, b"")
-        if start.startswith((b"SEQ\x06", b"Obj\x01")) or name.endswith((".snappy", ".lz4", ".zst")):
-            raise InvalidArgument(f"{name}: its format cannot be shown; `dfs cat` gives its bytes")
-        if start.startswith(b"\x1f\x8b") and not codec_of(name):
-            name += " as .gz"  # Hadoop too knows gzip by its first bytes.
-        stored = itertools.chain([start], pieces)
-        output.writelines(expanded(name, stored) if codec_of(name) else stored)
+        path = match.path
+        for member in members(path, _pieces(fs, path), lambda: fs.open(path), leave_out):
+            output.writelines(member.data)
 
     with connect() as fs, open_output("-") as output, Failures() as failures:
         failures.each(fs, patterns, show)

@@ -78,9 +78,17 @@ def report_end(status: "JobStatus", json: bool) -> None:
         print_status(status)
 
 
+def shown_state(status: "JobStatus") -> str:
+    """To a program, a job is "running" until it ends. A person wants to know if it gets nowhere."""
+    return "waiting" if status.waiting_for else status.state
+
+
 def print_status(status: "JobStatus") -> None:
     took = "" if status.ended is None else f" in {status.ended - status.submitted:.1f} s"
-    verb = {"running": "is running", "killed": "was killed"}.get(status.state, status.state)
+    state = shown_state(status)
+    verb = {"running": "is running", "waiting": "is waiting", "killed": "was killed"}.get(
+        state, state
+    )
     print(f"{status.id} ({status.name}) {verb}{took}")
     rows = [("output", status.output)] if status.output and not status.error else []
     if status.waiting_for:
@@ -92,3 +100,8 @@ def print_status(status: "JobStatus") -> None:
     rows.append(("locality", f"{plural(maps.total, 'map')}: {places}, {maps.remote} elsewhere"))
     rows += [(name, f"{amount:,}") for name, amount in status.counters.items()]
     print_table([("", *row) for row in rows])
+    for counter, examples in status.examples.items():
+        count = status.counters.get(counter, 0)
+        first = f", of which the first {len(examples)}" if count > len(examples) else ""
+        print(f"{counter}: {count:,}{first}")
+        print("\n".join(f"  {example}" for example in examples))

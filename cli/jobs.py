@@ -1,6 +1,7 @@
 """Running and watching jobs: `dfs run`, `dfs job` and `dfs sample`."""
 
 import contextlib
+import os
 import sys
 import time
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from cli.explain import Explain, Mermaid
-from cli.job_display import job_progress, print_status, report_end
+from cli.job_display import job_progress, print_status, report_end, shown_state
 from cli.job_engines import EngineName, Venue
 from cli.local_files import whole_or_not_at_all
 from cli.terminal import (
@@ -37,7 +38,7 @@ commands = typer.Typer()
 jobs = typer.Typer(no_args_is_help=True, help="List, follow and stop jobs.")
 commands.add_typer(jobs, name="job", rich_help_panel=PANEL)
 
-JobId = Annotated[str, typer.Argument(metavar="JOB", help="Such as job-3, or just 3.")]
+JobId = Annotated[str, typer.Argument(metavar="JOB", help="Its id, or just its number, such as 3.")]
 
 
 @commands.command(rich_help_panel=PANEL)
@@ -64,13 +65,27 @@ def run(
         list[str] | None,
         typer.Option("--file", metavar="PATH", help="A side file: local, or a URL. Repeatable."),
     ] = None,
+    py_files: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="PATH",
+            help="A module, package or zip for the job to import. Repeatable, or with commas.",
+        ),
+    ] = None,
+    env: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME[=VALUE]",
+            help="An environment variable for the job; by default with its value here. Repeatable.",
+        ),
+    ] = None,
     encoding: Annotated[str, typer.Option(help="Of the input, such as cp1252.")] = "utf-8",
     encoding_errors: Annotated[
         str, typer.Option(help="strict, replace, ignore or surrogateescape.")
     ] = "strict",
     engine: Annotated[
         EngineName,
-        typer.Option(help="local runs in this process, on local files."),
+        typer.Option(help="local runs in this process, on local or dfs:/// input."),
     ] = EngineName.cluster,
     master: Annotated[
         str | None,
@@ -140,9 +155,8 @@ def run(
 
     Example: `dfs run grep -p pattern='^ERROR' --input /logs --output errors`
     """
-    from mapreduce.driver import Plan
+    from mapreduce.driver import Plan, loaded_job
     from mapreduce.errors import InvalidJob
-    from mapreduce.loading import named_job
     from mapreduce.spec import Settings
 
     if any("=" not in param for param in params or []):
@@ -163,16 +177,25 @@ def run(
         reduce_backups=backups,
         locality=locality,
         python=python,
+        env=dict(map(_variable, env or [])),
     )
     given = dict(param.partition("=")[::2] for param in params or [])
     with contextlib.ExitStack() as stack:
         runner = stack.enter_context(venue.opened())
         with _users_code(quiet=json or detach, debug=pdb):
-            kind = stack.enter_context(named_job(job))
-            plan = Plan(runner, inputs, settings, files or [])
+            modules = [name for names in py_files or [] for name in names.split(",") if name]
+            kind, code = stack.enter_context(loaded_job(job, settings, modules))
+            plan = Plan(runner, inputs, settings, files or [], code)
             submission = plan.submission(kind, output, given, reducers)
             status = venue.launch(runner, submission, kind)
     venue.report(status, json=json)
+
+
+def _variable(option: str) -> tuple[str, str]:
+    name, equals, value = option.partition("=")
+    if not equals and name not in os.environ:
+        raise typer.BadParameter(f"{name} is not set here; write {name}=VALUE", param_hint="--env")
+    return name, value if equals else os.environ[name]
 
 
 @contextlib.contextmanager
@@ -221,7 +244,8 @@ def list_jobs(json: Json = False) -> None:
     for job in found:
         took = f"{(job.ended or time.time()) - job.submitted:.1f}"
         began = local_time(job.submitted)
-        rows.append((job.id, job.state, began, took, job.user, job.name, job.output or "-"))
+        state = shown_state(job)
+        rows.append((job.id, state, began, took, job.user, job.name, job.output or "-"))
     print_table(rows, right=[3])
 
 

@@ -25,7 +25,7 @@ Paths may be hdfs:///PATH, or URLs such as s3://BUCKET/KEY.
   -reducer CMD          Reads lines sorted by key; NONE for a map-only job, or aggregate
   -files A,B#NAME       Put these in each task's folder; also -file and -archives
   -numReduceTasks N     By default 1
-  -cmdenv NAME=VALUE    Set a variable for the programs
+  -cmdenv NAME=VALUE    Set a variable for the programs; also --env
   -D KEY=VALUE          Set one of Hadoop's keys, under its old or new name; also -conf FILE
   -partitioner CLASS    KeyFieldBasedPartitioner
   -inputformat CLASS    TextInputFormat, KeyValueTextInputFormat or NLineInputFormat
@@ -33,7 +33,7 @@ Paths may be hdfs:///PATH, or URLs such as s3://BUCKET/KEY.
   -lazyOutput           Leave out empty parts
 
   --python PATH         The interpreter for Python scripts; by default the worker's own
-  --engine local        Run here, on local files
+  --engine local        Run here, on local or dfs:/// input
   --engine spark        Run on Spark, at --master URL
   --ephemeral           Start a cluster for just this job; plain paths are then local
   --task-memory SIZE    The budget of each task; by default 512MiB

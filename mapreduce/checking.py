@@ -7,7 +7,8 @@ from typing import Any
 import msgspec
 
 from dfs.wire.sizes import format_size
-from mapreduce.errors import InvalidJob, brief
+from mapreduce.errors import InvalidJob, brief, printable
+from mapreduce.inputs.csv_layout import DELIMITERS
 from mapreduce.job import Job, defines
 from mapreduce.spec import MAX_REDUCERS, MIN_MEMORY_BYTES, Settings
 
@@ -15,7 +16,8 @@ MAX_SIZE_BYTES = 1 << 50
 
 _MAPPERS = ("mapper", "block_mapper", "batch_mapper")
 SHUFFLE_PARTS = ("reducer", "fold", "combiner", "partition", "order_by", "total_order")
-_INPUT = ("input_format", "takes_bytes", "csv_delimiter")
+_CSV = ("csv_delimiter", "csv_quote", "csv_skip_rows", "csv_columns")
+_INPUT = ("input_format", "takes_bytes", *_CSV)
 _OUTPUT = ("output_format", "compression", "output_name")
 _KINDS: dict[str, tuple[Any, str]] = {
     "steps": (list | tuple, "a list or a tuple"),
@@ -23,7 +25,10 @@ _KINDS: dict[str, tuple[Any, str]] = {
     "params": (Mapping, "a dict of defaults"),
     "total_order": (bool, "True or False"),
     "skip_bad_records": (int, "a whole number"),
-    "csv_delimiter": (str, "one character"),
+    "csv_delimiter": (str | None, "one character"),
+    "csv_quote": (str | None, "one character or None"),
+    "csv_skip_rows": (int | None, "a whole number"),
+    "csv_columns": (list | tuple | None, "a list of names"),
 }
 _CHOICES = {
     "input_format": ("lines", "csv", "jsonl", "file"),
@@ -90,8 +95,23 @@ def _check_step(job: type[Job]) -> None:
             raise InvalidJob(f"{job.__name__} cannot have both {first} and {second}; drop one")
     if job.takes_bytes and job.input_format in ("csv", "jsonl"):
         raise InvalidJob(f"{job.__name__}: {job.input_format} input is text; drop takes_bytes")
-    if len(job.csv_delimiter) != 1:
-        raise InvalidJob(f"{job.__name__}.csv_delimiter must be one character")
+    _check_csv(job)
+
+
+def _check_csv(job: type[Job]) -> None:
+    marks = {"csv_delimiter": job.csv_delimiter, "csv_quote": job.csv_quote}
+    for name, mark in marks.items():
+        if mark is not None and (len(mark) != 1 or mark in "\r\n"):
+            raise InvalidJob(f"{job.__name__}.{name} must be one character, and not a line end")
+    if job.csv_quote and job.csv_quote in (job.csv_delimiter or DELIMITERS):
+        raise InvalidJob(f"{job.__name__}.csv_quote cannot be a delimiter; choose another")
+    if (job.csv_skip_rows or 0) < 0:
+        raise InvalidJob(f"{job.__name__}.csv_skip_rows cannot be negative")
+    names = job.csv_columns
+    if names is not None and not 0 < len({n for n in names if isinstance(n, str)}) == len(names):
+        raise InvalidJob(f"{job.__name__}.csv_columns must give each column a name of its own")
+    if job.input_format != "csv" and defines(job, "csv_quote", "csv_skip_rows", "csv_columns"):
+        raise InvalidJob(f'{job.__name__} has CSV settings; add input_format = "csv"')
 
 
 def check_reducers(reducers: int | None) -> None:
@@ -119,6 +139,10 @@ def checked_settings(settings: Settings) -> Settings:
         raise InvalidJob("a task may be given from 1 to 100 tries")
     if not settings.timeout_seconds >= 0:
         raise InvalidJob("a task's timeout cannot be negative; 0 means none")
+    for name, value in settings.env.items():
+        text = name + value
+        if not name or "=" in name or "\0" in text or printable(text) != text:
+            raise InvalidJob(f"{name!r} cannot be set as an environment variable; check --env")
     # A BOM is always dropped, and the offsets in messages should count it.
     encoding = codecs.lookup(settings.encoding).name.removesuffix("-sig")
     return msgspec.structs.replace(settings, encoding=encoding)

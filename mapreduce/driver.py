@@ -4,7 +4,8 @@ import contextlib
 import copy
 import io
 import os
-from collections.abc import Iterable, Mapping
+import pickle
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -13,10 +14,13 @@ from mapreduce.engines import Engine, open_engine
 from mapreduce.errors import InvalidJob, JobFailed
 from mapreduce.inputs.listing import list_inputs, vacant
 from mapreduce.job import Job, defines
-from mapreduce.loading import LOADING, PRIVATE_NAME, named_job, unpickled
+from mapreduce.left_out import Account
+from mapreduce.loading import LOADING, named_job
 from mapreduce.packing import pack
+from mapreduce.shipping.environment import variables_set
+from mapreduce.shipping.py_files import importable
 from mapreduce.shuffle.runs import read_frames
-from mapreduce.spec import InputFile, JobStatus, Settings, Submission
+from mapreduce.spec import InputFile, JobStatus, Settings, SideFile, Submission
 
 if TYPE_CHECKING:
     from dfs.client.filesystem import FileSystem
@@ -44,6 +48,7 @@ def run(
     master: str | None = None,
     reducers: int | None = None,
     files: PathLike | Iterable[PathLike] = (),
+    py_files: PathLike | Iterable[PathLike] = (),
     **settings: Any,
 ) -> Finished:
     """Run a job and wait for it. Raises `JobFailed` unless it succeeds.
@@ -52,18 +57,29 @@ def run(
     connection that `dfs.connect` made. With `master`, Spark's URL, a job on such a connection runs
     on Spark. `settings` are the fields of `Settings`.
     """
-    if LOADING.get():  # Each task would submit the job again, without end.
+    if LOADING.get():
         raise InvalidJob(
-            f"{LOADING.get()} runs a job whenever it is imported, and tasks import it; "
+            f"{LOADING.get()} runs a job whenever it is imported; "
             'put the call under `if __name__ == "__main__":`'
         )
     with contextlib.ExitStack() as stack:
-        if isinstance(job, str):
-            job = stack.enter_context(named_job(job))
+        chosen = checked_settings(Settings(**settings))
         opened = stack.enter_context(open_engine(engine, master))
-        plan = Plan(opened, _listed(inputs), Settings(**settings), _listed(files))
+        job, code = stack.enter_context(loaded_job(job, chosen, _listed(py_files)))
+        plan = Plan(opened, _listed(inputs), chosen, _listed(files), code)
         target = None if output is None else os.fspath(output)
         return plan.finish(job, plan.submission(job, target, params or {}, reducers))
+
+
+@contextlib.contextmanager
+def loaded_job(
+    job: type[Job] | str, settings: Settings, py_files: Iterable[str]
+) -> Iterator[tuple[type[Job], list[SideFile]]]:
+    """The job's class, with this process set up as its tasks will be, and the `py_files`."""
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(variables_set(checked_settings(settings).env))
+        files = stack.enter_context(importable(py_files))
+        yield stack.enter_context(named_job(job)) if isinstance(job, str) else job, files
 
 
 def _listed(paths: PathLike | Iterable[PathLike]) -> list[str]:
@@ -74,14 +90,21 @@ class Plan:
     """A job that is about to be submitted, as its `prepare` sees it."""
 
     def __init__(
-        self, engine: Engine, inputs: Iterable[str], settings: Settings, files: Iterable[str] = ()
+        self,
+        engine: Engine,
+        inputs: Iterable[str],
+        settings: Settings,
+        files: Iterable[str] = (),
+        py_files: Iterable[SideFile] = (),
     ) -> None:
         self._engine = engine
         self._settings = checked_settings(settings)
         self._files = list(files)
-        found = list_inputs(engine.storage, inputs)
-        self._sizes = {file.path: file.size for file in found}
-        self.inputs = [file.path for file in found]  # `prepare` may change these.
+        self._py_files = list(py_files)
+        listing = list_inputs(engine.storage, inputs)
+        self._sizes = {file.path: file.size for file in listing.files}
+        self._left_out = listing.account()
+        self.inputs = [file.path for file in listing.files]  # `prepare` may change these.
 
     def collect(
         self, job: type[Job], inputs: PathLike | Iterable[PathLike] | None = None, /, **params: Any
@@ -89,7 +112,13 @@ class Plan:
         """Run another job, by default on the same input, and return its pairs."""
         plan = copy.copy(self)
         plan.inputs = _listed(self.inputs if inputs is None else inputs)
-        return plan.finish(job, plan.submission(job, None, params, None)).pairs
+        plan._left_out = Account()
+        finished = plan.finish(job, plan.submission(job, None, params, None))
+        for counter, examples in finished.status.examples.items():  # A loop's last round counts.
+            name = f"{job.__name__}.{counter}"
+            self._left_out.counters[name] = finished.counters[counter]
+            self._left_out.examples[name] = examples
+        return finished.pairs
 
     def submission(
         self, job: type[Job], output: str | None, params: Mapping[str, Any], reducers: int | None
@@ -108,9 +137,11 @@ class Plan:
             self._settings,
             reducers=reducers,
             files=self._files,
+            py_files=self._py_files,
             with_code=self._engine.needs_code,
         )
-        return Submission(spec, [file for path in self.inputs for file in self._at(path)], output)
+        inputs = [file for path in self.inputs for file in self._files_at(path)]
+        return Submission(spec, inputs, output, self._left_out)
 
     def finish(self, job: type[Job], submission: Submission) -> Finished:
         status, payloads = self._engine.run(submission, job)
@@ -120,11 +151,15 @@ class Plan:
             pair
             for payload in payloads
             for body in read_frames(io.BytesIO(payload).read)
-            for pair in unpickled(body, PRIVATE_NAME, job.__module__)
+            for pair in pickle.loads(body)
         ]
         return Finished(status, pairs)
 
-    def _at(self, path: str) -> list[InputFile]:
-        if path in self._sizes:
-            return [InputFile(path, self._sizes[path])]
-        return [InputFile(e.path, e.size) for e in list_inputs(self._engine.storage, [path])]
+    def _files_at(self, name: str) -> list[InputFile]:
+        """The files that one of `inputs` stands for."""
+        if name in self._sizes:
+            return [InputFile(name, self._sizes[name])]
+        listing = list_inputs(self._engine.storage, [name])
+        account = listing.account()
+        self._left_out.merge(account.counters, account.examples)
+        return [InputFile(file.path, file.size) for file in listing.files]

@@ -21,7 +21,10 @@ class Job:
     # or (path, contents).
     input_format: ClassVar[Literal["lines", "csv", "jsonl", "file"]] = "lines"
     takes_bytes: ClassVar[bool] = False  # Lines and files arrive as bytes, never decoded.
-    csv_delimiter: ClassVar[str] = ","
+    csv_delimiter: ClassVar[str | None] = None  # By default, each file shows its own.
+    csv_quote: ClassVar[str | None] = '"'  # None makes quotes ordinary text.
+    csv_skip_rows: ClassVar[int | None] = None  # Lines above the header. By default, any title.
+    csv_columns: ClassVar[Sequence[str] | None] = None  # For files that have no header.
     skip_bad_records: ClassVar[int] = 0  # How many records the whole job may fail on.
 
     # Shuffle.

@@ -57,10 +57,22 @@ def named_job(name: str) -> Iterator[type[Job]]:
             )
         try:
             stack.enter_context(importing_from(path.parent, helpers_of(path)))
+            stack.enter_context(_private_name_restored())
             loaded = load_file(path)
         except (Exception, SystemExit) as error:
             raise InvalidJob(f"{file} cannot be loaded:\n{users_traceback(error)}") from None
         yield job_in(loaded, class_name)
+
+
+@contextlib.contextmanager
+def _private_name_restored() -> Iterator[None]:
+    """One job file's `prepare` may run another job file."""
+    outer = sys.modules.get(PRIVATE_NAME)
+    try:
+        yield
+    finally:
+        sys.modules.pop(PRIVATE_NAME, None)
+        sys.modules.update({PRIVATE_NAME: outer} if outer else {})
 
 
 def _fetch_code(url: str, path: Path) -> None:
@@ -87,7 +99,7 @@ def located(source: Path, name: str) -> str:
 
 @contextlib.contextmanager
 def shipped_module(name: str, files: Path) -> Iterator[ModuleType]:
-    """On a worker, the module that holds the job: a shipped file, or one with a dotted name."""
+    """The module of a job that came as source: a shipped file, or one with a dotted name."""
     if name.startswith("./"):
         with importing_from(files, helpers_of(files / name)):
             yield load_file(files / name)
@@ -146,13 +158,15 @@ def job_in(module: ModuleType, name: str) -> type[Job]:
     raise InvalidJob(f"{file} has the jobs {', '.join(found)}; choose one with {file}:NAME")
 
 
-def helpers_of(path: Path) -> list[Path]:
-    """The modules and packages beside a file that it imports, directly or through each other."""
+def helpers_of(path: Path, home: Path | None = None) -> list[Path]:
+    """The modules and packages that a file imports, directly or through each other, from the
+    folder `home`. By default that is the file's own."""
+    home = home or path.parent
     helpers: list[Path] = []
     waiting = [path]
     while waiting:
         for name in _imported_names(waiting.pop()):
-            beside = [path.parent / f"{name}.py", path.parent / name]
+            beside = [home / f"{name}.py", home / name]
             if (beside[1] / "__init__.py").exists():
                 beside.reverse()
             elif name in sys.stdlib_module_names or not any(beside[1].glob("*.py")):
@@ -180,7 +194,7 @@ def _imported_names(source: Path) -> Iterator[str]:
 @contextlib.contextmanager
 def importing_from(folder: Path, helpers: Sequence[Path]) -> Iterator[None]:
     """Let these helpers win over other modules of their names, and forget them afterwards."""
-    names = {PRIVATE_NAME, *(helper.stem for helper in helpers)} - set(OURS)
+    names = {helper.stem for helper in helpers} - set(OURS)
 
     class Finder:
         def find_spec(self, name: str, *_: object, **__: object) -> ModuleSpec | None:

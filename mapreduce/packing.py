@@ -1,9 +1,10 @@
 """Turning a `Job` class into a `JobSpec`: its steps, its code and its side files."""
 
+import io
 import os
 import pickle
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,9 @@ from mapreduce.errors import InvalidJob
 from mapreduce.examples import built_in_name
 from mapreduce.inputs.reader import keeps_ascii
 from mapreduce.job import Job, defines, only_sorts_lines
-from mapreduce.loading import helpers_of, located, sources_in
+from mapreduce.loading import located, sources_in
+from mapreduce.shipping.sending import ship
+from mapreduce.shuffle.classes import PicklerWithIds
 from mapreduce.spec import (
     JobSpec,
     PythonProgram,
@@ -34,6 +37,7 @@ def pack(
     *,
     reducers: int | None,
     files: Iterable[str],
+    py_files: Sequence[SideFile],
     with_code: bool,
 ) -> JobSpec:
     steps = list(job.steps or [job])
@@ -43,16 +47,12 @@ def pack(
     named = [os.fspath(name) for part in dict.fromkeys([job, *steps]) for name in part.files]
     side = [file for name in named for file in side_files(located(source, name), source.parent)]
     side += [file for name in files for file in side_files(name, Path())]
-    module, code = _code(job) if with_code else (job.__module__, [])
-    try:
-        program = PythonProgram(module, job.__name__, pickle.dumps(dict(params)), job.__module__)
-    except (pickle.PicklingError, TypeError, AttributeError) as error:
-        raise InvalidJob(f"the job's parameters cannot be sent to its tasks: {error}") from None
+    program, code = _by_value(job, params, py_files) if with_code else (_by_name(job, params), [])
     planned = [
         _step(step, not index, settings, _reducers(step, reducers, bool(job.steps)))
         for index, step in enumerate(steps)
     ]
-    shipped = checked_files([*code, *side], len(program.params))
+    shipped = checked_files([*code, *side], len(program.params) + len(program.code))
     return JobSpec(built_in_name(job) or job.__name__, program, planned, shipped, settings)
 
 
@@ -118,20 +118,30 @@ def _source(job: type[Job]) -> Path:
     return Path(sys.modules[job.__module__].__file__ or "").absolute()
 
 
-def _code(job: type[Job]) -> tuple[str, list[SideFile]]:
-    """How tasks are to find the class, and the source files that they need for it."""
-    if job.__module__.startswith("mapreduce."):
-        return job.__module__, []
-    if not _has_source(job) or getattr(sys.modules[job.__module__], job.__name__, None) is not job:
-        raise InvalidJob(
-            f"workers cannot import {job.__qualname__}; define it at the top level of a .py file, "
-            'or use engine="local"'
-        )
-    source, spec = _source(job), sys.modules[job.__module__].__spec__
-    if spec and spec.parent:  # Part of a package, which goes whole.
-        module, root = spec.name, source.parents[spec.parent.count(".") + 1]
-        roots = [root / spec.name.partition(".")[0]]
-    else:
-        module, root, roots = f"./{source.name}", source.parent, [source, *helpers_of(source)]
-    files = [path for top in roots for path in sources_in(top)]
-    return module, [SideFile(str(path.relative_to(root)), path.read_bytes()) for path in files]
+def _by_value(
+    job: type[Job], params: Mapping[str, Any], py_files: Sequence[SideFile]
+) -> tuple[PythonProgram, list[SideFile]]:
+    """The job for tasks in other processes, and the source that they may have to import."""
+    shipment = ship(job, params)
+    sources = [
+        SideFile(str(path.relative_to(root.parent)), path.read_bytes())
+        for root in shipment.roots
+        for path in sources_in(root)
+        if path.is_file()  # A module that has been loaded travels even if its file is gone.
+    ]
+    files = [*sources, *py_files]
+    importable = sorted({Path(file.name).parts[0] for file in files})
+    program = PythonProgram(
+        job.__module__, job.__name__, b"", "", shipment.code, shipment.python, importable
+    )
+    return program, files
+
+
+def _by_name(job: type[Job], params: Mapping[str, Any]) -> PythonProgram:
+    """The job for tasks in this process, each of which is to get its own copy of the parameters."""
+    buffer = io.BytesIO()
+    try:
+        PicklerWithIds(buffer).dump(dict(params))
+    except (pickle.PicklingError, TypeError, AttributeError) as error:
+        raise InvalidJob(f"the job's parameters cannot be sent to its tasks: {error}") from None
+    return PythonProgram(job.__module__, job.__name__, buffer.getvalue())

@@ -10,6 +10,7 @@ from msgspec import Struct, field
 
 from dfs.wire.messages.files import Layout
 from dfs.wire.requests import Peer
+from mapreduce.left_out import Account, Examples
 
 Phase = Literal["sample", "map", "reduce"]
 JobState = Literal["running", "succeeded", "failed", "killed"]
@@ -29,7 +30,7 @@ class InputFile(Struct, frozen=True, omit_defaults=True):
     path: str
     size: int
     layout: Layout | None = None  # Filled in by the job master. None on a local disk.
-    cuts: list[int] | None = None  # Where splits begin, if the submitter has decided.
+    cuts: list[int] | None = None  # Where splits begin, if that is not left to arithmetic.
     url: str = ""  # What it is a copy of, if that lies outside the cluster.
 
     @property
@@ -61,6 +62,7 @@ class Settings(Struct, frozen=True, omit_defaults=True):
     locality: bool = True
     success_marker: bool = True
     python: str | None = None  # An interpreter on the workers, in place of their own.
+    env: dict[str, str] = {}  # Environment variables for the job's code.
 
     @property
     def max_record_bytes(self) -> int:
@@ -89,10 +91,15 @@ class SideFile(Struct, frozen=True, omit_defaults=True):
 
 
 class PythonProgram(Struct, frozen=True, tag=True):
+    """A job's class and parameters: in `code`, or else found by name and pickled in `params`."""
+
     module: str  # A shipped file such as "./job.py", or a dotted name.
     name: str  # The class.
-    params: bytes  # Pickled.
+    params: bytes
     submitted_as: str = ""  # The module's name where those were pickled.
+    code: bytes = b""  # See `mapreduce.shipping`.
+    python: str = ""  # The interpreter that `code` needs, such as "cpython 3.12". Empty if any.
+    importable: list[str] = []  # The modules and packages among the job's files.
 
 
 class StreamingProgram(Struct, frozen=True, tag=True):
@@ -119,6 +126,7 @@ class Submission(Struct, frozen=True):
     spec: JobSpec
     inputs: list[InputFile]
     output: str | None  # None: the pairs go back to the submitter.
+    left_out: Account = field(default_factory=Account)  # Before any of its tasks ran.
 
 
 class Segment(Struct, frozen=True, array_like=True):
@@ -155,6 +163,9 @@ class Result(Struct, omit_defaults=True):
     largest_frame_bytes: int = 0
     files: list[str] = []  # Names within the order's folder.
     payload: bytes = b""  # Sampled boundaries, or collected pairs.
+    examples: Examples = {}  # Of what it left out of its input.
+    left_data_out: bool = False  # Whether any of that was data, unlike a title or an empty row.
+    used_data: bool = False  # Whether the mapper got through any record.
 
 
 class Outcome(Struct, omit_defaults=True):
@@ -184,6 +195,8 @@ class Progress(Struct, frozen=True):
             timeout = max(timeout, STARTUP_SECONDS)
         if not timeout or still_seconds <= timeout:
             return ""
+        if timeout > settings.timeout_seconds:
+            return f"it did not start within {timeout:g} s"
         at = f" at {self.place}" if self.place else ""
         return f"it made no progress for {timeout:g} s{at}, which is the task timeout"
 
@@ -232,4 +245,5 @@ class JobStatus(Struct):
     phases: list[PhaseStatus] = []
     maps: Locality = field(default_factory=Locality)
     counters: dict[str, int] = {}
+    examples: Examples = {}  # Of what was left out, under the name of its counter.
     attempts: list[AttemptStatus] = []

@@ -7,15 +7,14 @@ Splits keep the input's order, which is how a key's values come to arrive in tha
 
 from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Iterator
-from itertools import accumulate, pairwise
+from collections.abc import Container, Iterator
+from itertools import accumulate, islice, pairwise
 from typing import NamedTuple
 
 import msgspec
 
 from dfs.wire.messages.chunks import ChunkLocation
-from mapreduce.inputs.compression import codec_of
-from mapreduce.spec import MAX_REDUCERS, InputFile, Piece
+from mapreduce.spec import MAX_REDUCERS, MAX_TASKS, InputFile, Piece, Step
 
 MAX_SPLIT_BYTES = 64 << 20
 MIN_SPLIT_BYTES = 256 << 10  # Anything smaller costs more to start than to map.
@@ -42,7 +41,7 @@ def split_bytes_for(files: list[InputFile], slots: int) -> int:
 
 def reducers_for(files: list[InputFile]) -> int:
     """Depends on the input alone, so that a job's parts are the same on every cluster."""
-    size = sum(file.size * (COMPRESSION_RATIO if codec_of(file.path) else 1) for file in files)
+    size = sum(file.size * (COMPRESSION_RATIO if _is_compressed(file) else 1) for file in files)
     return min(max(round(size / BYTES_PER_REDUCER), 1), MAX_REDUCERS)
 
 
@@ -74,12 +73,33 @@ def sample_pieces(files: list[InputFile], reducers: int, splittable: bool) -> li
     for point in sorted({starts[-1] * n // windows for n in range(windows)}):
         index = bisect_right(starts, point) - 1
         file, start = files[index], point - starts[index]
-        if splittable and not codec_of(file.path):
+        if splittable and not _is_compressed(file) and file.cuts is None:
             length = min(SAMPLE_WINDOW_BYTES, -(-starts[-1] // windows))
             pieces.append(Piece(file, start, min(start + length, file.size)))
         else:
             pieces.append(Piece(file, 0, file.size))
     return pieces
+
+
+def entered_midway(files: list[InputFile], split_bytes: int, step: Step) -> list[InputFile]:
+    """The files that some task would begin to read in the middle, which only plain text allows."""
+    planned = islice(plan_splits(files, split_bytes, step.splittable), MAX_TASKS + 1)
+    pieces = [piece for split in planned for piece in split.pieces]
+    reducers = reducers_for(files) if step.reducers is None else step.reducers
+    if step.sampled and reducers > 1:
+        pieces += sample_pieces(files, reducers, step.splittable)
+    cut = (piece.file for piece in pieces if piece.end - piece.start < piece.file.size)
+    return list({file.path: file for file in cut}.values())
+
+
+def kept_whole(files: list[InputFile], paths: Container[str]) -> list[InputFile]:
+    return [msgspec.structs.replace(f, cuts=[]) if f.path in paths else f for f in files]
+
+
+def _is_compressed(file: InputFile) -> bool:
+    """A journal's steps are planned again from their files, so these names must never change.
+    Any other file that cannot be split is found by its first bytes, and given no `cuts`."""
+    return file.path.lower().endswith((".gz", ".bz2", ".xz", ".deflate"))
 
 
 def _small(file: InputFile, split_bytes: int) -> int:
@@ -91,7 +111,7 @@ def _small(file: InputFile, split_bytes: int) -> int:
 def _ranges(file: InputFile, split_bytes: int, splittable: bool) -> Iterator[tuple[int, int]]:
     if file.cuts is not None:
         yield from pairwise([0, *(cut for cut in file.cuts if 0 < cut < file.size), file.size])
-    elif not splittable or codec_of(file.path):
+    elif not splittable or _is_compressed(file):
         yield 0, file.size
     else:
         starts = [chunk.offset for chunk in file.layout.chunks] if file.layout else [0]

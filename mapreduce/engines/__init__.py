@@ -35,7 +35,8 @@ def open_engine(choice: "str | FileSystem", master: str | None = None) -> Iterat
     if name == "local":
         from mapreduce.engines.local import LocalEngine
 
-        yield LocalEngine()
+        with contextlib.closing((local := LocalEngine()).storage):
+            yield local
         return
     from mapreduce.engines.staging import Staging
 

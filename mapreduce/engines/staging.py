@@ -17,7 +17,6 @@ from dfs.wire import paths
 from dfs.wire.errors import DfsError, without_password
 from dfs.wire.sizes import format_size
 from mapreduce.engines import Engine
-from mapreduce.inputs.compression import CODECS, codec_of
 from mapreduce.inputs.listing import list_inputs, vacant
 from mapreduce.inputs.outside import WithUrls
 from mapreduce.job import Job
@@ -63,7 +62,7 @@ class Staging:
     def _staged(self, submission: Submission) -> Submission:
         spec, copies = submission.spec, self._copies
         side = [file.stored for file in spec.files if paths.is_foreign(file.stored or "")]
-        listed = {url: list_inputs(self.storage, [url])[0].path for url in filter(None, side)}
+        listed = {url: list_inputs(self.storage, [url]).files[0].path for url in filter(None, side)}
         self._copy_in([*(file.path for file in submission.inputs), *listed.values()])
 
         def input_file(file: InputFile) -> InputFile:
@@ -74,10 +73,12 @@ class Staging:
                 replace(file, stored=copies[listed[file.stored]]) if file.stored in listed else file
             )
 
-        return Submission(
-            replace(spec, files=list(map(side_file, spec.files))),
-            [input_file(file) if file.path in copies else file for file in submission.inputs],
-            submission.output,
+        return replace(
+            submission,
+            spec=replace(spec, files=list(map(side_file, spec.files))),
+            inputs=[
+                input_file(file) if file.path in copies else file for file in submission.inputs
+            ],
         )
 
     def _copy_in(self, names: list[str]) -> None:
@@ -90,8 +91,7 @@ class Staging:
             fs.run(self._upload.begin())
         items = {}
         for number, url in enumerate(urls, start=len(self._copies)):
-            suffix = CODECS[codec].suffix if (codec := codec_of(url)) else ""
-            place = f"{self._upload.folder}/inputs/{number}{suffix}"
+            place = f"{self._upload.folder}/inputs/{number}"
             items[url] = Item(*self.storage.found[url], place)
         size = format_size(sum(item.entry.size for item in items.values()))
         self._say(f"Copying {size} into the cluster.")

@@ -1,17 +1,31 @@
-"""Compressed files. As in Hadoop, a file's name says how it is compressed."""
+"""Compressed streams, read so that a file gives all that it holds or an error.
+
+Each of these formats lets streams follow one another, as `cat a.gz b.gz` leaves them. Python's
+file classes take a later stream whose start is damaged for the end of the file, so the libraries
+are handed one stream at a time here, and every byte of the file must be accounted for.
+"""
 
 import bz2
-import gzip
-import io
 import lzma
+import re
+import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from typing import IO, Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
-from dfs.wire.errors import DfsError
+import lz4.frame
+
 from mapreduce.errors import Hopeless
 
-READ_BYTES = 1 << 20
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+EXPANDED_BYTES = 1 << 20  # The most that one call of a library may return.
+FED_BYTES = 64 << 10  # What follows a stream's end is copied, so little is handed over at once.
+
+FORMAT_ERRORS = (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zstd.ZstdError)
 
 
 class Compressor(Protocol):
@@ -20,80 +34,129 @@ class Compressor(Protocol):
 
 
 class Codec(NamedTuple):
-    suffix: str
-    compressor: Callable[[], Compressor]
-    expand: Callable[[IO[bytes]], Iterator[bytes]]
+    """A compression format: how to recognise it, and the library that reads one stream of it."""
 
-    def compress(self, data: Iterable[bytes]) -> Iterator[bytes]:
-        compressor = self.compressor()
-        yield from map(compressor.compress, data)
-        yield compressor.flush()
-
-
-def _drain(file: io.BufferedIOBase) -> Iterator[bytes]:
-    return iter(lambda: file.read(READ_BYTES), b"")
+    name: str
+    suffixes: tuple[str, ...]  # The first is the one that output gets.
+    magic: bytes  # A pattern for its first bytes.
+    decompressor: Callable[[], Any]  # With the interface of `bz2.BZ2Decompressor`.
+    zeros: Literal["nowhere", "at the end", "in fours"] = "nowhere"  # Where padding may stand.
 
 
-def _unxz(file: IO[bytes]) -> Iterator[bytes]:
-    with lzma.LZMAFile(file) as expanding:
-        yield from _drain(expanding)
+class _Inflater:
+    """Gives zlib the interface that the other libraries share."""
+
+    def __init__(self, wbits: int) -> None:
+        self._zlib = zlib.decompressobj(wbits)
+        self.eof, self.needs_input, self.unused_data = False, True, b""
+
+    def decompress(self, data: bytes, max_length: int) -> bytes:
+        expanded = self._zlib.decompress(self._zlib.unconsumed_tail + data, max_length)
+        self.eof, self.unused_data = self._zlib.eof, self._zlib.unused_data
+        self.needs_input = not self._zlib.unconsumed_tail
+        return expanded
 
 
-def _inflate(file: IO[bytes]) -> Iterator[bytes]:
-    """Hadoop's default codec is a bare zlib stream, for which Python has no file class."""
-    inflater = zlib.decompressobj()
-    while data := inflater.unused_data or inflater.unconsumed_tail or file.read(READ_BYTES):
-        if inflater.eof:
-            inflater = zlib.decompressobj()
-        yield inflater.decompress(data, READ_BYTES)
-    yield inflater.flush()
-    if not inflater.eof:
-        raise EOFError("the stream ends early")
-
+_SKIPPABLE_FRAME = rb"[\x50-\x5f]\x2a\x4d\x18"  # Zstandard and LZ4 may both begin with one.
 
 CODECS = {
-    "gzip": Codec(
-        ".gz", lambda: zlib.compressobj(wbits=31), lambda f: _drain(gzip.GzipFile(fileobj=f))
-    ),
-    "bzip2": Codec(".bz2", bz2.BZ2Compressor, lambda f: _drain(bz2.BZ2File(f))),
-    "xz": Codec(".xz", lambda: lzma.LZMACompressor(preset=3), _unxz),
-    "deflate": Codec(".deflate", zlib.compressobj, _inflate),
+    codec.name: codec
+    for codec in [
+        Codec("gzip", (".gz", ".gzip"), rb"\x1f\x8b", lambda: _Inflater(31), "at the end"),
+        Codec(
+            "bzip2",
+            (".bz2", ".bzip2"),
+            rb"BZh[1-9](1AY&SY|\x17rE8P\x90)",
+            bz2.BZ2Decompressor,
+            "at the end",
+        ),
+        Codec(
+            "xz",
+            (".xz",),
+            rb"\xfd7zXZ\0",
+            lambda: lzma.LZMADecompressor(lzma.FORMAT_XZ),
+            "in fours",
+        ),
+        Codec("lzma", (".lzma",), rb"\x5d\0\0", lambda: lzma.LZMADecompressor(lzma.FORMAT_ALONE)),
+        Codec(
+            "Zstandard",
+            (".zst", ".zstd"),
+            rb"\x28\xb5\x2f\xfd|" + _SKIPPABLE_FRAME,
+            zstd.ZstdDecompressor,
+        ),
+        Codec(
+            "LZ4",
+            (".lz4",),
+            rb"\x04\x22\x4d\x18|" + _SKIPPABLE_FRAME,
+            lz4.frame.LZ4FrameDecompressor,
+        ),
+        # Hadoop's default codec, which is a zlib stream.
+        Codec("deflate", (".deflate", ".zz", ".zlib"), rb"\x78\x9c", lambda: _Inflater(15)),
+    ]
+}
+
+_COMPRESSORS: dict[str, Callable[[], Compressor]] = {
+    "gzip": lambda: zlib.compressobj(wbits=31),
+    "bzip2": bz2.BZ2Compressor,
+    "xz": lambda: lzma.LZMACompressor(preset=3),
+    "deflate": zlib.compressobj,
 }
 
 
-def codec_of(path: str) -> str | None:
-    return next((name for name, c in CODECS.items() if path.lower().endswith(c.suffix)), None)
+def compressed(data: Iterable[bytes], codec: str) -> Iterator[bytes]:
+    compressor = _COMPRESSORS[codec]()
+    yield from map(compressor.compress, data)
+    yield compressor.flush()
 
 
-def expanded(path: str, stored: Iterator[bytes]) -> Iterator[bytes]:
-    """The file's contents, in pieces of bounded size."""
-    codec = codec_of(path)
-    assert codec
-    try:
-        yield from CODECS[codec].expand(as_file(stored))
-    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
-        if isinstance(error, DfsError) or getattr(error, "errno", None):
-            raise  # The storage failed, not the format.
-        raise Hopeless(
-            f"{path} is not a whole {codec} file ({error}); store it again, "
-            "or rename it if it is not compressed"
-        ) from None
+def codec_named(path: str) -> Codec | None:
+    """The codec that a file's name claims."""
+    return next((c for c in CODECS.values() if path.lower().endswith(c.suffixes)), None)
 
 
-def as_file(pieces: Iterator[bytes]) -> IO[bytes]:
-    return io.BufferedReader(_Pieces(pieces), 64 << 10)
+def codec_shown(path: str, head: bytes) -> Codec | None:
+    """The codec that a file's first bytes show. If two fit, its name decides."""
+    candidates = filter(None, [codec_named(path), *CODECS.values()])
+    return next((codec for codec in candidates if re.match(codec.magic, head)), None)
 
 
-class _Pieces(io.RawIOBase):
-    def __init__(self, pieces: Iterator[bytes]) -> None:
-        self._pieces = filter(None, pieces)
-        self._rest = memoryview(b"")
+def expanded(path: str, codec: Codec, stored: Iterable[bytes]) -> Iterator[bytes]:
+    """The contents of all the file's streams, in pieces of bounded size."""
+    stream, zeros, began = None, 0, False
+    for data in (p[at : at + FED_BYTES] for p in stored for at in range(0, len(p), FED_BYTES)):
+        while data:
+            if not stream:
+                if began and codec.zeros != "nowhere":
+                    zeros += len(data) - len(data := data.lstrip(b"\0"))
+                    if not data:
+                        break
+                if zeros % 4 if codec.zeros == "in fours" else zeros:
+                    raise _not_whole(path, codec, "zeros stand where a stream should begin")
+                stream, zeros, began = codec.decompressor(), 0, True
+            try:
+                yield from _drained(stream, data)
+            except FORMAT_ERRORS as error:
+                raise _not_whole(path, codec, str(error)) from None
+            data, stream = (stream.unused_data or b"", None) if stream.eof else (b"", stream)
+    if stream:
+        raise _not_whole(path, codec, "it ends early")
+    if codec.zeros == "in fours" and zeros % 4:
+        raise _not_whole(path, codec, "its padding is not a multiple of four bytes")
 
-    def readable(self) -> bool:
-        return True
 
-    def readinto(self, buffer: Any) -> int:
-        rest = self._rest or memoryview(next(self._pieces, b""))
-        count = min(len(buffer), len(rest))
-        buffer[:count], self._rest = rest[:count], rest[count:]
-        return count
+def _drained(stream: Any, data: bytes) -> Iterator[bytes]:
+    """All that `data` lets the stream put out. zlib and LZ4 may ask for input while they still
+    hold output, so a full piece means that there may be more."""
+    while True:
+        piece = stream.decompress(data, EXPANDED_BYTES)
+        yield piece
+        if stream.eof or (stream.needs_input and len(piece) < EXPANDED_BYTES):
+            return
+        data = b""
+
+
+def _not_whole(path: str, codec: Codec, why: str) -> Hopeless:
+    return Hopeless(
+        f"{path} is not a whole {codec.name} file ({why}); store it again, "
+        "or rename it if it is not compressed"
+    )

@@ -1,11 +1,20 @@
 """From the paths that a user names to the files that a job reads."""
 
+import re
 from collections.abc import Iterable, Iterator
 from typing import IO, NamedTuple, Protocol
 
 from dfs.wire import paths
 from dfs.wire.errors import AlreadyExists, InvalidArgument, IsAFolder, NotFound
 from dfs.wire.messages.chunks import MAX_CHUNK_BYTES
+from mapreduce import left_out
+from mapreduce.errors import InvalidJob
+
+_HALF_COPIED = ("._COPYING_", ".crdownload", ".filepart")  # By Hadoop, Chrome and WinSCP.
+_MARKER = re.compile(
+    r"_SUCCESS|_(started|committed)_.*|_(common_)?metadata|\..*\.crc"
+    r"|\.DS_Store|\._.*|__MACOSX|\.(git)?keep"
+)
 
 
 class Entry(NamedTuple):
@@ -28,11 +37,39 @@ class Storage(Protocol):
     def exists(self, path: str) -> bool: ...
 
 
-def list_inputs(storage: Storage, names: Iterable[str], *, recursive: bool = True) -> list[Entry]:
-    """Files in the order named, and by name within a folder or glob. That is the input order.
+class Listing(NamedTuple):
+    """The files that a job reads, and those beside them that it leaves out."""
 
-    Names that start with `_` or `.` are skipped, so that one job's output is another's input.
-    """
+    files: list[Entry]
+    passed_over: list[str]
+
+    def account(self) -> left_out.Account:
+        account = left_out.Account()
+        for path in self.passed_over:
+            account.add(left_out.FILES, path)
+        return account
+
+
+def is_passed_over(name: str) -> bool:
+    """Hidden names are, so that one job's output is another's input. So are unfinished copies."""
+    return name.startswith(("_", ".")) or name.endswith(_HALF_COPIED)
+
+
+def is_marker(name: str) -> bool:
+    """Whether it is what tools leave beside data, and so not worth a word when it is left out."""
+    return bool(_MARKER.fullmatch(name))
+
+
+def list_inputs(storage: Storage, names: Iterable[str], *, recursive: bool = True) -> Listing:
+    """Files in the order named, and by name within a folder or glob. That is the input order."""
+    passed_over: list[str] = []
+
+    def visible(entries: list[Entry]) -> Iterator[Entry]:
+        for entry in sorted(entries):
+            if not is_passed_over(paths.name(entry.path)):
+                yield entry
+            elif _holds_data(storage, entry):
+                passed_over.append(entry.path + "/" * entry.is_folder)
 
     def files_in(entry: Entry, depth: int) -> Iterator[Entry]:
         if not entry.is_folder:
@@ -40,25 +77,38 @@ def list_inputs(storage: Storage, names: Iterable[str], *, recursive: bool = Tru
         elif depth and not recursive:
             raise IsAFolder(f"Not a file: {entry.path}; name it as an input of its own")
         else:
-            for child in _visible(storage.children(entry.path)):
+            for child in visible(storage.children(entry.path)):
                 yield from files_in(child, depth + 1)
 
     files: list[Entry] = []
     for name in names:
         if not name:
             raise InvalidArgument("an input's path is empty; name a file, a folder or a glob")
-        name = storage.absolute(name)
+        name, before = storage.absolute(name), len(passed_over)
         literal = storage.literal(name)
-        entries = [literal] if literal else _visible(storage.matches(name))
+        entries = [literal] if literal else list(visible(storage.matches(name)))
         if not entries:
             advice = "check its spelling" if paths.is_foreign(name) else storage.advice
+            if hidden := passed_over[before:]:
+                advice = f"{hidden[0]} is hidden or half copied, and is read only if named in full"
             raise NotFound(f"{name}: no such input; {advice}")
         files += (file for entry in entries for file in files_in(entry, 0))
-    return files
+    named = {file.path for file in files}
+    listing = Listing(files, [path for path in dict.fromkeys(passed_over) if path not in named])
+    if listing.passed_over and not any(file.size for file in files):
+        raise InvalidJob(listing.account().why_nothing_is_left())
+    return listing
 
 
-def _visible(entries: list[Entry]) -> list[Entry]:
-    return sorted(entry for entry in entries if not paths.name(entry.path).startswith(("_", ".")))
+def _holds_data(storage: Storage, entry: Entry) -> bool:
+    if is_marker(paths.name(entry.path)):
+        return False
+    if entry.is_folder:
+        try:
+            return any(_holds_data(storage, child) for child in storage.children(entry.path))
+        except (FileNotFoundError, PermissionError):  # A job reads none of it in any case.
+            return True
+    return entry.size > 0
 
 
 def vacant(storage: Storage, output: str) -> str:

@@ -8,7 +8,7 @@ from typing import IO, TYPE_CHECKING, NamedTuple
 from dfs.client import stores
 from dfs.wire import paths
 from dfs.wire.errors import AccessDenied, InvalidArgument, NotFound, without_password
-from mapreduce.inputs.compression import as_file
+from mapreduce.inputs.files import as_file
 from mapreduce.inputs.listing import Entry, Storage
 
 if TYPE_CHECKING:

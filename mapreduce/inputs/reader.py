@@ -1,18 +1,21 @@
 """Reading a piece of input: bytes, then blocks of lines, then records."""
 
 import codecs
-import csv
 import json
 import pickle
 from collections.abc import Iterable, Iterator
-from itertools import accumulate, chain
-from typing import Any
+from functools import partial
+from itertools import accumulate, repeat
+from typing import IO, Any
 
+from mapreduce import left_out
 from mapreduce.errors import Hopeless, brief
-from mapreduce.inputs.compression import as_file, codec_of, expanded
+from mapreduce.inputs.compression import codec_named, codec_shown, expanded
+from mapreduce.inputs.files import as_file, seekable_file
 from mapreduce.inputs.lines import BLOCK_BYTES, Block, line_blocks, lines_of, too_long, with_lf
+from mapreduce.inputs.unpacking import members, peeked
 from mapreduce.shuffle.runs import read_frames
-from mapreduce.spec import Piece
+from mapreduce.spec import InputFile, Piece
 from mapreduce.tasks.context import Task
 
 READ_BYTES = 4 << 20
@@ -26,45 +29,84 @@ def keeps_ascii(encoding: str) -> bool:
     return b"\r\n".decode(encoding, "replace") == "\r\n"
 
 
+def readers(task: Task, pieces: Iterable[Piece]) -> Iterator["Reader"]:
+    """A reader for the text of each piece or, if that is an archive, of each file in it."""
+
+    def leave_out(name: str) -> None:
+        task.report(left_out.FILES, name)
+        task.result.left_data_out = True
+
+    for piece in pieces:
+        file, stored = piece.file, _stored(task, piece)
+        task.path, task.offset = file.name, None
+        if piece.end - piece.start < file.size:  # Only plain text is ever split.
+            end = piece.end if piece.end < file.size else None
+            yield Reader(task, file.name, stored, piece.start, end)
+        else:
+            for member in members(file.name, stored, partial(_seekable, task, file), leave_out):
+                yield Reader(task, member.name, member.data)
+
+
+def raw_readers(task: Task, pieces: Iterable[Piece]) -> Iterator["Reader"]:
+    """For code that parses whole files itself. Only a name such as .gz has a file expanded."""
+    for piece in pieces:
+        name = piece.file.name
+        head, data = peeked(_stored(task, piece))
+        if codec := codec_named(name):
+            data = expanded(name, codec_shown(name, head) or codec, data)
+        yield Reader(task, name, data)
+
+
+def _stored(task: Task, piece: Piece) -> Iterator[bytes]:
+    """Bytes from the piece's start to the file's end, fetched only as they are asked for.
+
+    What lies past the piece is on another server and only its first line is wanted, so
+    reads there start small.
+    """
+    file, offset, end = piece.file, piece.start, piece.end
+    overrun = FIRST_OVERRUN_BYTES
+    while offset < file.size:
+        length = min(READ_BYTES, max(end - offset, 0) + overrun, file.size - offset)
+        if offset >= end:
+            overrun = min(4 * overrun, BLOCK_BYTES)
+        data = task.site.read(file, offset, length)
+        for at in range(0, length, BLOCK_BYTES):
+            yield bytes(data[at : at + BLOCK_BYTES])
+            task.advance(min(BLOCK_BYTES, length - at, max(end - offset - at, 0)))
+        offset += length
+
+
+def _seekable(task: Task, file: InputFile) -> IO[bytes]:
+    def read(offset: int, length: int) -> bytes | memoryview:
+        task.advance(length)
+        return task.site.read(file, offset, length)
+
+    return seekable_file(file.size, read)
+
+
 class Reader:
-    def __init__(self, task: Task, piece: Piece) -> None:
+    """Turns one file's bytes into records. If it is given a split, `data` begins at `start`."""
+
+    def __init__(
+        self, task: Task, name: str, data: Iterator[bytes], start: int = 0, end: int | None = None
+    ) -> None:
+        self.name = name
         self._task = task
-        self._piece = piece
-        self._path = piece.file.name
-        task.path, task.offset = self._path, None
+        self._data = data
+        self._start = start
+        self._end = end
+        task.path, task.offset = name, None
         self._settings = task.spec.settings
         self._encoding = self._settings.encoding
 
-    def stored(self) -> Iterator[bytes]:
-        """Bytes from the piece's start to the file's end, fetched only as they are asked for.
-
-        What lies past the piece is on another server and only its first line is wanted, so
-        reads there start small.
-        """
-        file, offset, end = self._piece.file, self._piece.start, self._piece.end
-        overrun = FIRST_OVERRUN_BYTES
-        while offset < file.size:
-            length = min(READ_BYTES, max(end - offset, 0) + overrun, file.size - offset)
-            if offset >= end:
-                overrun = min(4 * overrun, BLOCK_BYTES)
-            data = self._task.site.read(file, offset, length)
-            for at in range(0, length, BLOCK_BYTES):
-                yield bytes(data[at : at + BLOCK_BYTES])
-                self._task.advance(min(BLOCK_BYTES, length - at, max(end - offset - at, 0)))
-            offset += length
-
-    def contents(self) -> Iterator[bytes]:
-        if codec_of(self._path) and self._piece.file.size:
-            return expanded(self._path, self.stored())
-        return self.stored()
-
     def blocks(self) -> Iterator[Block]:
-        data, piece = self.contents(), self._piece
+        data = self._data
         if not keeps_ascii(self._encoding):
             data, self._encoding = self._as_utf8(data, self._encoding), "utf-8"
-        end = piece.end if piece.end < piece.file.size else None
         limit = self._settings.max_record_bytes
-        for block in line_blocks(data, piece.start, end, name=self._path, max_line_bytes=limit):
+        for block in line_blocks(
+            data, self._start, self._end, name=self.name, max_line_bytes=limit
+        ):
             self._task.offset = block.offset
             yield block
 
@@ -80,10 +122,21 @@ class Reader:
         for block in self.blocks():
             yield self._lines_of(block, as_bytes)
 
+    def lines_with_endings(self) -> Iterator[Records]:
+        errors = self._settings.encoding_errors
+        for block in self.blocks():
+            stored = block.data.splitlines(keepends=True)
+            try:
+                lines = list(map(bytes.decode, stored, repeat(self._encoding), repeat(errors)))
+            except UnicodeDecodeError:
+                self._decoded(block)  # Fails too, and with the offset as it is in the file.
+                raise
+            yield zip(accumulate(map(len, stored), initial=block.offset), lines, strict=False)
+
     def delimited(self, delimiter: bytes) -> Iterator[Records]:
         """Records of bytes that end in a delimiter of the user's, from a file that is not split."""
         offset, held = 0, bytearray()
-        for data in self.contents():
+        for data in self._data:
             searched = max(len(held) - len(delimiter), 0)
             held += data
             if not offset and held.startswith(codecs.BOM_UTF8):
@@ -96,17 +149,17 @@ class Reader:
                 self._task.offset = offset = offset + len(held) - len(rest)
                 held = bytearray(rest)
             if len(held) > self._settings.max_record_bytes:
-                record = f"{self._path}: the record at offset {offset}"
+                record = f"{self.name}: the record at offset {offset}"
                 raise Hopeless(too_long(record, self._settings.max_record_bytes))
         if held:
             yield [(offset, bytes(held))]
 
     def whole(self, as_bytes: bool) -> str | bytes:
         contents = bytearray()
-        for data in self.contents():
+        for data in self._data:
             contents += data
             if len(contents) > self._settings.max_record_bytes:
-                raise Hopeless(too_long(self._path, self._settings.max_record_bytes))
+                raise Hopeless(too_long(self.name, self._settings.max_record_bytes))
         block = Block(0, bytes(contents))
         del contents
         return block.data if as_bytes else self._decoded(block).removeprefix("\ufeff")
@@ -122,81 +175,13 @@ class Reader:
                 else:
                     yield offset, value
 
-    def csv_rows(self, delimiter: str) -> Records:
-        """Rows as dicts. Only a reader that began at the top can tell a quoted newline from the
-        end of a row, so a CSV file is never split."""
-        header: list[str] = []
-        unnamed: list[int] = []
-        for offset, row in self._csv_fields(delimiter):
-            if len(row) == len(header) and any(row):
-                if len(unnamed) > 1 and any(row[at].strip() for at in unnamed):
-                    raise Hopeless(
-                        f"{self._path}: the header {brief(header)} leaves {len(unnamed)} columns "
-                        "without a name; name them, or remove any title above the real header"
-                    )
-                yield offset, dict(zip(header, row, strict=True))
-            elif not "".join(row).strip():
-                continue  # Spreadsheets save empty rows.
-            elif not header:
-                header = self._task.columns = self._checked_header(row, delimiter)
-                unnamed = [at for at, name in enumerate(header) if not name]  # They share one key.
-            else:
-                fields = f"{len(row)} fields, but the header {brief(header)} has {len(header)}"
-                self._task.reject(offset, f"the row has {fields}")
-
     def pairs(self) -> Iterator[list[tuple[Any, Any]]]:
         """What the previous step of a chain put out."""
-        return map(pickle.loads, read_frames(as_file(self.stored()).read))
+        return map(pickle.loads, read_frames(as_file(self._data).read))
 
     def _lines_of(self, block: Block, as_bytes: bool = False) -> Records:
         lines = lines_of(block.data) if as_bytes else self.text(block).split("\n")[:-1]
         return zip(block.offsets(), lines, strict=True)
-
-    def _csv_fields(self, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-        limit = self._settings.max_record_bytes
-        start: int | None = None  # Of the row that is being read.
-
-        def lines() -> Iterator[str]:
-            nonlocal start
-            for block in self.blocks():
-                for offset, line in self._lines_of(block):
-                    start = offset if start is None else start
-                    yield line + "\n"
-
-        csv.field_size_limit(max(csv.field_size_limit(), limit // 4))
-        rest = lines()
-        top = next(rest, "")
-        spaced = top.count(f"{delimiter} ") == top.count(delimiter) > 0  # As in "name, city".
-        try:
-            for row in csv.reader(
-                chain([top] if top else [], rest),
-                delimiter=delimiter,
-                skipinitialspace=spaced,
-                strict=True,
-            ):
-                assert start is not None
-                yield start, row
-                start = None
-        except csv.Error as error:
-            raise Hopeless(
-                f"{self._path}: the row at offset {start} is not CSV ({error}); "
-                "check its quotes and the job's csv_delimiter"
-            ) from None
-
-    def _checked_header(self, row: list[str], delimiter: str) -> list[str]:
-        header = [name.strip() for name in row]
-        for other in ",;\t|".replace(delimiter, "") if len(header) == 1 else "":
-            if other in header[0]:
-                raise Hopeless(
-                    f"{self._path}: the header {brief(row[0])} has no {delimiter!r}; "
-                    f"if {other!r} divides its columns, set csv_delimiter = {other!r} in the job"
-                )
-        named = [name for name in header if name]
-        if len(set(named)) < len(named):
-            raise Hopeless(
-                f"{self._path}: the header {brief(header)} names a column twice; rename one"
-            )
-        return header
 
     def _decoded(self, block: Block) -> str:
         try:
@@ -215,11 +200,11 @@ class Reader:
         except UnicodeDecodeError as error:
             raise self._undecodable(error, end) from None
         except UnicodeError as error:  # How Python before 3.13 reports UTF-16 without a BOM.
-            raise Hopeless(f"{self._path}: {error}; try --encoding {encoding}-le") from None
+            raise Hopeless(f"{self.name}: {error}; try --encoding {encoding}-le") from None
 
     def _undecodable(self, error: UnicodeDecodeError, end: int) -> Hopeless:
         return Hopeless(
-            f"{self._path}: byte 0x{error.object[error.start]:02x} at offset "
+            f"{self.name}: byte 0x{error.object[error.start]:02x} at offset "
             f"{end - len(error.object) + error.start} is not {self._settings.encoding} text; name "
             "the right encoding with --encoding, pass --encoding-errors replace, or set "
             "takes_bytes = True in the job"

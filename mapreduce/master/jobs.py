@@ -7,7 +7,12 @@ from msgspec.structs import replace
 
 from dfs.client.client import Client
 from dfs.wire import paths
+from dfs.wire.errors import DfsError
+from dfs.wire.tasks import each, outcome
+from mapreduce import splits
 from mapreduce.errors import JobFailed
+from mapreduce.inputs.unpacking import HEAD_BYTES, is_plain
+from mapreduce.left_out import Account
 from mapreduce.master.steps import StepRun
 from mapreduce.master.tasks import PhaseRun
 from mapreduce.spec import (
@@ -21,6 +26,7 @@ from mapreduce.spec import (
 )
 
 MAX_LISTED_ATTEMPTS = 20_000
+LOOKS_IN_FLIGHT = 16
 
 
 class JobRun:
@@ -42,6 +48,27 @@ class JobRun:
             replace(file, size=layout.status.size, layout=layout)
             for file, layout in zip(named, layouts, strict=True)
         ]
+
+    def to_look_at(self, files: list[InputFile], split_bytes: int) -> list[InputFile]:
+        """The files whose first bytes must show that they can be split, before a step begins."""
+        split_bytes = self.spec.settings.split_bytes or split_bytes
+        return splits.entered_midway(files, split_bytes, self.spec.steps[len(self.steps)])
+
+    async def fit_to_split(
+        self, client: Client, files: list[InputFile], split_bytes: int
+    ) -> list[InputFile]:
+        """The same files, with those kept whole that turn out not to be plain text."""
+        whole = set()
+
+        async def look_at(file: InputFile) -> None:
+            assert file.layout
+            head = await outcome(client.read(file.layout, 0, HEAD_BYTES))
+            # If it cannot be read now, one task takes all of it. That is right for any file.
+            if isinstance(head, DfsError) or not is_plain(file.name, bytes(head)):
+                whole.add(file.path)
+
+        await each(self.to_look_at(files, split_bytes), look_at, limit=LOOKS_IN_FLIGHT)
+        return splits.kept_whole(files, whole)
 
     def begin_step(self, files: list[InputFile], split_bytes: int) -> StepRun:
         index = len(self.steps)
@@ -66,10 +93,10 @@ class JobRun:
         return self.steps[-1].payloads()
 
     def status(self, state: JobState = "running", *, ended: float | None = None) -> JobStatus:
-        counters: Counter[str] = Counter()
-        places: Counter[str] = Counter()
+        total, places = Account(), Counter[str]()
+        for account in [self.submission.left_out, *(step.account() for step in self.steps)]:
+            total.merge(account.counters, account.examples)
         for step in self.steps:
-            counters.update(step.counters)
             places["total"] += len(step.maps.tasks)
             places.update(task.winner.locality for task in step.maps.tasks if task.winner)
         return JobStatus(
@@ -84,8 +111,9 @@ class JobRun:
             phases=[_phase(step, p) for step in self.steps for p in step.phases if p.tasks],
             maps=Locality(**places),
             counters={
-                name: max(min(n, 2**63 - 1), -(2**63)) for name, n in sorted(counters.items())
+                name: max(min(n, 2**63 - 1), -(2**63)) for name, n in sorted(total.counters.items())
             },
+            examples=total.examples,
         )
 
     def attempts(self, wall_offset: float) -> list[AttemptStatus]:

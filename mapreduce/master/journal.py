@@ -5,11 +5,12 @@ but synced only before anything depends on them: to forget one costs no more tha
 again. When the job ends, its journal is replaced by one `Ended` record.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import closing
 
 import msgspec
 
+from dfs.wire.errors import DfsError, NoSpace, as_dfs_error
 from dfs.wire.journal import encode_record, read_records
 from dfs.wire.ports import Disk
 from dfs.wire.requests import Peer
@@ -53,6 +54,7 @@ class Publishing(msgspec.Struct, tag=True):
 
     request_id: str
     folder_id: int
+    at_most_once: bool = False  # Older journals' jobs start over if the output is not found.
 
 
 class Ended(msgspec.Struct, tag=True):
@@ -95,7 +97,7 @@ class Journal:
             self._disk.rename(f"{self._name}.new", self._name)
             self._disk.sync_folder(FOLDER)
 
-        await self._disk.run(work)
+        await self._write(work)
         self._length, self.unwritten = len(data), []
 
     def note(self, record: Record) -> None:
@@ -112,7 +114,7 @@ class Journal:
                     file.sync()
 
         if data or sync:
-            await self._disk.run(work)
+            await self._write(work)
             self._length += len(data)
 
     async def clear(self) -> None:
@@ -122,6 +124,17 @@ class Journal:
 
     async def remove(self) -> None:
         await self._disk.run(self._disk.remove, self._name)
+
+    async def _write(self, work: Callable[[], None]) -> None:
+        try:
+            await self._disk.run(work)
+        except OSError as error:
+            is_full = isinstance(as_dfs_error(error), NoSpace)
+            advice = "free some space there" if is_full else "check that disk"
+            raise (NoSpace if is_full else DfsError)(
+                f"the job master cannot write {self._name} in its folder ({error.strerror}); "
+                f"{advice}, and submit the job again"
+            ) from error
 
 
 def _encoded(records: Iterable[Record]) -> bytes:

@@ -6,6 +6,8 @@ the output path does not exist; if the job fails, dropping the upload removes ev
 
 A crash on either side of that rename is harmless. The journal has the gathered folder's id and the
 rename's request id, so the next job master can tell whether it happened, and repeat it if not.
+If it comes so late that the namenode has forgotten both the request and the upload, and the output
+is not there, nobody can tell. The job then fails: to run it again might publish its output twice.
 """
 
 import asyncio
@@ -44,6 +46,7 @@ from mapreduce.spec import JobState, JobStatus, Outcome
 
 T = TypeVar("T")
 
+LIVES_APART = 100_000
 KEPT_LOGS = 100  # Of failed attempts, and as many again of the others.
 
 
@@ -110,7 +113,9 @@ class Lifecycle:
     def status(self, with_attempts: bool, state: JobState = "running") -> JobStatus:
         clock = self._core.host.clock
         status = self.job.status(state, ended=None if state == "running" else clock.wall())
-        status.waiting_for = self._waiting_for if state == "running" else ""
+        if state == "running":
+            has_no_slot = self._core.scheduler.has_no_slot_for(self.id)
+            status.waiting_for = self._waiting_for or ("a free slot" if has_no_slot else "")
         status.attempts = self.job.attempts(clock.wall() - clock.now()) if with_attempts else []
         return status
 
@@ -162,13 +167,15 @@ class Lifecycle:
             files = await self._insist(partial(job.next_inputs, self._client))
             await self._wait(lambda: self._core.scheduler.workers)
             split_bytes = splits.split_bytes_for(files, self._core.scheduler.parallelism())
+            files = await job.fit_to_split(self._client, files, split_bytes)
             step = job.begin_step(files, split_bytes)
             self._journal.note(Planned(files, split_bytes))
             await self._run_step(step)
 
     async def _run_step(self, step: StepRun) -> None:
         core = self._core
-        step.life = self._life
+        # A journal that is restored from a copy counts the same lives again, hence the chance.
+        step.life = self._life and self._life * LIVES_APART + core.host.rng.randrange(LIVES_APART)
         core.scheduler.add(step)
         core.host.events.emit(
             "step started", task=self.id, maps=len(step.maps.tasks), reducers=step.reducers
@@ -213,7 +220,7 @@ class Lifecycle:
         if not self._publishing:
             await self._journal.flush(sync=True)  # Gathering moves files, so these winners stand.
             folder_id = await self._insist(partial(gather, self._client, self._upload, self.job))
-            self._publishing = Publishing(self._core.host.new_id(), folder_id)
+            self._publishing = Publishing(self._core.host.new_id(), folder_id, at_most_once=True)
             self._journal.note(self._publishing)
             await self._journal.flush(sync=True)
             self._core.host.events.emit("output gathered", path=output, task=self.id)
@@ -223,8 +230,16 @@ class Lifecycle:
             )
             await self._insist(finish)
         except (NotFound, AlreadyExists) as error:
-            if not await self._was_published():
-                raise output_exists(output) if isinstance(error, AlreadyExists) else error from None
+            if await self._was_published():
+                return
+            if isinstance(error, AlreadyExists):
+                raise output_exists(output) from None
+            if not self._publishing.at_most_once:
+                raise
+            raise JobFailed(
+                f"{output}: the job master was away while publishing, and the output is not there "
+                "now; run the job again, unless its output has been moved or deleted since"
+            ) from None
 
     async def _was_published(self) -> bool:
         output = self.job.submission.output

@@ -13,6 +13,7 @@ from dfs.wire.ports import Disk, Host, Routes
 from dfs.wire.tasks import Locks, cancel, outcome, together
 from dfs.wire.tracing import followed
 from mapreduce import messages
+from mapreduce.ids import is_job_id, job_number, new_job_id
 from mapreduce.master.core import Core
 from mapreduce.master.journal import FOLDER, Accepted, Ended, Journal
 from mapreduce.master.lifecycle import Lifecycle
@@ -53,9 +54,9 @@ class JobMaster:
         disk = self.core.disk
         await disk.run(disk.make_folder, FOLDER)
         await disk.run(disk.sync_folder, FOLDER)  # The last process may have died before it could.
-        names = [name for name in await disk.run(disk.names, FOLDER) if name[-1].isdigit()]
-        for job in sorted(names, key=_number):
-            self._last_number = _number(job)
+        names = [name for name in await disk.run(disk.names, FOLDER) if is_job_id(name)]
+        for job in sorted(names, key=job_number):
+            self._last_number = job_number(job)
             journal = Journal(disk, job)
             records = await journal.read()
             first = next(iter(records), None)
@@ -106,7 +107,7 @@ class JobMaster:
             del self._running[job]
             self.core.changed()
             for old in list(self._ended)[:-KEPT_JOBS]:
-                if _number(old) < self._last_number and old in self._ended:
+                if job_number(old) < self._last_number and old in self._ended:
                     del self._ended[old]
                     self._by_request = {r: j for r, j in self._by_request.items() if j != old}
                     await Journal(self.core.disk, old).remove()
@@ -131,11 +132,15 @@ class JobMaster:
             await upload.begin(submission.output)
             await upload.let_go()
             self._last_number += 1
-            job, now = f"job-{self._last_number}", self._host.clock.wall()
+            job, now = new_job_id(self._last_number, self._host.rng), self._host.clock.wall()
             submission = replace(submission, spec=replace(submission.spec, user=caller.user))
             accepted = Accepted(request.request_id, now, submission, upload.id)
             journal = Journal(self.core.disk, job)
-            await journal.replace(accepted)
+            try:
+                await journal.replace(accepted)
+            except OSError:
+                await upload.abort()
+                raise
             self._by_request[request.request_id] = job
             self._running[job] = Lifecycle(self.core, job, accepted, journal)
             self._host.events.emit("job accepted", task=job, name=submission.spec.name)
@@ -151,7 +156,7 @@ class JobMaster:
 
     async def _list(self, request: messages.ListJobs, caller: Principal) -> list[JobStatus]:
         running = [lifecycle.status(with_attempts=False) for lifecycle in self._running.values()]
-        return sorted([*self._ended.values(), *running], key=lambda status: _number(status.id))
+        return sorted([*self._ended.values(), *running], key=lambda status: job_number(status.id))
 
     async def _kill(self, request: messages.Kill, caller: Principal) -> None:
         if lifecycle := self._running.get(self._known(request.job)):
@@ -166,10 +171,16 @@ class JobMaster:
         return (await self._record(self._known(request.job))).payloads
 
     def _known(self, name: str) -> str:
-        job = f"job-{name}" if name.isdecimal() else name
-        if job not in self._running and job not in self._ended:
-            raise NotFound(f"{name}: no such job; `dfs job list` shows the latest {KEPT_JOBS}")
-        return job
+        """The job that has this id or, for short, this number."""
+        if (job := f"job-{name.removeprefix('job-')}") in self._running or job in self._ended:
+            return job
+        for job in (*self._running, *self._ended):
+            if name.removeprefix("job-") == str(job_number(job)):
+                return job
+        raise NotFound(
+            f"{name}: no such job; `dfs job list` shows the latest {KEPT_JOBS} "
+            "that the job master's folder holds"
+        )
 
     async def _record(self, job: str) -> Ended:
         for record in await Journal(self.core.disk, job).read():
@@ -211,7 +222,3 @@ class JobMaster:
         if attempt := self.core.scheduler.finish(report.outcome, self._host.clock.now()):
             self._running[report.outcome.job].note(attempt, report.outcome)
             self.core.changed()
-
-
-def _number(job: str) -> int:
-    return int(job.rpartition("-")[2])

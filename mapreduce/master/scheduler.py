@@ -139,6 +139,14 @@ class Scheduler:
             while candidates:
                 candidates = [worker for worker in candidates if offer(worker, crews, now)]
 
+    def has_no_slot_for(self, job: str) -> bool:
+        """Whether the job is running nothing, because other jobs fill every machine."""
+        step, workers = self.steps.get(job), list(self.workers.values())
+        if not step or step.finished or step.error or step.running() or not workers:
+            return False
+        crews = {other: _crew(other, workers) for other in self.steps.values()}
+        return not any(step in self._in_turn(worker, crews) for worker in workers)
+
     def check_invariants(self) -> None:
         given = [held for worker in self.workers.values() for held in worker.running().values()]
         assert all(self.steps.get(step.job) is step for step, _ in given)

@@ -13,6 +13,7 @@ from itertools import islice
 from dfs.wire.requests import Peer
 from mapreduce import splits
 from mapreduce.errors import InvalidJob, too_many_skipped
+from mapreduce.left_out import SKIPPED, Account
 from mapreduce.master.journal import Won
 from mapreduce.master.tasks import Attempt, Event, PhaseRun, State, TaskRun
 from mapreduce.spec import (
@@ -30,7 +31,7 @@ from mapreduce.splits import Split
 
 MAX_LOSSES = 20  # A task that takes its worker down with it must not be retried for ever.
 MAX_STRIKES = 3
-ATTEMPTS_PER_LIFE = 1000  # After a restart, numbers go on from the next thousand, so none recurs.
+ATTEMPTS_PER_LIFE = 1000
 
 
 class StepRun:
@@ -46,13 +47,14 @@ class StepRun:
         self.job = job
         self.spec = spec
         self.index = index
-        self.life = 0  # How often the job master has restarted since it accepted the job.
+        self.life = 0  # New at each restart of the job master, so that no attempt's id recurs.
         self.error = ""
         self.attempts: dict[str, Attempt] = {}
         self.counters: Counter[str] = Counter()  # Of the winners alone.
         self.strikes: Counter[str] = Counter()  # How many tasks in a row each worker has failed.
         self._folder = folder
         self._collected_bytes = 0
+        self._maps_with_examples: set[int] = set()
         self._largest_frame_bytes = 0
 
         step = spec.steps[index]
@@ -139,12 +141,27 @@ class StepRun:
             self.counters.update(result.counters)
             self._collected_bytes += len(result.payload)
         task.winner, task.result = attempt, result
+        if task.phase is self.maps and result.examples:
+            self._maps_with_examples.add(task.index)
         self._largest_frame_bytes = max(self._largest_frame_bytes, result.largest_frame_bytes)
         limit = self.spec.steps[self.index].max_skipped
-        if limit and self.counters["skipped_records"] > limit:
+        if limit and self.counters[SKIPPED] > limit:
             self.error = too_many_skipped(limit)
         if self._collected_bytes > MAX_COLLECTED_BYTES:
             self.error = TOO_MUCH_TO_COLLECT
+        if task.phase is self.maps and self.maps.finished and self._has_used_no_data():
+            self.error = self.error or self.account().why_nothing_is_left()
+
+    def account(self) -> Account:
+        """The winners' counters, and the first examples of what they left out."""
+        account = Account(dict(self.counters))
+        for index in sorted(self._maps_with_examples):
+            account.merge({}, self.maps.tasks[index].result.examples)
+        return account
+
+    def _has_used_no_data(self) -> bool:
+        results = [task.result for task in self.maps.tasks]
+        return any(r.left_data_out for r in results) and not any(r.used_data for r in results)
 
     def restore(self, won: Won, now: float) -> None:
         """Replay a win from before a restart. Reducers will find out if its output is gone."""

@@ -54,7 +54,9 @@ class Attempt:
 
     def last_words(self) -> str:
         """One line on how it is doing, or why it ended."""
-        return (self.note or self.progress.note).rpartition("\n")[2][:MAX_NOTE_CHARS]
+        first, *others = (self.note or self.progress.note).split("\n")
+        is_crash = first.startswith("its process")  # Then the rest is only what it had printed.
+        return (others[-1] if others and not is_crash else first)[:MAX_NOTE_CHARS]
 
 
 @dataclass(eq=False)

@@ -3,11 +3,14 @@
 Equal keys must meet, whichever process sees them. Python's own `hash` differs between processes,
 so keys are hashed through canonical bytes in which all that Python calls equal, such as 1, 1.0
 and True, look alike. Keys are sorted as Python sorts them, so numbers sort as numbers.
+None, which Python compares with nothing, comes before any other key or part of a key.
 """
 
 import numbers
 from bisect import bisect_left
 from collections.abc import Callable, Iterable
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
 from functools import cmp_to_key
 from itertools import pairwise
 from typing import Any
@@ -15,6 +18,8 @@ from typing import Any
 from crc32c import crc32c
 
 from mapreduce.errors import Hopeless, brief
+
+_EPOCH = datetime(1970, 1, 1)
 
 # Divides rising keys among the reducers, keeping their order.
 Partitioner = Callable[[list[Any]], list[list[Any]]]
@@ -34,15 +39,32 @@ def canonical(key: object) -> bytes:
         return b"%x" % int(number) if number.is_integer() else number.hex().encode()
     if key is None:
         return b""
+    if isinstance(key, Decimal) and not key.is_nan():
+        is_whole = key.is_finite() and key == key.to_integral_value()
+        return canonical(int(key) if is_whole else float(key))
+    if isinstance(key, date | time | timedelta) and key == key:  # pandas has a NaT.
+        return canonical(_as_span(key) // timedelta(microseconds=1))
     if getattr(key, "dtype", None) == "bool" and not getattr(key, "ndim", 1):  # NumPy's.
         return canonical(bool(key))
     raise unusable(key)
 
 
+def _as_span(key: date | time | timedelta) -> timedelta:
+    """The same for one moment, whatever time zone it is written in."""
+    if isinstance(key, time):
+        clock = timedelta(0, key.second, key.microsecond, 0, key.minute, key.hour)
+        return clock - (key.utcoffset() or timedelta())
+    if isinstance(key, datetime):
+        # Within one zone, Python calls an hour equal to its repeat when the clocks go back.
+        offset = key.replace(fold=0).utcoffset() or timedelta()
+        return key.replace(tzinfo=None) - _EPOCH - offset
+    return key - _EPOCH.date() if isinstance(key, date) else key
+
+
 def unusable(key: object) -> Hopeless:
     return Hopeless(
         f"{brief(key)} ({type(key).__name__}) cannot be a key or part of one; "
-        "use str, bytes, numbers other than NaN, and tuples of them"
+        "use str, bytes, numbers other than NaN, dates, times, None, and tuples of them"
     )
 
 
@@ -51,13 +73,23 @@ def in_order(keys: Iterable[Any]) -> list[Any]:
     try:
         keys.sort()
     except TypeError:
-        keys.sort(key=cmp_to_key(_compare))  # Slowly this time, to name the two at fault.
+        try:
+            keys.sort(key=none_first)
+        except TypeError:
+            keys.sort(key=cmp_to_key(_compare))  # Slowly this time, to name the two at fault.
     return keys
+
+
+def none_first(key: Any) -> tuple[Any, ...]:
+    """What to sort by if keys may hold None. Keys that Python can compare keep their order."""
+    if key is None:
+        return ()
+    return (tuple(map(none_first, key)) if isinstance(key, tuple) else key,)
 
 
 def _compare(left: Any, right: Any) -> int:
     try:
-        return 0 if left == right else -1 if left < right else 1
+        return 0 if left == right else -1 if none_first(left) < none_first(right) else 1
     except TypeError:
         raise Hopeless(
             f"the keys {brief(left)} and {brief(right)} cannot be put in order; "

@@ -1,12 +1,14 @@
 """Taking hold of what the user's code yields."""
 
 import pickle
+from datetime import date, datetime
+from decimal import Decimal
 from typing import Any
 
 from mapreduce.errors import Hopeless, brief
 from mapreduce.shuffle.runs import pickled
 
-SCALARS = frozenset({int, float, str, bytes, bool, type(None)})
+SCALARS = frozenset({int, float, str, bytes, bool, type(None), date, datetime, Decimal})
 OBJECT_BYTES = 16  # What the allocator and the collector add to an object's own size, roughly.
 
 

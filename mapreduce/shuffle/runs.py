@@ -27,6 +27,7 @@ from crc32c import crc32c
 
 from dfs.wire.errors import Damaged
 from mapreduce.errors import Hopeless, MapOutputLost
+from mapreduce.shuffle.classes import PicklerWithIds
 
 FRAME_BYTES = 128 << 10
 MAX_FRAME_VALUES = 16384
@@ -62,16 +63,24 @@ class _FrameBuffer(io.BytesIO):
 
 def pickled(value: object, buffer: io.BytesIO | None = None) -> bytes:
     buffer = buffer or io.BytesIO()
-    pickler = pickle.Pickler(buffer, protocol=5)
-    pickler.fast = True  # Keeping no memo of shared objects is several times faster.
     try:
-        pickler.dump(value)
+        try:
+            _dump(pickle.Pickler(buffer, protocol=5), value)
+        except (pickle.PicklingError, AttributeError):  # Perhaps a class has no name to go by.
+            buffer.seek(0)
+            buffer.truncate()
+            _dump(PicklerWithIds(buffer, protocol=5), value)
     except (pickle.PicklingError, TypeError, AttributeError, ValueError, RecursionError) as error:
         raise Hopeless(
             f"a key or value cannot leave its task ({error}); "
             "yield str, bytes, numbers, tuples, lists and dicts"
         ) from None
     return buffer.getvalue()
+
+
+def _dump(pickler: pickle.Pickler, value: object) -> None:
+    pickler.fast = True  # Keeping no memo of shared objects is several times faster.
+    pickler.dump(value)
 
 
 def frame(body: bytes) -> bytes:

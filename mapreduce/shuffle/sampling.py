@@ -10,7 +10,7 @@ from itertools import groupby
 from random import Random
 from typing import Any, NamedTuple
 
-from mapreduce.shuffle.keys import check_keys, in_order
+from mapreduce.shuffle.keys import check_keys, in_order, none_first
 from mapreduce.shuffle.pairs import weight
 from mapreduce.shuffle.runs import pickled
 from mapreduce.spec import Piece
@@ -46,8 +46,10 @@ def sample(task: Task, keys_of: Callable[[Piece], Iterable[Any]]) -> None:
 
 def boundaries(keys: list[Any], reducers: int) -> list[Boundary]:
     found = []
-    for reducer in range(1, reducers if keys and keys[0] is not None else 0):
+    for reducer in range(1, reducers if keys else 0):
         at = len(keys) * reducer // reducers
-        first, end = bisect_left(keys, keys[at]), bisect_right(keys, keys[at])
+        rank = none_first(keys[at])
+        first = bisect_left(keys, rank, key=none_first)
+        end = bisect_right(keys, rank, key=none_first)
         found.append(Boundary(keys[at], (at - first) / (end - first)))
     return found

@@ -1,14 +1,22 @@
 """`-reducer aggregate`: the mapper prints `Type:id<TAB>value`, and the type says what to do."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 from decimal import Decimal
+from functools import reduce
+from operator import add
 from typing import NamedTuple
 
 from mapreduce.errors import Hopeless, brief
 
 Values = Iterable[bytes]
+
+_JAVA_DOUBLE = re.compile(
+    rb"[\0- ]*(?:([-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?)[dDfF]?|([-+]?(?:NaN|Infinity))"
+    rb"|(?P<hex>[-+]?0[xX][\da-fA-F.]+[pP][-+]?\d+)[dDfF]?)[\0- ]*"
+)
 
 
 class Aggregator(NamedTuple):
@@ -30,6 +38,21 @@ def _long_sum(values: Values) -> bytes:
     return b"%d" % ((sum(map(int, values)) + 2**63) % 2**64 - 2**63)
 
 
+def _java_sum(numbers: Iterable[float]) -> float:
+    """One addition after another. From Python 3.12 on, `sum` makes up for their rounding."""
+    return reduce(add, numbers, 0.0)
+
+
+def _parse_double(text: bytes) -> float:
+    """As `Double.parseDouble` reads it, which takes `1.5f` and refuses `inf` and `1_000`."""
+    if not text.strip(b"0123456789.-"):  # The usual case, which the two read alike.
+        return float(text)
+    match = _JAVA_DOUBLE.fullmatch(text)
+    if not match:
+        raise ValueError(f"{brief(text)} is not a number")
+    return float.fromhex(match["hex"].decode()) if match["hex"] else float(match[1] or match[2])
+
+
 def _tally(values: Values) -> Counter[bytes]:
     counts: Counter[bytes] = Counter()
     for value in values:
@@ -43,7 +66,7 @@ def _histogram(values: Values) -> bytes:
     deviation of how often each came."""
     counts = sorted(_tally(values).values())
     mean = sum(counts) / len(counts)
-    deviation = math.sqrt(sum((count - mean) ** 2 for count in counts) / len(counts))
+    deviation = math.sqrt(_java_sum((n - mean) * (n - mean) for n in counts) / len(counts))
     whole = b"%d\t%d\t%d\t%d" % (len(counts), counts[0], counts[len(counts) // 2], counts[-1])
     return b"\t".join([whole, java_double(mean), java_double(deviation)])
 
@@ -52,7 +75,7 @@ AGGREGATORS = {
     "LongValueSum": Aggregator(_long_sum),
     "LongValueMax": Aggregator(lambda values: b"%d" % max(map(int, values))),
     "LongValueMin": Aggregator(lambda values: b"%d" % min(map(int, values))),
-    "DoubleValueSum": Aggregator(lambda values: java_double(sum(map(float, values)))),
+    "DoubleValueSum": Aggregator(lambda values: java_double(_java_sum(map(_parse_double, values)))),
     "StringValueMax": Aggregator(max),
     "StringValueMin": Aggregator(min),
     "UniqValueCount": Aggregator(

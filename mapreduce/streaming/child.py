@@ -15,21 +15,22 @@ import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 from typing import IO
 
 from mapreduce.errors import Hopeless, InvalidJob, TaskFailed, how_it_ended
+from mapreduce.inputs.files import as_file
 from mapreduce.inputs.lines import whole_lines
+from mapreduce.streaming.pipes import read_until_exit, write_until_exit
 from mapreduce.tasks.context import Task
 
-PIPE_BYTES = 64 << 10
 LAST_LINES = 10
 MAX_STDERR_LINE_BYTES = 2000
 
 _GREP = re.compile(r"(z|bz|xz|g|u|pcre2?)?[ef]?grep|rg")
 _COUNTER = re.compile(r"reporter:counter:([^,]*),([^,]*),([-+]?[0-9]{1,19})")
-_MISSING = re.compile(r"(ModuleNotFound|Import)Error: |.*: can't open file ")
+# How Python's stderr ends when it dies for want of an import, or of its script.
+_MISSING = re.compile(r"(^ .*\n(ModuleNotFound|Import)Error: .*|: can't open file .*)\Z", re.M)
 _NOT_FOUND_BY_SHELL = 127
 
 
@@ -59,9 +60,11 @@ class Child:
         with self._start() as process, ThreadPoolExecutor(2) as threads:
             assert process.stdout and process.stderr
             feeding = threads.submit(self._feed, process, stdin)
-            watching = threads.submit(self._watch, process.stderr)
+            watching = threads.submit(
+                self._watch, as_file(read_until_exit(process, process.stderr))
+            )
             try:
-                printed = iter(partial(os.read, process.stdout.fileno(), PIPE_BYTES), b"")
+                printed = read_until_exit(process, process.stdout)
                 limit = self._task.spec.settings.max_record_bytes
                 for block in whole_lines(printed, 0, f"the output of `{self._command}`", limit):
                     self._task.beats += 1
@@ -104,10 +107,8 @@ class Child:
         assert process.stdin
         # A program may stop reading, as `head` does. Its exit status says whether that was well.
         with contextlib.suppress(BrokenPipeError), process.stdin as pipe:
-            for piece in data:
-                for start in range(0, len(piece), PIPE_BYTES):
-                    pipe.write(piece[start : start + PIPE_BYTES])
-                    self._task.beats += 1
+            for _ in write_until_exit(process, pipe, data):
+                self._task.beats += 1
 
     def _watch(self, stderr: IO[bytes]) -> None:
         task = self._task
@@ -133,7 +134,8 @@ class Child:
             f", having been given input up to {self._task.place()}" if self._task.place() else ""
         )
         said = "".join(f"\n  {line}" for line in self._stderr)
-        missing = status == _NOT_FOUND_BY_SHELL or any(map(_MISSING.match, list(self._stderr)[-1:]))
+        lacks_python_code = status in (1, 2) and _MISSING.search("\n".join(self._stderr))
+        missing = status == _NOT_FOUND_BY_SHELL or lacks_python_code
         raise (Hopeless if missing else TaskFailed)(f"`{self._command}` {ending}{place}{said}")
 
 

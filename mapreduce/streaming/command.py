@@ -10,9 +10,9 @@ from dfs.wire.errors import NotFound
 from dfs.wire.sizes import parse_size
 from mapreduce.checking import check_reducers, checked_settings
 from mapreduce.errors import InvalidJob
-from mapreduce.inputs.compression import codec_of
 from mapreduce.inputs.lines import BLOCK_BYTES, line_blocks
 from mapreduce.inputs.listing import Entry, Storage, list_inputs, vacant
+from mapreduce.inputs.unpacking import has_packed_name
 from mapreduce.packing import checked_files, side_files
 from mapreduce.spec import (
     DEFAULT_MEMORY_BYTES,
@@ -27,7 +27,6 @@ from mapreduce.spec import (
     Submission,
 )
 from mapreduce.streaming import fields
-from mapreduce.streaming.child import split_command
 from mapreduce.streaming.conf import (
     CLASSES,
     NEW_NAMES,
@@ -38,6 +37,7 @@ from mapreduce.streaming.conf import (
 )
 from mapreduce.streaming.flags import IGNORED, SETS_KEYS, Flags
 from mapreduce.streaming.records import LineFormat
+from mapreduce.streaming.scripts import check_line_ends, is_only_here, script_of
 from mapreduce.streaming.task import AGGREGATE
 
 SPLIT_SLOP = 1.1  # A file's last split may be this much larger than the others.
@@ -56,8 +56,9 @@ class StreamingJob:
             raise unsupported_class(flags.all("inputreader")[0], "a mapper that parses its lines")
         self._flags = flags
         self._conf = conf = _conf(flags)
-        files = checked_files(list(self._side_files()))
+        self._files = list(self._side_files())
         mapper, combiner, reducer = (self._command(n) for n in ("mapper", "combiner", "reducer"))
+        files = checked_files(self._files)
         if reducer and reducer.lower() == AGGREGATE:
             combiner = reducer = AGGREGATE
         environment = dict(flags.settings("cmdenv"))
@@ -73,7 +74,8 @@ class StreamingJob:
     def submission(self, storage: Storage) -> Submission:
         output = vacant(storage, self._flags.all("output")[0])
         recursive = self._conf.flag("mapreduce.input.fileinputformat.input.dir.recursive")
-        files = list_inputs(storage, self._flags.listed("input"), recursive=recursive)
+        listing = list_inputs(storage, self._flags.listed("input"), recursive=recursive)
+        files = listing.files
         goal = sum(file.size for file in files) // max(self._conf.number("mapreduce.job.maps"), 1)
         inputs, spare = [], MAX_TASKS
         for file in files:
@@ -81,12 +83,12 @@ class StreamingJob:
             if (spare := spare - len(cuts) - 1) < 0:
                 raise InvalidJob(TOO_MANY_TASKS)
             inputs.append(InputFile(file.path, file.size, cuts=cuts))
-        return Submission(self._spec, inputs, output)
+        return Submission(self._spec, inputs, output, listing.account())
 
     def _cuts(self, file: Entry, goal_bytes: int, storage: Storage) -> Iterator[int]:
         """Hadoop's splits, since a mapper such as `wc -l` shows where they fall."""
         conf = self._conf
-        if codec_of(file.path) or conf.text("textinputformat.record.delimiter"):
+        if has_packed_name(file.path) or conf.text("textinputformat.record.delimiter"):
             return
         if conf.java_class("mapred.input.format.class") == "NLineInputFormat":
             count = conf.number("mapreduce.input.lineinputformat.linespermap", least=1)
@@ -115,12 +117,18 @@ class StreamingJob:
             return None
         if hadoop_class(command) == ("IdentityMapper" if flag == "mapper" else "IdentityReducer"):
             return None
-        first = split_command(command)[0]
-        shipped = [*self._flags.listed("file"), *self._flags.listed("files")]
-        if any(Path(first) == Path(path) for path in shipped):
-            return command.replace(first, Path(first).name, 1)
-        if _JAVA_CLASS.fullmatch(command):
+        script = script_of(command)
+        named = [*self._flags.listed("file"), *self._flags.listed("files")]
+        is_sent = any(Path(script) == Path(path) for path in named)
+        if not is_sent and is_only_here(command, self._files):
+            self._files += side_files(script, Path())
+            is_sent = True
+        if is_sent:  # A task finds it under its last name.
+            word = rf"(?<![^\s'\"]){re.escape(script)}"
+            command = re.sub(word, lambda _: Path(script).name, command, count=1)
+        elif _JAVA_CLASS.fullmatch(command):
             raise unsupported_class(command, "a command")
+        check_line_ends(command, self._files)
         return command
 
     def _settings(self) -> Settings:

@@ -5,6 +5,7 @@ import re
 import shlex
 from pathlib import Path
 
+from mapreduce.ids import hadoop_id
 from mapreduce.spec import StreamingProgram
 from mapreduce.streaming.conf import Conf
 from mapreduce.tasks.context import Task, interpreter
@@ -13,7 +14,7 @@ from mapreduce.tasks.context import Task, interpreter
 def task_environment(task: Task, program: StreamingProgram) -> dict[str, str]:
     """The job's keys and the task's own, under old and new names, then the user's `-cmdenv`."""
     order, conf = task.order, Conf(program.conf)
-    job = f"0_{int(order.job.rpartition('-')[2]):04d}"
+    job = hadoop_id(order.job)
     name = f"{job}_{order.phase[0]}_{order.index:06d}"
     number = int(order.attempt.rpartition(".")[2]) - 1
     own: list[tuple[str, str, object]] = [
@@ -29,7 +30,8 @@ def task_environment(task: Task, program: StreamingProgram) -> dict[str, str]:
         ),
     ]
     for piece in order.pieces:
-        url = piece.file.url or task.site.scheme + piece.file.path
+        scheme = "dfs://" if piece.file.layout else task.site.scheme
+        url = piece.file.url or scheme + piece.file.path
         own += [
             ("mapreduce.map.input.file", "map.input.file", url),
             ("mapreduce.map.input.start", "map.input.start", piece.start),

@@ -27,6 +27,7 @@ _ALIASES = {
     "cacheFile": "files",
     "cacheArchive": "archives",
     "dfs": "fs",
+    "env": "cmdenv",
     "h": "help",
 }
 

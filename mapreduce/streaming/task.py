@@ -8,7 +8,7 @@ from operator import itemgetter
 from typing import Any
 
 from mapreduce.inputs.lines import with_lf
-from mapreduce.inputs.reader import Reader
+from mapreduce.inputs.reader import Reader, readers
 from mapreduce.job import Pairs
 from mapreduce.shuffle.buffer import GroupingBuffer
 from mapreduce.shuffle.keys import by_function
@@ -86,7 +86,7 @@ class StreamingTask:
                 yield lines
 
     def _readers(self) -> Iterator[Reader]:
-        return (Reader(self._task, piece) for piece in self._task.order.pieces)
+        return readers(self._task, self._task.order.pieces)
 
     def _input(self) -> Blocks:
         tab = self._conf.separator("mapreduce.input.keyvaluelinerecordreader.key.value.separator")

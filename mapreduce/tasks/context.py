@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from dfs.wire.sizes import format_size
+from mapreduce import left_out
 from mapreduce.errors import Hopeless, TaskFailed, brief
 from mapreduce.shuffle.runs import MAP_OUTPUT, Run, RunWriter
 from mapreduce.spec import InputFile, JobSpec, Order, Result, Settings
@@ -75,6 +76,7 @@ class Task:
         self.offset: int | None = None
         self.key = NO_KEY
         self.columns: list[str] = []  # Of the CSV file that is being read.
+        self.records_mapped_in_vain = 0  # The mapper raised, and they were skipped.
         self.note = ""
         self.beats = 0
         self.done_bytes = 0
@@ -99,18 +101,25 @@ class Task:
             return self.path
         return f"{self.path}, offset {self.offset}"
 
-    def may_skip(self) -> bool:
-        """Count one bad record, if the job allows another."""
-        if self.counters["skipped_records"] >= self.spec.steps[self.order.step].max_skipped:
+    def report(self, counter: str, example: str) -> None:
+        """Count something that was left out of the input, and name it for the job's summary."""
+        self.counters[counter] += 1
+        left_out.add_example(self.result.examples, counter, example)
+
+    def skip(self, reason: str) -> bool:
+        """Skip the current record as bad, if the job allows another."""
+        if self.counters[left_out.SKIPPED] >= self.spec.steps[self.order.step].max_skipped:
             return False
-        self.counters["skipped_records"] += 1
+        self.report(left_out.SKIPPED, f"{self.place()}: {reason}")
+        self.result.left_data_out = True
+        print(f"skipped {self.place()}: {reason}", file=sys.stderr)
         return True
 
-    def reject(self, offset: int, reason: str) -> None:
+    def reject(self, offset: int, reason: str, advice: str = "") -> None:
         """Skip a record that cannot be parsed, or fail the job."""
         self.offset = offset
-        if not self.may_skip():
+        if not self.skip(reason):
+            ways = ", ".join(filter(None, ["mend it", advice]))
             raise Hopeless(
-                f"{self.place()}: {reason}; mend it, or raise skip_bad_records in the job"
+                f"{self.place()}: {reason}; {ways}, or raise skip_bad_records in the job"
             )
-        print(f"skipped {self.place()}: {reason}", file=sys.stderr)

@@ -1,10 +1,14 @@
 """The output formats: each turns a pair into one line."""
 
 import base64
-import contextlib
 import json
 from collections.abc import Callable
+from datetime import date, time, timedelta
+from decimal import Decimal
 from typing import Any
+from uuid import UUID
+
+import msgspec
 
 from mapreduce.errors import Hopeless, brief
 from mapreduce.shuffle.keys import in_order
@@ -33,8 +37,7 @@ def _text(value: Any) -> str:
     if isinstance(value, tuple | list | dict | set | frozenset | Values) or getattr(
         value, "ndim", None
     ):
-        with contextlib.suppress(TypeError):  # JSON has no tuples among a dict's keys, say.
-            return _TEXT_JSON.encode(value)
+        return _as_json(_TEXT_JSON, value)
     return "" if value is None else _text(str(value))
 
 
@@ -59,10 +62,33 @@ def raw_line(key: Any, value: Any) -> bytes:
 
 def json_line(key: Any, value: Any) -> bytes:
     try:
-        text = _JSON.encode({"key": key, "value": value})
+        text = _as_json(_JSON, {"key": key, "value": value})
     except TypeError as error:
         raise Hopeless(f"{brief((key, value))} cannot be written as JSON ({error})") from None
     return text.encode("utf-8", "backslashreplace") + b"\n"  # Python's escape is JSON's too.
+
+
+def _as_json(encoder: json.JSONEncoder, value: Any) -> str:
+    try:
+        return encoder.encode(value)
+    except TypeError:  # The encoder asks us about a value that it does not know, but not a key.
+        return encoder.encode(_with_text_keys(value))
+
+
+def _with_text_keys(value: Any) -> Any:
+    if isinstance(value, list | tuple | Values):
+        return list(map(_with_text_keys, value))
+    if not isinstance(value, dict):
+        return value
+    converted = {_text_key(key): _with_text_keys(item) for key, item in value.items()}
+    if len(converted) < len(value):
+        raise Hopeless(f"two keys of {brief(value)} are the same in JSON; give them one type")
+    return converted
+
+
+def _text_key(key: Any) -> str:
+    plain = key if isinstance(key, str | int | float | tuple | None) else _for_text(key)
+    return plain if isinstance(plain, str) else _TEXT_JSON.encode(plain)
 
 
 def _for_json(value: Any) -> Any:
@@ -72,15 +98,24 @@ def _for_json(value: Any) -> Any:
         return in_order(value)
     if isinstance(value, Values):
         return list(value)
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, Decimal | UUID):  # Most readers of JSON would round a number.
+        return str(value)
+    if isinstance(value, timedelta):
+        return msgspec.to_builtins(timedelta(value.days, value.seconds, value.microseconds))
     if hasattr(value, "tolist"):  # NumPy's arrays and scalars.
         return value.tolist()
     raise TypeError(f"JSON has no {type(value).__name__}")
 
 
 def _for_text(value: Any) -> Any:
-    return (
-        value.decode("utf-8", "surrogateescape") if isinstance(value, bytes) else _for_json(value)
-    )
+    if isinstance(value, bytes):
+        return value.decode("utf-8", "surrogateescape")
+    try:
+        return _for_json(value)
+    except TypeError:
+        return str(value)  # As it would be written if it stood alone.
 
 
 _JSON = json.JSONEncoder(ensure_ascii=False, default=_for_json)

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from mapreduce.inputs.lines import lines_of, with_lf
-from mapreduce.inputs.reader import Reader
+from mapreduce.inputs.reader import readers
 from mapreduce.shuffle.lines import LINE_OVERHEAD_BYTES, Lines
 from mapreduce.shuffle.merge import Bodies, fetch_runs
 from mapreduce.shuffle.runs import FRAME_BYTES
@@ -30,15 +30,16 @@ class LineSort:
 
     def sample(self) -> None:
         def starts(piece: Piece) -> Iterator[bytes]:
-            for block in Reader(self._task, piece).blocks():
-                yield from (line[:MAX_SAMPLED_BYTES] for line in lines_of(block.data))
+            for reader in readers(self._task, [piece]):
+                for block in reader.blocks():
+                    yield from (line[:MAX_SAMPLED_BYTES] for line in lines_of(block.data))
 
         sample(self._task, starts)
 
     def map(self) -> None:
         task, held = self._task, Lines()
-        for piece in task.order.pieces:
-            for block in Reader(task, piece).blocks():
+        for reader in readers(task, task.order.pieces):
+            for block in reader.blocks():
                 held.add(with_lf(block.data))
                 if held.memory_bytes > task.buffer_bytes:
                     self._spill(held)

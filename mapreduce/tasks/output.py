@@ -12,7 +12,7 @@ from itertools import starmap
 from typing import Any
 
 from mapreduce.errors import Hopeless, brief
-from mapreduce.inputs.compression import CODECS
+from mapreduce.inputs.compression import CODECS, compressed
 from mapreduce.job import Job, Pairs, defines
 from mapreduce.shuffle.pairs import checked_pair, snapshot
 from mapreduce.shuffle.runs import FRAME_BYTES, frame, pickled
@@ -29,15 +29,16 @@ _NAME = re.compile(r"[^_./\x00-\x1f][^/\x00-\x1f]*")
 def write_part(
     task: Task, data: Iterable[bytes], compression: str | None = None, name: str = "part"
 ) -> None:
-    codec = CODECS[compression] if compression else None
-    name = f"{name}-{task.order.index:05d}{codec.suffix if codec else ''}"
+    name = f"{name}-{task.order.index:05d}"
+    if compression:
+        name, data = name + CODECS[compression].suffixes[0], compressed(data, compression)
 
     def counted(pieces: Iterable[bytes]) -> Iterator[bytes]:
         for piece in pieces:
             task.counters["output_bytes"] += len(piece)
             yield piece
 
-    task.site.write(f"{task.order.folder}/{name}", counted(codec.compress(data) if codec else data))
+    task.site.write(f"{task.order.folder}/{name}", counted(data))
     task.result.files.append(name)
 
 

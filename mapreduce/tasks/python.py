@@ -2,7 +2,6 @@
 
 import numbers
 import pickle
-import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import chain, groupby, islice
@@ -10,10 +9,10 @@ from typing import Any
 
 from dfs.wire.errors import DfsError
 from mapreduce.errors import Hopeless, brief, too_many_skipped
+from mapreduce.inputs.csv_rows import CsvRows
 from mapreduce.inputs.lines import with_lf
-from mapreduce.inputs.reader import Reader, Records
+from mapreduce.inputs.reader import Reader, Records, raw_readers, readers
 from mapreduce.job import Job, Pairs, defines
-from mapreduce.loading import unpickled
 from mapreduce.shuffle import keys as partitioning
 from mapreduce.shuffle.buffer import SLICE_PAIRS, Buffer, FoldingBuffer, GroupingBuffer
 from mapreduce.shuffle.merge import merged
@@ -21,7 +20,7 @@ from mapreduce.shuffle.pairs import checked_pair, snapshot
 from mapreduce.shuffle.runs import Batch
 from mapreduce.shuffle.sampling import sample
 from mapreduce.shuffle.values import Values, grouped
-from mapreduce.spec import Piece, PythonProgram
+from mapreduce.spec import Piece
 from mapreduce.tasks.context import NO_KEY, Task
 from mapreduce.tasks.output import write_pairs
 
@@ -29,14 +28,12 @@ CACHED_KEYS = 20_000
 
 
 class PythonTask:
-    def __init__(self, task: Task, job_class: type[Job]) -> None:
-        program, module = task.spec.program, job_class.__module__
-        assert isinstance(program, PythonProgram)
+    def __init__(self, task: Task, job_class: type[Job], params: dict[str, Any]) -> None:
         kind = job_class.steps[task.order.step] if job_class.steps else job_class
         self._task = task
         self._kind = kind
         self._job = job = kind()
-        job.params = unpickled(program.params, program.submitted_as, module)
+        job.params = params
         job.phase = "reduce" if task.order.phase == "reduce" else "map"
         job._counters = task.counters
         self._ordered = defines(kind, "order_by")
@@ -92,13 +89,16 @@ class PythonTask:
         return chain.from_iterable(map(mapped, self._readers(pieces)))
 
     def _readers(self, pieces: list[Piece]) -> Iterator[Reader]:
-        for piece in pieces:
-            self._job.input_file = piece.file.name
-            yield Reader(self._task, piece)
+        task, job = self._task, self._job
+        is_raw = task.order.step or (job.input_format == "file" and job.takes_bytes)
+        for reader in (raw_readers if is_raw else readers)(task, pieces):
+            job.input_file = reader.name
+            yield reader
 
     def _blocks_mapped(self, reader: Reader) -> Iterator[Pairs]:
         for block in reader.blocks():
             lines = with_lf(block.data) if self._job.takes_bytes else reader.text(block)
+            self._task.result.used_data = True
             yield self._job.block_mapper(block.offset, lines) or ()
 
     def _records_mapped(self, reader: Reader) -> Iterator[Pairs]:
@@ -122,7 +122,7 @@ class PythonTask:
 
     def _records(self, reader: Reader) -> Records:
         if self._job.input_format == "csv":
-            return reader.csv_rows(self._job.csv_delimiter)
+            return CsvRows(self._task, reader, self._kind).records()
         if self._job.input_format == "jsonl":
             return reader.json_lines()
         return chain.from_iterable(reader.lines(self._job.takes_bytes))
@@ -136,10 +136,10 @@ class PythonTask:
         except (ImportError, MemoryError, DfsError):
             raise  # These say nothing about the record.
         except Exception as error:
-            if not task.may_skip():
+            if not task.skip(repr(error)):
                 error.add_note(too_many_skipped(self._job.skip_bad_records))
                 raise
-            print(f"skipped {task.place()}: {error!r}", file=sys.stderr)
+            task.records_mapped_in_vain += 1
             return ()
         finally:
             self._job._counters = task.counters

@@ -4,7 +4,8 @@ import numbers
 from typing import Protocol
 
 from mapreduce.errors import BadRecord, Hopeless, brief, printable
-from mapreduce.job import Job, only_sorts_lines
+from mapreduce.job import only_sorts_lines
+from mapreduce.shipping.receiving import Loaded
 from mapreduce.spec import Result
 from mapreduce.streaming.task import StreamingTask
 from mapreduce.tasks.context import Task
@@ -20,32 +21,34 @@ class Program(Protocol):
     def reduce(self) -> None: ...
 
 
-def run_task(task: Task, job: type[Job] | None) -> Result:
-    """`job` is the class of a Python job, and None for a Streaming one."""
+def run_task(task: Task, loaded: Loaded | None) -> Result:
+    """`loaded` is a Python job, or None for a Streaming one."""
     try:
-        getattr(_program(task, job), task.order.phase)()
+        getattr(_program(task, loaded), task.order.phase)()
     except BadRecord as error:
         raise Hopeless(
             "; ".join([f"{task.place()}: {error}", *getattr(error, "__notes__", [])])
         ) from None
     except KeyError as error:
         if task.columns:
-            error.add_note(f"the file's first row names the columns {brief(task.columns, 300)}")
+            error.add_note(f"the file's header names the columns {brief(task.columns, 300)}")
         raise
     if task.order.phase == "map":
+        task.result.used_data |= task.counters["map_input_records"] > task.records_mapped_in_vain
         task.counters.update(map_input_bytes=task.total_bytes, spills=len(task.result.spills))
     task.result.counters = _checked_counters(task)
     return task.result
 
 
-def _program(task: Task, job: type[Job] | None) -> Program:
-    if job is None:
+def _program(task: Task, loaded: Loaded | None) -> Program:
+    if loaded is None:
         return StreamingTask(task)
+    job = loaded.job
     if not job.steps and task.order.reducers and task.order.folder and only_sorts_lines(job):
         from mapreduce.tasks.line_sort import LineSort  # Imports Arrow, which is slow.
 
         return LineSort(task, job.compression)
-    return PythonTask(task, job)
+    return PythonTask(task, job, loaded.params)
 
 
 def _checked_counters(task: Task) -> dict[str, int]:

@@ -46,7 +46,7 @@ def _place(file: SideFile, folder: Path, site: Site, scratch: Scratch) -> None:
     if file.layout:
         _download(InputFile(file.name, file.layout.status.size, file.layout), path, site, scratch)
     elif file.stored:
-        raise Hopeless(f"{file.stored}: the local engine reads only local files; make a copy here")
+        raise Hopeless(f"{file.stored}: the local engine cannot read it there; make a local copy")
     else:
         path.write_bytes(file.data)
     path.chmod(stat.S_IRWXU)  # A script runs whether or not it was saved with its run bit.

@@ -9,7 +9,6 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
@@ -19,7 +18,8 @@ from dfs.client.filesystem import FileSystem
 from dfs.wire.errors import InvalidArgument, NotFound
 from mapreduce import loading
 from mapreduce.errors import Hopeless, MapOutputLost, TaskFailed, printable
-from mapreduce.job import Job
+from mapreduce.shipping.environment import read_at_start, set_variables
+from mapreduce.shipping.receiving import Loaded, received
 from mapreduce.spec import JobSpec, Outcome, Progress, PythonProgram
 from mapreduce.tasks import side_files
 from mapreduce.tasks.context import Scratch, Task, interpreter
@@ -41,25 +41,38 @@ def main(folder: Path, *, forked: bool = True) -> None:
     outcome = Outcome(assignment.order.job, assignment.order.attempt)
     task = None
     try:
-        if forked and spec.settings.python and isinstance(spec.program, PythonProgram):
+        if forked and _needs_a_new_interpreter(spec):
             python = interpreter(spec.settings, assignment.worker)
-            os.execv(python, [python, "-P", "-u", "-m", "mapreduce.worker.attempt", str(folder)])
+            words = [python, "-P", "-u", "-m", "mapreduce.worker.attempt", str(folder)]
+            (folder / folders.STARTING).touch()
+            os.execve(python, words, {**os.environ, **read_at_start(spec.settings.env)})
+        (folder / folders.STARTING).unlink(missing_ok=True)
         task = _task(spec, assignment, folder)
-        threading.Thread(target=_report_forever, args=(task, os.getppid()), daemon=True).start()
+        set_variables(spec.settings.env)
+        reporter = _Reporter(task)
+        threading.Thread(target=reporter.run, args=(os.getppid(),), daemon=True).start()
         # Buffers hold millions of objects, and the usual collector would keep going over them.
         gc.set_threshold(50_000, 20, 100)
         side_files.unpack(spec.files, folder.parent / folders.FILES, task.site, task.scratch)
         side_files.link(folder.parent / folders.FILES, folder / folders.WORK)
         os.chdir(folder / folders.WORK)
-        with _job(spec, folder.parent / folders.FILES) as job:
+        with _job(spec, folder.parent / folders.FILES) as loaded:
             task.beats += 1  # Until the first beat, a timeout allows for a slow start.
-            outcome.result = run_task(task, job)
+            task.path = task.order.pieces[0].file.name if task.order.pieces else ""
+            reporter.report()  # Code that is stuck in C, as a regex can be, stops the thread too.
+            task.path = ""
+            outcome.result = run_task(task, loaded)
     except BaseException as error:
         _explain(outcome, error, task, folder)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     outcome.peak_memory_bytes = peak if sys.platform == "darwin" else peak << 10
     folders.put(folder / folders.OUTCOME, outcome)
     os._exit(0)  # The user's threads and exit handlers get no chance to hold the slot.
+
+
+def _needs_a_new_interpreter(spec: JobSpec) -> bool:
+    is_asked_for = spec.settings.python or read_at_start(spec.settings.env)
+    return bool(is_asked_for) and isinstance(spec.program, PythonProgram)
 
 
 def _task(spec: JobSpec, assignment: folders.Assignment, folder: Path) -> Task:
@@ -78,30 +91,42 @@ def _target(spec: JobSpec) -> Target:
     return target
 
 
-@contextlib.contextmanager
-def _job(spec: JobSpec, files: Path) -> Iterator[type[Job] | None]:
-    program = spec.program
-    if not isinstance(program, PythonProgram):
-        yield None
-        return
-    with loading.shipped_module(program.module, files) as module:
-        yield getattr(module, program.name)
+def _job(spec: JobSpec, files: Path) -> contextlib.AbstractContextManager[Loaded | None]:
+    if isinstance(spec.program, PythonProgram):
+        return received(spec.program, files)
+    return contextlib.nullcontext()
 
 
-def _report_forever(task: Task, parent: int) -> None:
-    folder, seen, beats = task.scratch.folder, None, 0
-    while os.getppid() == parent:
-        time.sleep(REPORT_SECONDS)
-        place, counted = printable(task.place()), sum(list(task.counters.values()))
-        signs = place, counted, task.beats, task.done_bytes, task.note
-        with contextlib.suppress(OSError):  # A full disk is for the task itself to report.
-            if signs != seen:
-                seen, beats = signs, beats + bool(task.beats)
+class _Reporter:
+    """Keeps the attempt's progress in a file, from which the worker's heartbeats take it."""
+
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self._seen: object = None
+        self._beats = 0
+        self._reporting = threading.Lock()
+
+    def run(self, parent: int) -> None:
+        log = self._task.scratch.folder / folders.LOG
+        while os.getppid() == parent:
+            time.sleep(REPORT_SECONDS)
+            self.report()
+            with contextlib.suppress(OSError):
+                if log.stat().st_size > MAX_LOG_BYTES:
+                    os.truncate(log, 0)  # Only its end is kept in any case.
+        kill_group(os.getpid())  # The fork server is gone, so nobody else would.
+
+    def report(self) -> None:
+        task = self._task
+        # A full disk is for the task itself to report.
+        with self._reporting, contextlib.suppress(OSError):
+            place, counted = printable(task.place()), sum(list(task.counters.values()))
+            signs = place, counted, task.beats, task.done_bytes, task.note
+            if signs != self._seen:
+                self._seen, self._beats = signs, self._beats + bool(task.beats)
                 fraction = min(task.done_bytes / max(task.total_bytes, 1), 1)
-                folders.put(folder / folders.PROGRESS, Progress(fraction, beats, place, task.note))
-            if (folder / folders.LOG).stat().st_size > MAX_LOG_BYTES:
-                os.truncate(folder / folders.LOG, 0)  # Only its end is kept in any case.
-    kill_group(os.getpid())  # The fork server is gone, so nobody else would.
+                progress = Progress(fraction, self._beats, place, task.note)
+                folders.put(task.scratch.folder / folders.PROGRESS, progress)
 
 
 def _explain(outcome: Outcome, error: BaseException, task: Task | None, folder: Path) -> None:

@@ -18,6 +18,7 @@ T = TypeVar("T")
 SPEC = "spec"
 FILES = "files"
 ASSIGNMENT = "assignment"
+STARTING = "starting"  # There while a new interpreter has yet to import Cairn.
 PROGRESS = "progress"
 OUTCOME = "outcome"
 LOG = "log"

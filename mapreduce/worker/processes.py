@@ -155,7 +155,10 @@ class Processes:
                 how += f" at or after {place}"
             said = "".join(f"\n  {line}" for line in log.splitlines()[-LAST_LINES:])
             error = f"its process {how}{said}"
-            outcome = Outcome(order.job, order.attempt, None, error, "No module named" in said)
+            lacks_cairn = status == 1 and (folder / folders.STARTING).exists()
+            if lacks_cairn:
+                error = f"its interpreter cannot run Cairn; check --python and --env{said}"
+            outcome = Outcome(order.job, order.attempt, None, error, lacks_cairn)
         if outcome.result and outcome.result.spills:
             (folder / MAP_OUTPUT).rename(folders.map_output(folder.parent, order.attempt))
         outcome.log = log

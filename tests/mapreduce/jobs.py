@@ -1,6 +1,7 @@
 """Jobs that the tests submit to real clusters, as `jobs.py:Name`."""
 
 import os
+import re
 import signal
 import subprocess
 import time
@@ -54,6 +55,7 @@ class FirstTimeUnlucky(WordCount):
         if line == "trap" and trap.exists():
             trap.unlink()
             if self.params["how"] == "crash":
+                print("No module named 'fast', so the slow way it is")
                 os.kill(os.getpid(), signal.SIGKILL)
             time.sleep(600)
         return super().mapper(offset, line)
@@ -67,6 +69,13 @@ class Watched(Job):
         while not (file.exists() and (seen := folders.get(file, Progress)).place.endswith(line)):
             time.sleep(0.02)
         print(seen.beats)
+
+
+class Stuck(Job):
+    """The regex never gives the interpreter back, so no other thread of the task runs."""
+
+    def mapper(self, offset, line):
+        yield re.match("(a+)+b", "a" * 100), None
 
 
 class Dice(Job):

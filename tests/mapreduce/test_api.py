@@ -119,7 +119,7 @@ def test_tabs_and_line_ends_never_break_a_line_of_text(local):
         "only",
         '[1, "x\\n"]\t{"k": ["v", 1.5, [1, 2]]}',
         "3\t[1, 2]",
-        "back\\slash é\t{(1, 2): '\\t'}",
+        'back\\slash é\t{"[1, 2]": "\\t"}',
         "",
     ]
 

@@ -9,7 +9,9 @@ import signal
 import subprocess
 import sys
 import textwrap
+import time
 from collections import Counter
+from pathlib import Path
 
 import httpx
 import psutil
@@ -30,6 +32,7 @@ from mapreduce.examples import BUILT_INS
 from mapreduce.examples.samples import SAMPLES
 from mapreduce.messages import SERVICE, Fetch, ReadLogs, Submit
 from mapreduce.spec import Progress, Settings
+from mapreduce.worker import folders
 from tests.mapreduce.support import (
     JOBS,
     assert_counts,
@@ -144,7 +147,7 @@ def test_a_mapper_that_raises_shows_the_users_traceback_and_leaves_nothing(clust
     assert "map-0 failed 4 times, the last on w" in first
     assert first.endswith(f"at {root}/in, offset 4")
     assert [line for line in traceback if "File" in line] == [
-        '  File "jobs.py", line 28, in mapper'
+        '  File "jobs.py", line 29, in mapper'
     ]
     assert traceback[-1] == "ZeroDivisionError: division by zero"
     assert len({attempt.worker for attempt in status_of(fs, job).attempts}) > 1
@@ -157,6 +160,7 @@ def test_a_mapper_that_raises_shows_the_users_traceback_and_leaves_nothing(clust
     [
         ("wordcount", {}, "byte 0xff at offset 2 is not utf-8"),
         (f"{JOBS}:Needy", {"encoding": "latin-1"}, "No module named 'no_such_package'"),
+        ("sort", {"env": {"PYTHONHOME": "/nowhere"}}, "its interpreter cannot run Cairn"),
         ("sort", {"python": "/no/python"}, "there is no interpreter /no/python on w"),
     ],
 )
@@ -196,26 +200,31 @@ def test_each_record_is_progress_even_if_the_mapper_yields_nothing(fs, root):
     assert 0 < first < second < third
 
 
-def test_loading_a_job_does_not_count_against_a_short_timeout(fs, root, tmp_path):
-    (tmp_path / "job.py").write_text(
-        textwrap.dedent("""
-        import pathlib, time
-        from mapreduce import Job, spec, worker
+def test_loading_a_job_does_not_count_against_a_short_timeout(fs, root):
+    def beats_so_far():
+        while not (file := Path("..", folders.PROGRESS)).exists():
+            time.sleep(0.02)
+        return folders.get(file, Progress).beats
 
-        BEATS = None
-        if pathlib.Path("../assignment").exists():  # In a task.
-            while not (file := pathlib.Path("../progress")).exists():
-                time.sleep(0.02)
-            BEATS = worker.folders.get(file, spec.Progress).beats
+    class SlowToLoad:
+        def __reduce__(self):
+            return beats_so_far, ()
 
-        class Loaded(Job):
-            def mapper(self, offset, line):
-                yield BEATS, None
-        """)
-    )
+    class Loaded(mapreduce.Job):
+        def mapper(self, offset, line):
+            yield self.params["beats"], None
+
     fs.write_bytes(f"{root}/in", b"a")
-    [(beats, _)] = mapreduce.run(str(tmp_path / "job.py"), f"{root}/in", engine=fs).pairs
+    params = {"beats": SlowToLoad()}
+    [(beats, _)] = mapreduce.run(Loaded, f"{root}/in", engine=fs, params=params).pairs
     assert Progress(beats=beats).overdue(10, Settings(timeout_seconds=1)) == ""
+    assert "did not start within 30 s" in Progress().overdue(31, Settings(timeout_seconds=1))
+
+
+def test_a_task_that_is_stuck_on_its_first_record_gets_the_timeout_it_was_given(fs, root):
+    fs.write_bytes(f"{root}/in", b"a")
+    with pytest.raises(mapreduce.JobFailed, match=f"no progress for 0.5 s at {root}/in"):
+        mapreduce.run(f"{JOBS}:Stuck", f"{root}/in", engine=fs, timeout_seconds=0.5, map_tries=1)
 
 
 def test_tasks_that_share_a_fork_server_draw_different_random_numbers(fs, root):
@@ -255,7 +264,7 @@ def test_detach_list_status_and_wait(cluster, fs, root, tmp_path):
     job = cluster.out(*gated(root, tmp_path), "--detach").strip()
     wait_for(lambda: gated_pids(tmp_path))
     assert {entry["id"]: entry["state"] for entry in cluster.json("job", "list")}[job] == "running"
-    assert "0/1 tasks, 1 running" in cluster.out("job", "status", job.removeprefix("job-"))
+    assert "0/1 tasks, 1 running" in cluster.out("job", "status", job.split("-")[1])
     wait_for(lambda: "waiting at the gate" in cluster.out("job", "logs", job))
     assert f"{job} is writing there" in cluster.error(*gated(root, tmp_path))
     assert not fs.exists(f"{root}/out")

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 from mapreduce import InvalidJob, JobFailed
+from mapreduce.examples.grep import POSIX_CLASSES
 from mapreduce.examples.samples import sample_files
 
 
@@ -58,9 +59,23 @@ def test_grep(local, pattern):
     assert found == unix("grep", "-aE", pattern, stdin=joined(paths))
 
 
-def test_grep_refuses_a_bad_pattern(local):
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        *(f"^[[:{name}:]]$" for name in POSIX_CLASSES),
+        *("[^[:digit:][:space:]]", "^[]x[:upper:]-]+$", r"\[[:x]", "[[:digit:]]{2}]", "[:a]"),
+    ],
+)
+def test_grep_knows_the_posix_classes(local, pattern):
+    text = b"".join(b"%c\n" % byte for byte in range(1, 256) if byte != 13) + b"12]\n[x\n]X-\n"
+    found = b"".join(local.parts("grep", text, params={"pattern": pattern}))
+    assert found == unix("grep", "-aE", pattern, stdin=text) != b""
+
+
+@pytest.mark.parametrize("pattern", ["(", "[:digit:]", "[[:digits:]]", "[[=e=]]"])
+def test_grep_refuses_a_bad_pattern(local, pattern):
     with pytest.raises(InvalidJob, match="not a regular expression"):
-        local.run("grep", "a", params={"pattern": "("})
+        local.run("grep", "a", params={"pattern": pattern})
 
 
 SKEWS = {

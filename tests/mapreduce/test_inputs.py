@@ -1,10 +1,4 @@
-import bz2
-import codecs
-import csv
 import gzip
-import io
-import lzma
-import zlib
 from itertools import pairwise
 from unittest import mock
 
@@ -25,10 +19,6 @@ class Echo(Job):
 
 class EchoBytes(Echo):
     takes_bytes = True
-
-
-class EchoCsv(Echo):
-    input_format = "csv"
 
 
 class EchoJson(Echo):
@@ -108,26 +98,6 @@ def test_a_line_past_the_limit_names_the_remedy(local):
         local.run(Echo, b"a\n" + b"x" * (11 << 20), memory_bytes=64 << 20)
 
 
-@pytest.mark.parametrize(
-    "suffix, compress",
-    [
-        ("gz", gzip.compress),
-        ("bz2", bz2.compress),
-        ("xz", lzma.compress),
-        ("deflate", zlib.compress),
-    ],
-)
-def test_compressed_files(local, suffix, compress):
-    long = "z" * 2_500_000
-    data = compress(codecs.BOM_UTF8 + b"one\r\ntw") + compress(f"o\n{long}\nend".encode())
-    path = local.file(data, f"a.{suffix}")
-    assert records(local.pairs(Echo, path, split_bytes=7)) == ["one", "two", long, "end"]
-    assert local.pairs(Echo, local.file(b"", f"empty.{suffix}")) == []
-    for damaged in (data[:-9], b"plain text"):
-        with pytest.raises(JobFailed, match=f"a.{suffix} is not a whole"):
-            local.run(Echo, local.file(damaged, f"a.{suffix}"))
-
-
 def test_folders_and_globs_skip_hidden_names_and_keep_their_order(local):
     for name in ["b.txt", "a.txt", "_SUCCESS", ".a.crc", "sub/c.log", "_tmp/d.txt", "[x].txt"]:
         local.file("line\n", name)
@@ -198,55 +168,6 @@ def test_whole_files(local):
         zip(map(str, paths), texts, strict=True)
     )
     assert records(local.pairs(WholeBytes, paths[:1])) == [paths[0].read_bytes()]
-
-
-@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
-def test_csv_with_quoted_newlines_and_a_header_in_each_file(local, ending):
-    rows = [{"name": f"n{n}", "note": f'line\n"two", {n}\n\nend'} for n in range(30)]
-    text = io.StringIO()
-    writer = csv.DictWriter(text, ["name", "note"], lineterminator="\n")
-    writer.writeheader()
-    writer.writerows(rows)
-    saved = ("\ufeff" + text.getvalue() + ",\n\n").replace("\n", ending)
-    paths = [local.file(saved, "a.csv"), local.file(saved, "b.csv"), local.file("", "c.csv")]
-    pairs = local.pairs(EchoCsv, paths, split_bytes=16)
-    assert records(pairs) == rows + rows
-    assert all(saved.encode().startswith(row["name"].encode(), at) for at, row in pairs)
-
-
-@pytest.mark.parametrize(
-    "text, message",
-    [
-        ("a;b\n1;2\n", "set csv_delimiter = ';'"),
-        ("a,a\n1,2\n", "names a column twice"),
-        ("a,b\n1,2\n1,2,3\n", "offset 8: the row has 3 fields"),
-        ("Sales report\na,b\n1,2\n", r"the header \['Sales report'\] has 1"),
-        ("Sales report,,\na,b,c\n1,2,3\n", "leaves 2 columns without a name"),
-        ('a,b\n1,"never closed\n2,3\n', "row at offset 4 is not CSV"),
-    ],
-)
-def test_ambiguous_csv_names_the_cause(local, text, message):
-    with pytest.raises(JobFailed, match=message):
-        local.run(EchoCsv, text)
-
-
-def test_spaces_after_commas_are_data_unless_the_header_has_them_too(local):
-    assert records(local.pairs(EchoCsv, 'a, "b"\n1, "x, y"\n')) == [{"a": "1", "b": "x, y"}]
-    assert records(local.pairs(EchoCsv, "a,b\n1, x\n")) == [{"a": "1", "b": " x"}]
-
-
-def test_unnamed_columns_are_read_if_no_value_is_lost(local):
-    assert records(local.pairs(EchoCsv, ",a\n0,x\n")) == [{"": "0", "a": "x"}]
-    assert records(local.pairs(EchoCsv, "a,,\nx,,\n")) == [{"a": "x", "": ""}]
-
-
-def test_a_missing_column_shows_the_header(local):
-    class Cities(EchoCsv):
-        def mapper(self, offset, row):
-            yield row["city"], 1
-
-    with pytest.raises(KeyError, match=r"names the columns \['Name', 'City'\]"):
-        local.run(Cities, "Name,City\na,b\n")
 
 
 def test_json_lines(local):

@@ -1,6 +1,8 @@
 import pickle
 import tracemalloc
 from collections import defaultdict
+from datetime import date, datetime
+from decimal import Decimal
 from itertools import chain
 from random import Random
 from unittest import mock
@@ -151,7 +153,9 @@ def test_keys_and_values_arrive_as_the_type_they_left_as(local):
     [
         (["a", 1, 1], r"the keys (1 and 'a'|'a' and 1) cannot be put in order"),
         ([("a", 1), ("a", 1), ("a", "b")], "cannot be put in order"),
-        ([None, None, "a"], "cannot be put in order"),
+        ([None, 1, "a"], "cannot be put in order"),
+        ([date(2027, 1, 1), datetime(2027, 1, 1)], "cannot be put in order"),
+        ([Decimal("NaN")], "cannot be a key"),
         ([["a"]], r"\['a'\] \(list\) cannot be a key"),
         ([(1, float("nan"))], r"nan \(float\) cannot be a key"),
         ([frozenset([1])], "cannot be a key"),

@@ -88,8 +88,9 @@ class _Steps:
         try:
             while len(run.steps) < len(run.spec.steps):
                 files = fs.run(run.next_inputs(fs.client))
-                slots = self._spark.defaultParallelism
-                self._run_step(run.begin_step(files, splits.split_bytes_for(files, slots)))
+                split_bytes = splits.split_bytes_for(files, self._spark.defaultParallelism)
+                files = fs.run(run.fit_to_split(fs.client, files, split_bytes))
+                self._run_step(run.begin_step(files, split_bytes))
         finally:
             self._tasks.spec.destroy()
 

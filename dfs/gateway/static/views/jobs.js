@@ -9,7 +9,7 @@ import { timeline } from "./timeline.js";
 
 const TONES = { running: "info", succeeded: "good", failed: "bad", killed: "quiet" };
 
-const stateBadge = (status) => badge(TONES[status.state], status.state);
+const stateBadge = (status) => badge(TONES[status.state], status.waiting_for ? "waiting" : status.state);
 
 const took = (status) => duration((status.ended ?? now()) - status.submitted);
 
@@ -66,6 +66,8 @@ export const job = {
       status.error && failure(status.error, record),
       timeline(status, logs, choice),
       h("div.halves.narrow-first", counters(status.counters), logPanel(logs)),
+      Object.entries(status.examples).map(([name, examples]) =>
+        panel(`${name}: ${count(status.counters[name])}`, null, h("pre.preview", { tabindex: 0 }, examples.join("\n")))),
     ];
   },
 };

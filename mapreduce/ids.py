@@ -1,0 +1,35 @@
+"""The ids of jobs, such as job-3-9f2c1ab7.
+
+The number is for people. A job master that has lost its folder counts from 1 again, so the random
+tag is what keeps workers and clients from taking a new job for an old one. Attempts and map output
+are named after their job, and so they cannot be confused either.
+"""
+
+import re
+from random import Random
+
+_JOB_ID = re.compile(r"[a-z]+-(\d+)(?:-([0-9a-f]+))?")  # Older journals and Spark have no tag.
+
+
+def new_job_id(number: int, rng: Random) -> str:
+    return f"job-{number}-{rng.randbytes(4).hex()}"
+
+
+def is_job_id(name: str) -> bool:
+    return bool(_JOB_ID.fullmatch(name))
+
+
+def job_number(job: str) -> int:
+    return _parts(job)[0]
+
+
+def hadoop_id(job: str) -> str:
+    """The id as Streaming programs know it. Hadoop has the cluster's start time for a tag."""
+    number, tag = _parts(job)
+    return f"{tag}_{number:04d}"
+
+
+def _parts(job: str) -> tuple[int, int]:
+    match = _JOB_ID.fullmatch(job)
+    assert match, job
+    return int(match[1]), int(match[2] or "0", 16)

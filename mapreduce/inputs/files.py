@@ -1,0 +1,58 @@
+"""File objects, for the libraries that want one, over bytes that lie in the cluster."""
+
+import errno
+import io
+import os
+from collections.abc import Callable, Iterator
+from typing import IO, Any
+
+
+def seekable_file(size: int, read: Callable[[int, int], bytes | memoryview]) -> IO[bytes]:
+    """`read` is given an offset and a length that lie within `size`."""
+    return io.BufferedReader(_Ranges(size, read), 1 << 20)
+
+
+class _Ranges(io.RawIOBase):
+    def __init__(self, size: int, read: Callable[[int, int], bytes | memoryview]) -> None:
+        self._size = size
+        self._read = read
+        self._offset = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        offset += {os.SEEK_SET: 0, os.SEEK_CUR: self._offset, os.SEEK_END: self._size}[whence]
+        if offset < 0:
+            raise OSError(errno.EINVAL, "an offset lies before the file's start")
+        self._offset = offset
+        return offset
+
+    def readinto(self, buffer: Any) -> int:
+        count = max(min(len(buffer), self._size - self._offset), 0)
+        if count:
+            buffer[:count] = self._read(self._offset, count)
+        self._offset += count
+        return count
+
+
+def as_file(pieces: Iterator[bytes]) -> IO[bytes]:
+    return io.BufferedReader(_Pieces(pieces), 64 << 10)
+
+
+class _Pieces(io.RawIOBase):
+    def __init__(self, pieces: Iterator[bytes]) -> None:
+        self._pieces = filter(None, pieces)
+        self._rest = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        rest = self._rest or memoryview(next(self._pieces, b""))
+        count = min(len(buffer), len(rest))
+        buffer[:count], self._rest = rest[:count], rest[count:]
+        return count

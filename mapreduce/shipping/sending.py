@@ -1,0 +1,199 @@
+"""Pickling a job by value: its classes, its parameters, and the state of the user's modules.
+
+A function takes along the globals that it names. A module that the code holds or imports could be
+asked for any name, so it goes whole. The result is a series of pickles that share one memo: lists
+of (owner, attributes to set on it), and lastly a `Trailer`.
+"""
+
+import decimal
+import dis
+import importlib.util
+import locale
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+from mapreduce import examples
+from mapreduce.errors import InvalidJob
+from mapreduce.job import Job
+from mapreduce.loading import helpers_of, sources_in
+from mapreduce.shipping import environment
+from mapreduce.shipping.own_code import SCRIPTS, own_modules, unloaded_own_root
+from mapreduce.shipping.pickler import JobPickler, by_value, global_names, nested_code
+from mapreduce.shipping.receiving import PYTHON, Loaded, Surroundings, Trailer
+from mapreduce.shipping.refusals import cannot_travel, label, refusal, why_not
+from mapreduce.shuffle import classes
+
+_LOOKS_AT_GLOBALS = {"globals", "eval", "exec"}
+_IMPORTS_BY_NAME = {"import_module", "__import__", "modules"}
+_READS_ARGUMENTS = {"argv", "parse_args", "parse_known_args"}
+_LOCALE_CATEGORIES = (locale.LC_COLLATE, locale.LC_MONETARY, locale.LC_NUMERIC, locale.LC_TIME)
+_SET_BY_IMPORT = {
+    *("__builtins__", "__cached__", "__file__", "__loader__"),
+    *("__name__", "__package__", "__path__", "__spec__"),
+}
+
+
+class Shipment(NamedTuple):
+    code: bytes
+    python: str  # The kind of interpreter that its bytecode needs, if it has any.
+    roots: list[Path]  # Modules and packages whose source goes too, for what a task imports first.
+
+
+def ship(job: type[Job], params: Mapping[str, Any]) -> Shipment:
+    own = own_modules(job.__module__)
+    with by_value(list(own)):
+        return _Sender(own).send(Loaded(job, dict(params)))
+
+
+class _Sender:
+    def __init__(self, own: dict[str, Path | None]) -> None:
+        self._own = own
+        self._pickler = JobPickler(own)
+        self._names: set[str] = set()  # All that the pickled code uses.
+        self._roots: set[Path] = set()
+        self._whole: set[str] = set()
+        self._reasons: dict[str, dict[str, str]] = {}  # By module, why a name was left behind.
+
+    def send(self, loaded: Loaded) -> Shipment:
+        pickler, job = self._pickler, loaded.job
+        # Cairn's own jobs go by name, so whatever was set on them since goes separately.
+        built_in = [step for step in (job, *job.steps) if _is_built_in(step)]
+        edits = [(step, _attributes(step)) for step in built_in]
+        self._dump([(loaded, {}), *edits], loaded)
+        self._send_modules(loaded)
+        named = [k for k in pickler.classes if classes.is_found_by_name(k)]
+        homes = [(k, sys.modules[k.__module__]) for k in named if k.__name__ == k.__qualname__]
+        own_homes = [(k, home) for k, home in homes if pickler.is_own(home.__name__)]
+        pickler.dump([(pickler.copy_of(home), {k.__name__: k}) for k, home in own_homes])
+        self._send_parents()
+        trailer = Trailer(
+            loaded,
+            {name: self._left_behind(module) for name, module in pickler.modules.items()},
+            pickler.sources,
+            {classes.id_of(kind): kind for kind in pickler.classes},
+            self._surroundings(),
+        )
+        self._dump(trailer, loaded)
+        tops = {name.partition(".")[0] for name in pickler.modules} - set(SCRIPTS)
+        self._roots.update(filter(None, map(self._own.get, tops)))
+        python = PYTHON if pickler.functions or pickler.classes else ""
+        return Shipment(pickler.buffer.getvalue(), python, sorted(self._roots))
+
+    def _dump(self, value: object, loaded: Loaded) -> None:
+        try:
+            self._pickler.dump(value)
+        except Exception as error:  # A value's own __reduce__ may raise anything.
+            raise InvalidJob(refusal(self._pickler, loaded.params, error)) from None
+
+    def _send_modules(self, loaded: Loaded) -> None:
+        """Send whole modules until the code that has been sent can reach no more of them."""
+        pickler, examined = self._pickler, 0
+        while True:
+            for function in pickler.functions[examined:]:
+                self._examine(function)
+            examined = len(pickler.functions)
+            waiting = [m for n, m in pickler.modules_in_use.items() if n not in self._whole]
+            if not waiting:
+                return
+            for module in waiting:
+                self._whole.add(module.__name__)
+                self._dump([(module, self._sendable_values(module))], loaded)
+
+    def _examine(self, function: FunctionType) -> None:
+        """Note the user's modules that a function may reach when it runs."""
+        home = function.__globals__
+        for code in nested_code(function.__code__):
+            self._names.update(code.co_names)
+            if not _LOOKS_AT_GLOBALS.isdisjoint(global_names(code)):
+                self._use(home.get("__name__", ""))
+            if not _IMPORTS_BY_NAME.isdisjoint(code.co_names) and self._is_own(function):
+                self._use_all(set(self._own) - set(SCRIPTS))
+            for name in _imports(code, home.get("__package__") or ""):
+                self._follow_import(name)
+
+    def _is_own(self, function: FunctionType) -> bool:
+        return self._pickler.is_own(function.__globals__.get("__name__", ""))
+
+    def _follow_import(self, name: str) -> None:
+        top = name.partition(".")[0]
+        if name in sys.modules:
+            self._use(name)
+        elif root := self._own.get(top) if top in sys.modules else unloaded_own_root(top):
+            self._follow_source(root)
+
+    def _follow_source(self, root: Path) -> None:
+        """A task will be the first to import this, and it may import what the submitter has."""
+        roots = {root, *(h for source in sources_in(root) for h in helpers_of(source, root.parent))}
+        self._roots |= roots
+        self._use_all({found.stem for found in roots})
+
+    def _use(self, name: str) -> None:
+        if self._pickler.is_own(name) and isinstance(module := sys.modules[name], ModuleType):
+            self._pickler.modules_in_use[module.__name__] = module
+
+    def _use_all(self, tops: set[str]) -> None:
+        for name in [name for name in list(sys.modules) if name.partition(".")[0] in tops]:
+            self._use(name)
+
+    def _sendable_values(self, module: ModuleType) -> dict[str, Any]:
+        """The job may never touch the others, so they fail it only if a task asks for one."""
+        values = {n: value for n, value in vars(module).items() if n not in _SET_BY_IMPORT}
+        if why_not(self._own, values):
+            reasons = {name: why_not(self._own, value) for name, value in values.items()}
+            self._reasons[module.__name__] = {name: why for name, why in reasons.items() if why}
+        return {n: v for n, v in values.items() if n not in self._reasons.get(module.__name__, ())}
+
+    def _send_parents(self) -> None:
+        """Or importing a module would run its package's `__init__.py` again."""
+        pickler = self._pickler
+        for name, module in list(pickler.modules.items()):
+            parent = module.__package__ if name in SCRIPTS else name.rpartition(".")[0]
+            while parent and pickler.is_own(parent):
+                pickler.dump([(pickler.copy_of(sys.modules[parent]), {})])
+                parent = parent.rpartition(".")[0]
+
+    def _left_behind(self, module: ModuleType) -> dict[str, str]:
+        if module.__name__ in self._whole:
+            reasons = self._reasons.get(module.__name__, {})
+            return {name: cannot_travel(label(module, name), why) for name, why in reasons.items()}
+        advice = "use it by name in the job's own code, so that it is sent"
+        names = [name for name in vars(module) if not name.startswith("__")]
+        return {
+            name: f"{label(module, name)} did not travel with the job; {advice}" for name in names
+        }
+
+    def _surroundings(self) -> Surroundings:
+        locales = {category: locale.setlocale(category) for category in _LOCALE_CATEGORIES}
+        return Surroundings(
+            environment.digests(),
+            os.environ.get("TZ"),
+            sys.argv if self._names & _READS_ARGUMENTS else None,
+            decimal.getcontext(),
+            {category: name for category, name in locales.items() if name != "C"},
+            sys.getrecursionlimit(),
+        )
+
+
+def _is_built_in(job: type[Job]) -> bool:
+    return job.__module__.startswith(f"{examples.__name__}.") and classes.is_found_by_name(job)
+
+
+def _attributes(kind: type) -> dict[str, Any]:
+    return {name: value for name, value in vars(kind).items() if not name.startswith("__")}
+
+
+def _imports(code: CodeType, package: str) -> Iterator[str]:
+    """The modules that the code's import statements name, and the packages above them."""
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
+        if step.opname == "IMPORT_NAME" and (package or not level.argval):
+            name = importlib.util.resolve_name("." * level.argval + step.argval, package)
+            yield name
+            if members.argval is None:
+                yield name.partition(".")[0]  # `import a.b` binds `a`.
+            elif module := sys.modules.get(name):
+                yield from (f"{name}.{m}" for m in members.argval if m not in vars(module))
