@@ -1,6 +1,7 @@
 """The job master and the workers' protocol under the simulator's faults."""
 
 import os
+import re
 import subprocess
 import sys
 from collections import Counter
@@ -8,6 +9,7 @@ from collections import Counter
 import pytest
 
 from cli.lab.sim.jobs import run_job_trial
+from mapreduce.master.journal import Publishing
 from mapreduce.master.lifecycle import Lifecycle
 from mapreduce.master.steps import StepRun
 
@@ -26,6 +28,8 @@ def test_jobs_keep_their_promises_whatever_dies():
         "backup started",
         "attempt failed",
         "job resumed",
+        "folder lost",
+        "long absence",
     ]
     assert all(seen[what] for what in [*hardships, "job succeeded", "job failed", "job killed"])
 
@@ -45,10 +49,34 @@ def publishing_is_forgotten(monkeypatch):
     monkeypatch.setattr(Lifecycle, "replay", replay)
 
 
-@pytest.mark.parametrize("plant", [runs_in_reverse, publishing_is_forgotten])
-def test_the_trials_catch_a_planted_bug(monkeypatch, plant):
+def ids_are_only_numbers(monkeypatch):
+    monkeypatch.setattr("mapreduce.master.node.new_job_id", lambda number, _: f"job-{number}")
+
+
+def an_output_that_is_gone_is_made_again(monkeypatch):
+    right = Lifecycle.replay
+
+    def replay(self, record):
+        if isinstance(record, Publishing):
+            record.at_most_once = False
+        right(self, record)
+
+    monkeypatch.setattr(Lifecycle, "replay", replay)
+
+
+@pytest.mark.parametrize(
+    "plant, complaint",
+    [
+        (runs_in_reverse, "is wrong"),
+        (publishing_is_forgotten, "already exists|published twice"),
+        (ids_are_only_numbers, "is taken for another job|is wrong"),
+        (an_output_that_is_gone_is_made_again, "was published twice"),
+    ],
+)
+def test_the_trials_catch_a_planted_bug(monkeypatch, plant, complaint):
     plant(monkeypatch)
-    assert any(isinstance(trial.failure, AssertionError) for trial in map(run_job_trial, range(60)))
+    failures = (trial.failure for trial in map(run_job_trial, range(200)))
+    assert any(isinstance(f, AssertionError) and re.search(complaint, str(f)) for f in failures)
 
 
 def test_a_seed_replays_the_same_trace_in_any_process():

@@ -2,7 +2,8 @@
 
 The pretend job has the shape of a real one, and an answer that is easy to know. A record is one
 byte of input, and goes to the reducer that its value, modulo their number, names. So each part
-must hold exactly its share of the input's bytes, in input order.
+must hold exactly its share of the input's bytes, in input order. Each job's "code" adds a
+number of its own to every byte, so a worker that runs another job's code gives a wrong answer.
 """
 
 import asyncio
@@ -19,7 +20,7 @@ from dfs.wire.requests import Peer, Request
 from dfs.wire.tasks import outcome as outcome_of
 from mapreduce.errors import MapOutputLost
 from mapreduce.messages import WorkerInfo
-from mapreduce.spec import JobSpec, Order, Outcome, Progress, Result, Segment
+from mapreduce.spec import JobSpec, Order, Outcome, Progress, PythonProgram, Result, Segment
 from mapreduce.worker.node import Worker
 from mapreduce.worker.site import job_upload
 
@@ -41,6 +42,11 @@ class ReadRun(Request[bytes | None]):
 
 def share(data: bytes, reducer: int, reducers: int) -> bytes:
     return bytes(byte for byte in data if byte % reducers == reducer)
+
+
+def mapped(data: bytes, spec: JobSpec) -> bytes:
+    assert isinstance(spec.program, PythonProgram)
+    return bytes((byte + sum(spec.program.code)) % 256 for byte in data)
 
 
 async def run_worker(
@@ -73,7 +79,7 @@ class Pretender:
             if order.phase == "sample":
                 outcome.result = Result()
             elif order.phase == "map":
-                outcome.result = await self._map(order)
+                outcome.result = await self._map(spec, order)
             else:
                 outcome.result = await self._reduce(order)
         except DfsError as error:
@@ -105,11 +111,12 @@ class Pretender:
         if rng.random() < mishaps.failure or (spec.name == DOOMED and order.index == 0):
             raise DfsError("the user's code raised")
 
-    async def _map(self, order: Order) -> Result:
+    async def _map(self, spec: JobSpec, order: Order) -> Result:
         data = b""
         for piece in order.pieces:
             assert piece.file.layout
             data += await self._client.read(piece.file.layout, piece.start, piece.end - piece.start)
+        data = mapped(data, spec)
         counters = {f"read in step {order.step}": len(data)}
         if not order.reducers:
             return Result(counters, files=[await self._write(order, data)])
