@@ -14,6 +14,13 @@ from mapreduce.master.lifecycle import Lifecycle
 from mapreduce.master.steps import StepRun
 
 SEEDS = range(25)
+ABSENCE_CHANCE = "cli.lab.sim.jobs.LONG_ABSENCE_CHANCE"
+
+
+@pytest.fixture(autouse=True)
+def no_long_absence(monkeypatch):
+    """One takes as long as ten other trials, so a test asks for it."""
+    monkeypatch.setattr(ABSENCE_CHANCE, 0)
 
 
 def test_jobs_keep_their_promises_whatever_dies():
@@ -29,9 +36,17 @@ def test_jobs_keep_their_promises_whatever_dies():
         "attempt failed",
         "job resumed",
         "folder lost",
-        "long absence",
     ]
     assert all(seen[what] for what in [*hardships, "job succeeded", "job failed", "job killed"])
+
+
+def test_a_job_master_that_stays_away_never_publishes_twice(monkeypatch):
+    monkeypatch.setattr(ABSENCE_CHANCE, 1)
+    for trial in map(run_job_trial, SEEDS):
+        assert not trial.failure, trial.seed
+        if any("was away while publishing" in str(event) for event in trial.trace):
+            return
+    pytest.fail("no job master came back to find its output gone")
 
 
 def runs_in_reverse(monkeypatch):
@@ -54,6 +69,7 @@ def ids_are_only_numbers(monkeypatch):
 
 
 def an_output_that_is_gone_is_made_again(monkeypatch):
+    monkeypatch.setattr(ABSENCE_CHANCE, 1)
     right = Lifecycle.replay
 
     def replay(self, record):
@@ -81,7 +97,8 @@ def test_the_trials_catch_a_planted_bug(monkeypatch, plant, complaint):
 
 def test_a_seed_replays_the_same_trace_in_any_process():
     script = (
-        "import cli.lab.sim.jobs as j; print(*j.run_job_trial(3).trace, *j.run_job_trial(4).trace)"
+        "import cli.lab.sim.jobs as j; j.LONG_ABSENCE_CHANCE = 0\n"
+        "print(*j.run_job_trial(3).trace, *j.run_job_trial(4).trace)"
     )
     first, second = (
         subprocess.check_output(

@@ -18,7 +18,7 @@ from cli.lab.sim.jobs_worker import DOOMED, Mishaps, Pretender, mapped, run_work
 from cli.lab.sim.run import Trial
 from dfs.client.client import Client
 from dfs.wire import paths
-from dfs.wire.errors import NotFound, Unavailable
+from dfs.wire.errors import NoSpace, NotFound, Unavailable
 from dfs.wire.events import Event
 from dfs.wire.messages.cluster import Settings as StorageSettings
 from dfs.wire.ports import Host
@@ -32,6 +32,7 @@ from mapreduce.spec import InputFile, JobSpec, JobStatus, PythonProgram, Setting
 MASTER = "jm1"
 FAULT_SECONDS = 20.0
 LONG_ABSENCE_SECONDS = 1.2 * REQUEST_MEMORY_SECONDS
+LONG_ABSENCE_CHANCE = 0.15
 JOB_SECONDS = 900.0 + LONG_ABSENCE_SECONDS
 CHUNK_BYTES = 1 << 10
 # The job master may be struck within so many seconds of these events.
@@ -61,7 +62,7 @@ class _Trial:
         self._master: JobMaster | None = None
         self._ambush_chance = self._rng.choice([0, 0.1, 0.3])
         self._loses_folder = self._rng.random() < 0.25
-        self._will_stay_away = self._rng.random() < 0.2
+        self._will_stay_away = self._rng.random() < LONG_ABSENCE_CHANCE
         self._away_until = 0.0
         self._has_gone = asyncio.Event()
         self._taken: set[str] = set()  # Outputs that their users have moved elsewhere.
@@ -170,7 +171,7 @@ class _Trial:
         self, client: Client, request_id: str, submission: Submission, data: bytes
     ) -> JobStatus:
         master, spec, loop = MasterLink(client.link), submission.spec, self._cluster.loop
-        job = await master.call(messages.Submit(request_id, submission), math.inf)
+        job = await _submit(master, messages.Submit(request_id, submission))
         kill_at = loop.now + (self._rng.uniform(0, 8) if spec.name == "killed" else math.inf)
         while True:
             status = await master.call(messages.Watch(job, 1), math.inf)
@@ -198,6 +199,14 @@ class _Trial:
     async def _is_tidy(self, client: Client) -> bool:
         held = any(runner.running or runner.outputs for runner in self._runners.values())
         return not held and not self._cluster.core.state.uploads
+
+
+async def _submit(master: MasterLink, request: messages.Submit) -> str:
+    """A namenode whose disk is full refuses a job, and its user tries again later."""
+    while True:
+        with contextlib.suppress(NoSpace):
+            return await master.call(request, math.inf)
+        await asyncio.sleep(1)
 
 
 async def _check_output(client: Client, output: str, spec: JobSpec, data: bytes) -> bool:
