@@ -2,7 +2,7 @@
 
 A write at an offset copies a whole chunk, and the old one lingers for readers that have the file
 open. Without a bound, a run of one-byte writes would fill the cluster. An old chunk takes space in
-two stages, and each stage has the same allowance:
+two stages, and each stage has an allowance for each file and one for the cluster:
 
 1. It is kept, as a hidden file. Beyond the allowance, the oldest are purged before their time.
 2. It is purged, but its replicas go only with the next heartbeats. Beyond the allowance, writers
@@ -21,6 +21,7 @@ from namenode.metadata.state import Hidden
 
 FILE_SIZES = 2  # One file's old chunks may add up to this many times its size,
 MIN_FILE_BYTES = 8 << 20  # or to this much, if that is more.
+MIN_UNDELETED_BYTES = 64 << 20  # The same floor for the second stage, which sets a writer's speed.
 SPACE_SHARE = 0.05  # All of them, with their replicas, may take this much of the space left.
 PURGES_PER_TURN = 500
 LOOKS_PER_HEARTBEAT = 20
@@ -83,7 +84,9 @@ class Lingering:
         self._catch_up()
         for _ in range(PURGES_PER_TURN if self._core.may_delete() else 0):
             oldest = self._kept.oldest(hidden.path)
-            if not oldest or self._kept.length_of(hidden.path) <= _file_allowance(file):
+            if not oldest or self._kept.length_of(hidden.path) <= _file_allowance(
+                file, MIN_FILE_BYTES
+            ):
                 break
             self._purge(oldest, "its file has too many old chunks")
         self.trim()
@@ -121,7 +124,8 @@ class Lingering:
             return stored_bytes > 2 * self._cluster_allowance()
         if not self._purged.stored_bytes:
             return False
-        if self._purged.length_of(path) >= _file_allowance(self._state.tree.file(path)):
+        file = self._state.tree.file(path)
+        if self._purged.length_of(path) >= _file_allowance(file, MIN_UNDELETED_BYTES):
             return True
         return self._purged.stored_bytes > self._cluster_allowance()
 
@@ -168,5 +172,5 @@ class Lingering:
         return self._state.is_garbage(old.handle) and any(server.usable for server in holders)
 
 
-def _file_allowance(file: File) -> int:
-    return max(FILE_SIZES * file.size, MIN_FILE_BYTES)
+def _file_allowance(file: File, min_bytes: int) -> int:
+    return max(FILE_SIZES * file.size, min_bytes)

@@ -13,6 +13,7 @@ from tests.support import noise
 @pytest.fixture(autouse=True)
 def no_floor(monkeypatch):
     monkeypatch.setattr("namenode.lingering.MIN_FILE_BYTES", 0)
+    monkeypatch.setattr("namenode.lingering.MIN_UNDELETED_BYTES", 0)
 
 
 def with_capacity(monkeypatch, chunks):
