@@ -22,6 +22,7 @@ from namenode.uploads import Uploads
 ORPHANS_PER_HEARTBEAT = 2000
 PURGE_STEPS = 1000  # Files and folders dropped before other work gets a turn.
 SCAN_STEPS = 2000  # The same for hidden entries that are only looked at.
+HIDDEN_ENTRIES_PER_STEP = 50_000
 CLOCK_ENTRY_SECONDS = 60.0  # The most idle time that a reboot or a failover can forget.
 
 
@@ -64,13 +65,13 @@ class Garbage:
         self._check_may_delete()
         if request.through_position:  # Live writers renew once in each lease's term.
             self._uploads.abandon_silent(3 * self._core.host.timers.lease)
-        await self._state.deferred.finish()  # A merge may have files yet to hide.
+        await self._state.deferred.finish_merges()  # They may have files yet to hide.
         due = await self._due(request.through_position)
         self._check_may_delete()
         return self._purge(due, "a collection was asked for")
 
     async def list_hidden(self, request: ListHidden, caller: Principal) -> list[HiddenEntry]:
-        await self._state.deferred.finish()  # A merge may have files yet to hide.
+        await self._state.deferred.finish_merges()  # They may have files yet to hide.
         ids = sorted(self._state.hidden)
         first = bisect.bisect_right(ids, request.after)
         return [
@@ -97,7 +98,8 @@ class Garbage:
 
     def _purge(self, due: list[Hidden], cause: str) -> Collected:
         state, entries, size = self._state, 0, 0
-        until = state.steps + PURGE_STEPS
+        # Each purge also shifts the list of all hidden entries, which can be very long.
+        until = state.steps + PURGE_STEPS // (1 + len(state.hidden) // HIDDEN_ENTRIES_PER_STEP)
         for hidden in due:
             if state.hidden.get(hidden.id) is not hidden:  # Undeleted, say, since it was found.
                 continue

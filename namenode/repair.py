@@ -68,7 +68,8 @@ class Repair:
         """About how many chunks wait, and 0 only if none does."""
         queued = sum(len(queue) for queue in self._queues.values())
         known = len(self._running) + len(self._retry_at) + len(self._changed) + queued
-        return known or int(bool(self._unswept) or self._looking)
+        deferred = self._core.state.deferred.notes  # A setrep may have yet to reach some files.
+        return known or int(bool(self._unswept or deferred) or self._looking)
 
     async def run(self) -> None:
         core = self._core

@@ -128,6 +128,10 @@ class Deferred:
             self.take_turn()
             await asyncio.sleep(PAUSE_SECONDS)
 
+    async def finish_merges(self) -> None:
+        if any(note.changes_totals for note in self.notes):
+            await self.finish()
+
     def finish_at_once(self) -> None:
         while self.notes:
             self.take_turn()

@@ -21,10 +21,11 @@ from dfs.client.discovery import discover
 from dfs.client.filesystem import FileSystem
 from dfs.client.link import Patience
 from dfs.client.uploads import Upload
-from dfs.wire.messages.cluster import CollectGarbage, Describe, ListHidden
+from dfs.wire.messages.cluster import CollectGarbage, Describe
 from dfs.wire.messages.files import (
     MAX_BATCH,
     AbortUpload,
+    AddFiles,
     BeginUpload,
     Delete,
     FinishUpload,
@@ -79,37 +80,42 @@ def million_files(bench: Bench) -> None:
             _change_the_tree(cairn, fs)
             _stalls(cairn, "rm -r, and gc --now", lambda: _delete(fs), inside=False)
 
+            # This comes last, as it leaves a hidden entry for each file.
+            _stage_empty_files(fs, "first")
+            fs.call(FinishUpload("first", "top", "/many", "fail"))
+            _stage_empty_files(fs, "second")
+            finish = FinishUpload("second", "top", "/many", "replace")
+            _stalls(cairn, "replacing every file", functools.partial(_carry_out, fs, [finish]))
+
 
 def _change_the_tree(cairn: Cairn, fs: FileSystem) -> None:
-    """Each is timed until the work that the namenode has put off is done too."""
+    changes: dict[str, list[Request[Any]]] = {
+        "a snapshot": [Snapshot("/many", "/copy")],
+        "a rename": [Rename("/copy", "/renamed")],
+        # The original keeps its chunks at three replicas, so the stand-ins have none to delete.
+        "setrep": [SetReplication("/renamed", 2)],
+        "chmod -R": [SetTreeAttributes("/many", mode="go-r")],
+        "rm -r, and undelete": [Delete(["/renamed"], recursive=True), Undelete("/renamed")],
+        "abandoning an upload": [
+            BeginUpload("abandoned"),
+            Rename("/renamed", f"{UPLOADS}/abandoned/top"),
+            AbortUpload("abandoned"),
+        ],
+    }
+    for what, requests in changes.items():
+        _stalls(cairn, what, functools.partial(_carry_out, fs, requests))
+
+
+def _carry_out(fs: FileSystem, requests: list[Request[Any]]) -> None:
+    """Make the calls, and wait for the work that the namenode has put off."""
     link = fs.client.link
-
-    def measure(what: str, *requests: Request[Any]) -> None:
-        def work() -> None:
-            for request in requests:
-                fs.run(link.call(request, Patience(link, LONG_SECONDS)))
-            fs.call(ListHidden())  # It is answered only when nothing is left to do.
-
-        _stalls(cairn, what, work)
-
-    measure("a snapshot", Snapshot("/many", "/copy"))
-    measure("a rename", Rename("/copy", "/renamed"))
-    # The original keeps its chunks at three replicas, so the stand-ins have none to delete.
-    measure("setrep", SetReplication("/renamed", 2))
-    measure("chmod -R", SetTreeAttributes("/many", mode="go-r"))
-    measure("rm -r, and undelete", Delete(["/renamed"], recursive=True), Undelete("/renamed"))
-    measure(
-        "cp -f onto as many files",
-        BeginUpload("merged"),
-        Snapshot("/many", f"{UPLOADS}/merged/top"),
-        FinishUpload("merged", "top", "/renamed", "replace"),
-    )
-    measure(
-        "an upload that is abandoned",
-        BeginUpload("abandoned"),
-        Rename("/renamed", f"{UPLOADS}/abandoned/top"),
-        AbortUpload("abandoned"),
-    )
+    for request in requests:
+        fs.run(link.call(request, Patience(link, LONG_SECONDS)))
+    deadline = time.monotonic() + LONG_SECONDS
+    while fs.call(Describe()).repairs:  # That work counts among them.
+        if time.monotonic() > deadline:
+            raise AssertionError("the namenode does not come to the end of its work")
+        time.sleep(0.2)
 
 
 def _name(number: int) -> str:
@@ -132,6 +138,13 @@ def _store(fs: FileSystem) -> None:
             )
         fs.run(upload.add(files))
     fs.run(upload.finish("many", "/many"))
+
+
+def _stage_empty_files(fs: FileSystem, upload_id: str) -> None:
+    fs.call(BeginUpload(upload_id))
+    for first in range(0, FILES, MAX_BATCH):
+        names = (f"top/{_name(number)}" for number in range(first, first + MAX_BATCH))
+        fs.call(AddFiles(upload_id, [NewFile(name, 3, 1 << 20, []) for name in names]))
 
 
 def _settle(fs: FileSystem) -> None:

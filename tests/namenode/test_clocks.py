@@ -128,6 +128,7 @@ def test_the_real_clock_names_one_boot_and_its_uptime_rises():
     assert 0 < first.uptime() <= second.uptime()
 
 
+@pytest.mark.slow
 def test_random_runs_notice_a_log_that_goes_by_the_wall_clock(monkeypatch):
     def by_the_wall(clock):
         return clock._uptime.__self__.wall()

@@ -12,7 +12,7 @@ from cli.lab.sim.trees import tiny_slices
 from dfs.wire import paths
 from dfs.wire.errors import AlreadyExists, DfsError, InvalidArgument, IsAFolder
 from dfs.wire.messages import files
-from dfs.wire.messages.cluster import Checkpoint
+from dfs.wire.messages.cluster import Checkpoint, ListHidden
 from dfs.wire.requests import encode
 from namenode.log import image
 from namenode.metadata import changes, deferred
@@ -234,6 +234,7 @@ async def test_changes_inside_a_tree_go_on_during_its_snapshot_and_stay_out_of_i
     await client.write("/tree/1/5", b"new", "replace")
     await client.write("/tree/0/late", b"late")
     assert await contents(client, "/copy/1/4") == bytes([4])
+    assert len(await client.link.call(ListHidden())) == 2
     assert sim.core.state.deferred.notes
     assert sim.loop.now - began < 1
     await client.delete("/tree", recursive=True)
@@ -296,6 +297,7 @@ async def test_a_name_that_arrives_while_a_merge_is_checked_counts(
     assert await contents(client, late if error else "/back") == b"late"
 
 
+@pytest.mark.slow
 def test_random_runs_notice_a_folder_that_hands_out_children_too_early(monkeypatch):
     monkeypatch.setattr(deferred.Note, "settle_after", lambda note, name, count: None)
     failures = (str(trial.failure) for trial in map(run_trial, range(30)))
