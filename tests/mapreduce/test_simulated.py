@@ -84,7 +84,7 @@ def an_output_that_is_gone_is_made_again(monkeypatch):
     "plant, complaint",
     [
         (runs_in_reverse, "is wrong"),
-        (publishing_is_forgotten, "already exists|published twice"),
+        (publishing_is_forgotten, "belies the job's state"),
         (ids_are_only_numbers, "is taken for another job|is wrong"),
         (an_output_that_is_gone_is_made_again, "was published twice"),
     ],

@@ -158,7 +158,7 @@ class _Trial:
         if output in self._taken:
             assert not is_there, f"{output} was published twice"
         else:
-            assert is_there == (status.state == "succeeded")
+            assert is_there == (status.state == "succeeded"), f"{output} belies the job's state"
         if status.state == "succeeded":
             assert fate != DOOMED
             assert status.counters == {f"read in step {n}": len(data) for n in range(len(steps))}
