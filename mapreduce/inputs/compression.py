@@ -62,7 +62,7 @@ _SKIPPABLE_FRAME = rb"[\x50-\x5f]\x2a\x4d\x18"  # Zstandard and LZ4 may both beg
 CODECS = {
     codec.name: codec
     for codec in [
-        Codec("gzip", (".gz", ".gzip"), rb"\x1f\x8b", lambda: _Inflater(31), "at the end"),
+        Codec("gzip", (".gz", ".gzip"), rb"\x1f\x8b\x08", lambda: _Inflater(31), "at the end"),
         Codec(
             "bzip2",
             (".bz2", ".bzip2"),

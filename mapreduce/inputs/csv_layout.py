@@ -19,7 +19,7 @@ from mapreduce.errors import Hopeless, brief
 from mapreduce.job import Job
 
 DELIMITERS = ",;\t|"
-SAMPLE_LINES = 100
+SAMPLE_LINES = 50
 MAX_PREAMBLE_LINES = 30  # Above an empty line. Further down, that is a gap in the table.
 
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*', re.IGNORECASE)
@@ -62,6 +62,7 @@ class Sample:
         self._lines = [line.rstrip("\r\n") for line in lines]
         self._job = job
         self._delimiters = job.csv_delimiter or declared or DELIMITERS
+        self._padding = self._delimiters + " "
 
     def layout(self) -> Layout:
         top = self._past(0, self._is_empty)
@@ -69,6 +70,8 @@ class Sample:
             return self._from_line(top)._replace(skipped_lines=0)
         top = self._past(0, lambda line: self._is_empty(line) or is_comment(line))
         below_title = self._past(top, self._is_title)
+        if not below_title and not any(map(self._is_empty, self._lines[:MAX_PREAMBLE_LINES])):
+            return self._from_line(0)  # The usual case: no line below could be the header.
         lines = range(below_title, min(len(self._lines), top + MAX_PREAMBLE_LINES))
         gaps = (at for at in lines if self._is_empty(self._lines[at]))
         starts = [below_title, *(self._past(gap, self._is_title) for gap in gaps)]
@@ -81,11 +84,11 @@ class Sample:
         return start + len(list(takewhile(passes, self._lines[start:])))
 
     def _is_empty(self, line: str) -> bool:
-        return not line.strip(self._delimiters + " ")
+        return not line.strip(self._padding)
 
     def _is_title(self, line: str) -> bool:
         """A spreadsheet pads a title with delimiters, up to the width of the table."""
-        return is_comment(line) or not self._delimiters_in(line.rstrip(self._delimiters + " "))
+        return is_comment(line) or not self._delimiters_in(line.rstrip(self._padding))
 
     def _delimiters_in(self, line: str) -> list[str]:
         unquoted = "".join(line.split(self._job.csv_quote)[::2]) if self._job.csv_quote else line

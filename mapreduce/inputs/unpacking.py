@@ -15,7 +15,7 @@ from typing import IO, NamedTuple
 
 from dfs.wire.errors import DfsError
 from mapreduce.errors import Hopeless
-from mapreduce.inputs.compression import FORMAT_ERRORS, codec_named, codec_shown, expanded
+from mapreduce.inputs.compression import CODECS, FORMAT_ERRORS, codec_named, codec_shown, expanded
 from mapreduce.inputs.lines import BLOCK_BYTES
 from mapreduce.inputs.listing import is_marker, is_passed_over
 
@@ -39,7 +39,7 @@ _UNREADABLE = [  # A pattern for the first bytes, what the file then is, and wha
     (rb".{257}ustar(\x0000|  \0)", "a tar archive", _UNPACK),
     (rb"7z\xbc\xaf\x27\x1c", "a 7-Zip archive", _UNPACK),
     (rb"Rar!\x1a\x07", "a RAR archive", _UNPACK),
-    (rb"\x1f\x9d", "compressed with Unix compress", _RECOMPRESS),
+    (rb"\x1f\x9d[\x89-\x90]", "compressed with Unix compress", _RECOMPRESS),
     (rb"LZIP\x01", "compressed with lzip", _RECOMPRESS),
     (rb"\x89LZO\0", "compressed with lzop", _RECOMPRESS),
     (rb"\x02\x21\x4c\x18", "in LZ4's legacy format", _RECOMPRESS),
@@ -55,6 +55,12 @@ _NOT_UTF8_BY_NAME = {  # A text may have these names too, as example.com.br does
     ".orc": ("an ORC file", _EXPORT),
 }
 _OFFICE_MEMBERS = {"[Content_Types].xml", "META-INF/manifest.xml"}
+_MAGICS = [_ZIP.pattern, *(c.magic for c in CODECS.values()), *(row[0] for row in _UNREADABLE)]
+_ANY_MAGIC = re.compile(b"|".join(_MAGICS), re.DOTALL)
+_ANY_SUFFIX = (
+    *(suffix for codec in CODECS.values() for suffix in codec.suffixes),
+    *(".zip", *_UNREADABLE_BY_NAME, *_NOT_UTF8_BY_NAME),
+)
 
 
 class Member(NamedTuple):
@@ -71,6 +77,8 @@ def has_packed_name(path: str) -> bool:
 
 def is_plain(path: str, head: bytes) -> bool:
     """Whether a file with these first bytes is text as it stands, and so can be split."""
+    if not (_ANY_MAGIC.match(head) or path.lower().endswith(_ANY_SUFFIX)):
+        return True  # The usual case, which is asked of every small file.
     is_packed = has_packed_name(path) or _ZIP.match(head) or codec_shown(path, head)
     return not head or not (is_packed or _unreadable(path, head))
 

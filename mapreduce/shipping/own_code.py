@@ -4,7 +4,6 @@ import functools
 import importlib.util
 import re
 import sys
-import sysconfig
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 from types import ModuleType
@@ -13,6 +12,7 @@ from mapreduce.loading import PRIVATE_NAME
 
 SCRIPTS = ("__main__", PRIVATE_NAME)  # No import statement finds their files by these names.
 
+_STANDARD_LIBRARY = f"{Path(functools.__file__).parent}/"
 _CAIRN = {
     Path(__file__).parents[2] / package
     for package in ("chunkserver", "cli", "dfs", "mapreduce", "namenode")
@@ -61,7 +61,7 @@ def _root(module: ModuleType) -> Path | None:
 @functools.cache
 def _is_library(root: Path) -> bool:
     """Compiled code cannot go by value, so it counts as a library wherever it lies."""
-    if root.is_relative_to(sysconfig.get_path("stdlib")) or _is_installed(root):
+    if str(root).startswith(_STANDARD_LIBRARY) or _is_installed(root):
         return True
     compiled = tuple(EXTENSION_SUFFIXES)
     files = root.rglob(f"*{compiled[-1]}") if root.is_dir() else [root]

@@ -44,7 +44,7 @@ class Surroundings(NamedTuple):
     recursion_limit: int
 
     def adopt(self) -> None:
-        environment.set_variables({"TZ": self.time_zone} if self.time_zone else {})
+        environment.set_variables({"TZ": self.time_zone})
         sys.argv = self.argv or sys.argv
         decimal.setcontext(self.decimals)
         sys.setrecursionlimit(max(self.recursion_limit, sys.getrecursionlimit()))

@@ -8,6 +8,7 @@ of (owner, attributes to set on it), and lastly a `Trailer`.
 import decimal
 import dis
 import importlib.util
+import inspect
 import locale
 import os
 import sys
@@ -108,7 +109,7 @@ class _Sender:
         home = function.__globals__
         for code in nested_code(function.__code__):
             self._names.update(code.co_names)
-            if not _LOOKS_AT_GLOBALS.isdisjoint(global_names(code)):
+            if _may_use_any_global(code):
                 self._use(home.get("__name__", ""))
             if not _IMPORTS_BY_NAME.isdisjoint(code.co_names) and self._is_own(function):
                 self._use_all(set(self._own) - set(SCRIPTS))
@@ -184,6 +185,13 @@ def _is_built_in(job: type[Job]) -> bool:
 
 def _attributes(kind: type) -> dict[str, Any]:
     return {name: value for name, value in vars(kind).items() if not name.startswith("__")}
+
+
+def _may_use_any_global(code: CodeType) -> bool:
+    """Whether cloudpickle cannot see which it uses. It does not look into a class's body."""
+    is_class_body = "__qualname__" in code.co_names and not code.co_flags & inspect.CO_OPTIMIZED
+    looks_up = not _LOOKS_AT_GLOBALS.isdisjoint(global_names(code))
+    return is_class_body or looks_up or {"modules", "__name__"} <= set(code.co_names)
 
 
 def _imports(code: CodeType, package: str) -> Iterator[str]:

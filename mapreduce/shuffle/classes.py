@@ -3,9 +3,9 @@
 Such a class goes to the tasks once, with the job. After that an id stands for it.
 """
 
+import os
 import pickle
 import sys
-import uuid
 from types import FunctionType
 from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
@@ -18,7 +18,7 @@ _ids: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
 
 def id_of(definition: type | FunctionType) -> str:
     if definition not in _ids:
-        adopt({f"{definition.__qualname__} {uuid.uuid4().hex}": definition})
+        adopt({f"{definition.__qualname__} {os.urandom(16).hex()}": definition})
     return _ids[definition]
 
 

@@ -62,7 +62,7 @@ def test_all_that_was_set_or_edited_after_import_travels(python, write):
         sys.path.append("lib")
         import config, edited, far.away, lazy, mapreduce, only_its_helper
 
-        DAY = EVALUATED = "1"
+        DAY = "1"
         FROM_ENVIRONMENT = os.environ["DAY"]
 
         @functools.lru_cache
@@ -81,16 +81,16 @@ def test_all_that_was_set_or_edited_after_import_travels(python, write):
                 yield 0, [
                     DAY, self.day, FROM_ENVIRONMENT, config.TABLE, getattr(config, "D" + "AY", "1"),
                     imported_late, never_loaded.DAY, edited.day(), far.away.DAY, cached(),
-                    eval("EVALUATED"), sys.argv[1], decimal.getcontext().prec, time.localtime(0)[3],
+                    sys.argv[1], decimal.getcontext().prec, time.localtime(0)[3],
                 ]
 
-        DAY = Show.day = EVALUATED = sys.argv[1]
+        DAY = Show.day = sys.argv[1]
         config.DAY = lazy.DAY = only_its_helper.DAY = far.away.DAY = DAY
         decimal.getcontext().prec = 2
         pathlib.Path("edited.py").write_text("def day(): return '1'")
         """
     write("job.py", textwrap.dedent(script) + ON_BOTH_ENGINES)
-    assert python("job.py", "2", DAY="2", TZ="EET-2") == (" ".join("2" * 14) + "\n") * 2
+    assert python("job.py", "2", DAY="2", TZ="EET-2") == (" ".join("2" * 13) + "\n") * 2
 
 
 def test_a_job_in_a_package_with_the_usual_things_at_its_top(python, write):
@@ -147,6 +147,21 @@ def test_a_job_in_a_package_with_the_usual_things_at_its_top(python, write):
     write("shop/report.py", textwrap.dedent(script) + ON_BOTH_ENGINES)
     line = "Sale(size=<Size.SMALL: 1>, at=Point(x=2)) sale True 2 2\n"
     assert python("-m", "shop.report") == "imported\n" + line * 2
+
+
+@pytest.mark.parametrize(
+    "lookup",
+    [
+        "day = eval('DAY')",
+        "day = globals().get('DAY')",
+        "day = getattr(sys.modules[__name__], 'DAY', None)",
+        "class Inner: day = DAY\n  day = Inner.day",
+    ],
+)
+def test_a_global_that_is_looked_up_indirectly_travels(fs, source, write, lookup):
+    job = f"class J(mapreduce.Job):\n def mapper(self, *_):\n  {lookup}\n  yield day, None"
+    path = write("job.py", f"import mapreduce, sys\nDAY = 2\n{job}")
+    assert mapreduce.run(str(path), source, engine=fs).pairs == [(2, None)]
 
 
 def test_a_class_typed_at_a_prompt(python):
