@@ -77,3 +77,11 @@ def test_a_failed_job_shows_its_retries_its_logs_and_the_failing_line(page, clus
 
     go(page, "job", id="job-99")
     expect(page.locator(".empty")).to_contain_text("no such job")
+
+
+def test_a_job_names_what_it_left_out(page, cluster, fs, root):
+    for name in ("words", "_draft"):
+        fs.write_bytes(f"{root}/in/{name}", b"a\n")
+    status = cluster.json("run", "wordcount", "-i", f"{root}/in", "-o", f"{root}/out")
+    go(page, "job", id=status["id"])
+    expect(region(page, "left_out_files: 1")).to_contain_text(f"{root}/in/_draft")

@@ -100,7 +100,7 @@ def test_a_job_is_told_without_the_one_beside_it(cluster, fs, root):
         other = pool.submit(cluster.json, *command, f"{root}/other")
         done = cluster.run(*command, f"{root}/out", "--explain")
     job, told = done.stdout.split()[0], steps(done.stderr)
-    assert set(re.findall(r"job-\d+", done.stderr)) == {job} != {other.result()["id"]}
+    assert set(re.findall(r"job-\d+-\w+", done.stderr)) == {job} != {other.result()["id"]}
     assert f"{root}/other" not in done.stderr
     assert_in_order(told, "client -> jm1: submit", "jm1 -> w", "w", "nn1: log", f"jm1: {job} has")
     assert "--explain" in cluster.error(*command, "x", "--explain", "--engine", "local", code=2)
