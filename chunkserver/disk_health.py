@@ -49,7 +49,8 @@ class DiskHealth:
 
     def require_responsive(self) -> None:
         if self.is_hung():
-            raise DiskFailed(str(DiskTrouble("hung")))
+            self._failure = DiskTrouble("hung")  # What is refused now is cleared up afterwards.
+            raise DiskFailed(str(self._failure))
 
     def is_hung(self) -> bool:
         """A disk that is only slow still finishes other writes while one waits."""

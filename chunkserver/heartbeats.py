@@ -130,7 +130,7 @@ class Heartbeats:
             self._session.session,
             sequence,
             answered,
-            Usage(*store.space(), load, store.trouble()),
+            Usage(*store.space(), load, store.trouble(), store.debt_bytes()),
             changed=[store.replicas[h].state() for h in page if h in store.replicas],
             removed=[h for h in page if h not in store.replicas],
             complete=self._owed.issubset(page),

@@ -4,10 +4,11 @@ import asyncio
 import re
 from contextlib import closing
 
+from chunkserver import replica as files
 from chunkserver.disk_health import DiskHealth
 from chunkserver.reserve import Reserve
 from dfs.wire.channels import Channel
-from dfs.wire.errors import Refused
+from dfs.wire.errors import DfsError, Refused
 from dfs.wire.messages.chunks import (
     LOG_PIECE_BYTES,
     DropLogCopies,
@@ -35,6 +36,7 @@ class LogShelf:
         disk.make_folder(FOLDER)
         names = (re.fullmatch(r"([0-9a-f]{8})\.log", name) for name in disk.names(FOLDER))
         self.epochs = {int(match[1], 16) for match in names if match}
+        reserve.log_bytes = max((files.size_of(disk, _name(e)) for e in self.epochs), default=0)
 
     async def write(self, request: WriteLogCopy) -> None:
         disk, final = self._disk, _name(request.order.epoch)
@@ -64,7 +66,14 @@ class LogShelf:
         self._health.require_responsive()
         async with self._turn:
             self._check_is_in_order(request)
-            await self._reserve.write(write)
+            try:
+                await self._reserve.write(write, leave_half=name == DRAFT)
+            except OSError as error:
+                if name == DRAFT and not isinstance(error, DfsError):  # It only takes up room now.
+                    await self._health.write(disk.remove, DRAFT)
+                raise
+            if request.step != "draft":
+                self._reserve.log_bytes = request.offset + len(request.data)
             if request.step == "finish":
                 await self._health.write(finish)
 
@@ -76,6 +85,7 @@ class LogShelf:
                 await self._health.write(self._disk.remove, _name(epoch))
                 self.epochs.remove(epoch)
             if request.keep is None:
+                self._reserve.log_bytes = 0
                 await self._health.write(self._disk.remove, DRAFT)
 
     def _check_is_in_order(self, request: WriteLogCopy | DropLogCopies) -> None:

@@ -58,7 +58,7 @@ class Chunkserver:
                 chunks.Copy: orders.copy,
                 chunks.Inspect: orders.inspect,
                 chunks.Discard: orders.discard,
-                chunks.CountExtraRecords: orders.count_extra_records,
+                chunks.CompareStale: orders.compare_stale,
                 chunks.SetAside: orders.set_aside,
                 chunks.WriteLogCopy: orders.write_log_copy,
                 chunks.DropLogCopies: orders.drop_log_copies,

@@ -1,5 +1,6 @@
 """Carrying out the namenode's orders: take a lease, fence, copy, inspect, discard, keep its log."""
 
+import contextlib
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -13,10 +14,11 @@ from dfs.wire.channels import Channel, Channels
 from dfs.wire.errors import Damaged, DfsError, Refused
 from dfs.wire.fetch import Fetcher, FileSink
 from dfs.wire.messages.chunks import (
+    MAX_CHUNK_BYTES,
     UNREADABLE,
     ChunkLocation,
+    CompareStale,
     Copy,
-    CountExtraRecords,
     Discard,
     DropLogCopies,
     Fence,
@@ -30,6 +32,7 @@ from dfs.wire.messages.chunks import (
     StopAppends,
     Testimony,
     WriteLogCopy,
+    replica_file,
 )
 from dfs.wire.messages.cluster import Mark
 from dfs.wire.ports import Host
@@ -108,25 +111,32 @@ class Orders:
         self._host.events.emit("replica copied", chunk=handle, bytes=replica.length, source=source)
         return replica.state()
 
-    async def count_extra_records(self, request: CountExtraRecords, channel: Channel) -> int:
-        current = {request_id for request_id, _ in (await self._history(request.current)).records}
-        async with self._store.lock(request.current.handle):
-            replica = self._store.get(request.current.handle, UNREADABLE)
-            try:
-                own = await self._store.history(replica)
-            except Damaged:  # With its request ids gone, only their number is left to go by.
-                return max(replica.records - len(current), 0)
-        return sum(request_id not in current for request_id, _ in own.records)
+    async def compare_stale(self, request: CompareStale, channel: Channel) -> ReplicaState | None:
+        handle, read = request.current.handle, self._store.health.read
+        async with self._store.lock(handle):
+            if not (replica := self._store.replicas.get(handle)):
+                return None
+            stored_bytes = await read(files.size_of, self._disk, replica_file(handle))
+            state, records = replica.state(), None
+            if replica.version == UNREADABLE:
+                state = replace(state, length=min(max(stored_bytes, 0), MAX_CHUNK_BYTES))
+            else:
+                with contextlib.suppress(Damaged):  # Then only its length is left to go by.
+                    records = (await self._store.history(replica)).records
+        if stored_bytes <= 0 or records == []:
+            return None
+        if records is None:
+            return state if state.length > request.current.length else None
+        current = dict((await self._history(request.current)).records)
+        return None if all(request_id in current for request_id, _ in records) else state
 
     async def set_aside(self, request: SetAside, channel: Channel) -> ReplicaState:
-        handle = request.stale.handle
-        async with self._store.lock(handle), self._store.lock(request.new_handle):
+        stale = request.stale
+        async with self._store.lock(stale.handle), self._store.lock(request.new_handle):
             self._check(request.order)
-            replica = self._store.get(handle, request.stale.version, exactly=True)
-            if replica.length != request.stale.length:
-                raise Refused("the replica has changed since the order")
-            self._tickets.pop(handle, None)
-            return (await self._store.set_aside(replica, request.new_handle)).state()
+            replica = self._store.get(stale.handle, stale.version, exactly=True)
+            self._tickets.pop(stale.handle, None)
+            return (await self._store.set_aside(replica, stale.length, request.new_handle)).state()
 
     async def _history(self, chunk: ChunkLocation) -> JournalEntry:
         for peer in chunk.replicas + chunk.fallbacks:

@@ -72,6 +72,17 @@ class Staged(NamedTuple):
     file: File
 
 
+@contextmanager
+def blaming_the_file() -> Iterator[None]:
+    """An error that one old file gives is that file's damage, and no verdict on the disk."""
+    try:
+        yield
+    except OSError as error:
+        if is_damage(error) and not isinstance(error, DfsError):
+            raise Damaged(f"its replica cannot be changed ({error.strerror})") from None
+        raise
+
+
 def journal_file(handle: int) -> str:
     return f"{REPLICA_FOLDER}/{handle_name(handle)}.journal"
 
@@ -93,7 +104,7 @@ def load(disk: Disk, handle: int) -> tuple[Replica, list[tuple[str, int]]]:
         replica.advance(entry)
         records += entry.records
     replica.loaded_version = replica.version
-    replica.damaged = _size(disk, replica_file(handle)) < replica.length
+    replica.damaged = size_of(disk, replica_file(handle)) < replica.length
     return replica, records
 
 
@@ -128,6 +139,7 @@ def _create(disk: Disk, prefix: str, chunks: list[SmallChunk]) -> list[Replica]:
         return _install(disk, arrivals, replacing=False)
 
 
+@blaming_the_file()
 def set_aside(disk: Disk, handle: int, new_handle: int, entry: JournalEntry, draft: str) -> Replica:
     """Give a replica's bytes another handle. At every step they have a journal beside them."""
     records = _first_records(new_handle, entry)
@@ -139,6 +151,14 @@ def set_aside(disk: Disk, handle: int, new_handle: int, entry: JournalEntry, dra
     disk.sync_folder(REPLICA_FOLDER)
     disk.remove(journal_file(handle))
     return load(disk, new_handle)[0]
+
+
+def checksums_of(disk: Disk, handle: int, length: int) -> bytes:
+    """Of the bytes as they are now, for a replica whose journal is lost."""
+    with closing(open_existing(disk, replica_file(handle))) as file:
+        starts = range(0, length, _VERIFY_BYTES)
+        pieces = (file.read(start, min(_VERIFY_BYTES, length - start)) for start in starts)
+        return b"".join(map(checksums.block_checksums, pieces))
 
 
 def _first_records(handle: int, entry: JournalEntry) -> bytes:
@@ -180,6 +200,7 @@ def _staging(disk: Disk, name: str, data: bytes) -> Iterator[Staged]:
         raise
 
 
+@blaming_the_file()
 def append(disk: Disk, replica: Replica, data: bytes, entry: JournalEntry) -> int:
     """Add bytes and the entry for them, durably. Returns the journal's new length."""
     if data:
@@ -221,18 +242,18 @@ def is_damage(error: OSError) -> bool:
 
 def exists(disk: Disk, handle: int) -> bool:
     """Whether either of its files is there."""
-    return max(_size(disk, journal_file(handle)), _size(disk, replica_file(handle))) >= 0
+    return max(size_of(disk, journal_file(handle)), size_of(disk, replica_file(handle))) >= 0
 
 
 def is_complete(disk: Disk, replica: Replica) -> bool:
     """Whether both files are there, and as long as they should be."""
     return (
-        _size(disk, journal_file(replica.handle)) >= replica.journal_bytes
-        and _size(disk, replica_file(replica.handle)) >= replica.length
+        size_of(disk, journal_file(replica.handle)) >= replica.journal_bytes
+        and size_of(disk, replica_file(replica.handle)) >= replica.length
     )
 
 
-def _size(disk: Disk, name: str) -> int:
+def size_of(disk: Disk, name: str) -> int:
     """Less than any length, if the file is lost."""
     try:
         with closing(disk.open(name)) as file:
@@ -263,6 +284,7 @@ def digest(disk: Disk, handle: int, length: int) -> str:
     return hasher.hexdigest()
 
 
+@blaming_the_file()
 def remove(disk: Disk, handle: int) -> None:
     disk.remove(journal_file(handle))
     disk.remove(replica_file(handle))

@@ -110,6 +110,14 @@ class Store:
     # Space
 
     def space(self) -> Space:
+        capacity, free = self._space_or_debt()
+        return Space(capacity, max(free, 0))
+
+    def debt_bytes(self) -> int:
+        """How much would have to be freed before this server has any room at all."""
+        return max(-self._space_or_debt().free_bytes, 0)
+
+    def _space_or_debt(self) -> Space:
         capacity, free = self.disk.space()
         free -= min(MAX_HEADROOM_BYTES, capacity // 50)
         if self._capacity_bytes is not None:
@@ -117,7 +125,7 @@ class Store:
             free = min(free, capacity - self._stored_bytes - sum(self._staged.values()))
         # A quota, or a want of inodes, shows only when a write fails.
         was_refused = (trouble := self.health.trouble()) and trouble.kind == "full"
-        return Space(capacity, 0 if was_refused else max(free, 0))
+        return Space(capacity, min(free, 0) if was_refused else free)
 
     def trouble(self) -> DiskTrouble | None:
         """Why this server cannot take another whole chunk, if it cannot."""
@@ -210,12 +218,19 @@ class Store:
 
     async def remove(self, handle: int, why: str) -> None:
         if handle in self.replicas:
-            await self.health.write(files.remove, self.disk, handle)
+            what = "replica deleted"
+            try:
+                await self.health.write(files.remove, self.disk, handle)
+            except Damaged as error:  # It is found again at the next start or recovery.
+                what, why = "replica left behind", str(error)
             self._forget(handle)
-            self._host.events.emit("replica deleted", why, chunk=handle)
+            self._host.events.emit(what, why, chunk=handle)
 
-    async def set_aside(self, replica: Replica, new_handle: int) -> Replica:
-        entry = JournalEntry(FIRST_VERSION, replica.length, replica.checksums, [])
+    async def set_aside(self, replica: Replica, length: int, new_handle: int) -> Replica:
+        sums = replica.checksums
+        if length != replica.length:
+            sums = await self.health.read(files.checksums_of, self.disk, replica.handle, length)
+        entry = JournalEntry(FIRST_VERSION, length, sums, [])
         draft = self._claim_room(0)
         work = functools.partial(
             files.set_aside, self.disk, replica.handle, new_handle, entry, draft
@@ -225,6 +240,7 @@ class Store:
         finally:
             del self._staged[draft]
         self._forget(replica.handle)
+        self._forget(new_handle)
         self._keep(kept)
         return kept
 

@@ -27,6 +27,7 @@ from namenode.log_copies import LogCopies
 from namenode.membership import Membership
 from namenode.metadata.changes import Configured
 from namenode.repair import Repair
+from namenode.replication import Census
 from namenode.servers import Server
 
 COUNTED_REPLICAS = 20_000
@@ -111,7 +112,11 @@ class Admin:
         """Each replica is looked at only when few are left that could be."""
         state, at_most = self._state, len(server.replicas) - len(server.orphans)
         if at_most > COUNTED_REPLICAS:
-            return at_most
+            return at_most if server.takes_writes else min(at_most, self._repair.backlog())
+        if not server.takes_writes:  # It cannot delete, so what counts is what it is needed for.
+            chunks = filter(None, map(state.chunks.get, server.replicas))
+            servers = self._core.servers
+            return sum(len(Census.of(c, servers).good) < c.replication for c in chunks)
         return sum(
             handle in state.chunks or handle in state.allocated for handle in server.replicas
         )

@@ -4,8 +4,8 @@ A restore is asked of a namenode that runs on a new, empty database. The chunkse
 away as another cluster's are the ones to ask for copies. It writes the restored state as a
 checkpoint and steps down; whichever namenode takes the role loads that.
 
-Every answered change was on two chunkservers. So if at most one of them cannot be asked, the newest
-copy among the rest has the end of the log, and the cluster simply carries on. Short of that proof,
+Every answered change was on two chunkservers. So if at most one cannot be asked, the newest copy
+among the rest has the end of the log, and the cluster simply carries on. Short of that proof,
 deletion is held until an operator has looked (`rollback.py`).
 """
 
@@ -95,7 +95,9 @@ class Backups:
                 f"{', '.join(unheard)} did not answer, and may have a newer copy; start them, or "
                 f"add --force to go back to {_when(chosen.reached.time)}"
             )
-        doubt = _doubt(chosen, newest, strangers, unproven, copies_needed(state))
+        # One server may be missing, if two others vouch that it did not go on without them.
+        may_miss_one = copies_needed(state) > 1 and len(heard) > 1
+        doubt = _doubt(chosen, newest, strangers, unproven, may_miss_one)
         point = RestorePoint(chosen.reached.mark, chosen.reached.time, chosen.name, doubt)
         self._prepared = point, state
         return point
@@ -180,10 +182,10 @@ def _doubt(
     newest: list[Archive],
     strangers: list[Register],
     unproven: list[str],
-    copies_per_change: int,
+    may_miss_one: bool,
 ) -> str:
     """Why an answered change could lie beyond the chosen copy, or nothing if none can."""
-    if len(unproven) >= copies_per_change:
+    if len(unproven) > may_miss_one:
         return f"{', '.join(unproven)} may have had a newer copy"
     if not newest:
         return "no chunkserver has a copy to compare it with"

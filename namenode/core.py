@@ -189,7 +189,7 @@ class Core:
             raise self.no_space(
                 f"{format_size(size)} more does not fit on {count}{where} "
                 f"(full: {', '.join(server.id for server in full[:MAX_NAMED])})",
-                lacking_bytes=size - max(server.usage.free_bytes for server in full),
+                lacking_bytes=size - max(s.usage.free_bytes - s.usage.debt_bytes for s in full),
             )
         candidates = self.with_room(size, avoid)
         if not placement.is_safe(candidates, replication, usable):

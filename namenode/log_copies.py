@@ -40,6 +40,7 @@ class LogCopies:
         self._tidied: dict[Server, tuple[str, int | None]] = {}
         core.log.on_stored = self._add
         core.servers.on_register = self._welcome
+        core.servers.on_first_heartbeat = self._wake.set
 
     def positions(self) -> dict[str, int]:
         return {server.id: position for server, position in self._quorum.synced.items()}
@@ -113,7 +114,8 @@ class LogCopies:
         spare = [
             server
             for server in core.servers.usable()
-            if server not in keepers and self._retry.get(server, (now,))[0] <= now
+            if server.sequence and server not in keepers
+            if self._retry.get(server, (now,))[0] <= now
         ]
         apart = [server for server in spare if server.rack not in racks]
         if len(sound) >= COPIES or len(keepers) >= MAX_COPIES:

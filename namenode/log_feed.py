@@ -70,11 +70,11 @@ class LogFeed:
                     await self._catch_up("extend", self._size_bytes, rows)
 
     async def _follow_checkpoints(self, checkpoint: int) -> None:
-        """Otherwise a copy would grow for ever."""
+        """Otherwise a copy would grow for ever. A full server is spared a second one."""
         while True:
             await asyncio.sleep(self._core.host.timers.avoid)
             latest = await self._store.latest_checkpoint()
-            if latest and latest.position != checkpoint:
+            if latest and latest.position != checkpoint and not self.server.usage.trouble:
                 checkpoint = await self._write_whole()
 
     async def _write_whole(self) -> int:

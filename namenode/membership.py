@@ -133,7 +133,7 @@ class Membership:
             chunks = filter(None, map(self._state.chunks.get, handles))
             needed = max([needed, *(chunk.replication for chunk in chunks)])
         others = sum(other is not server for other in self._servers.usable())
-        if request.draining and others < needed:
+        if request.draining and server.state == "live" and others < needed:
             raise InvalidArgument(
                 f"{server.id}: its chunks need {needed} other live servers and there are {others}; "
                 "add one first"

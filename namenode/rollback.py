@@ -9,7 +9,7 @@ import asyncio
 
 from dfs.wire import paths
 from dfs.wire.auth import Principal
-from dfs.wire.errors import DfsError, InvalidArgument, Unavailable
+from dfs.wire.errors import DfsError, Unavailable
 from dfs.wire.events import handle_name
 from dfs.wire.messages.chunks import epoch_of
 from dfs.wire.messages.cluster import ReleaseDeletion, SalvageUnclaimed
@@ -38,9 +38,8 @@ class Rollback:
         self._turn = asyncio.Lock()
 
     async def salvage(self, request: SalvageUnclaimed, caller: Principal) -> None:
-        if not self._state.deletion_held:
-            raise InvalidArgument("the log has lost nothing, so no chunk is unclaimed; name a file")
-        await self._gather(request, caller)
+        if self._state.deletion_held:  # Otherwise the log has lost nothing.
+            await self._gather(request, caller)
 
     async def release(self, request: ReleaseDeletion, caller: Principal) -> None:
         log, why = self._core.log, f"released by {caller.user}"

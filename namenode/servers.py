@@ -34,6 +34,7 @@ class Server:
     stored_bytes: int = 0
     replicas: Holding = field(default_factory=lambda: Holding(ReplicaMap()))
     assumed: dict[int, int] = field(default_factory=dict)  # See `Servers.assume`.
+    setting_aside: dict[int, int] = field(default_factory=dict)  # The new handles, for a retry.
     orphans: dict[int, None] = field(default_factory=dict)
 
     @property
@@ -96,6 +97,7 @@ class Servers:
         # In its place for a server's first report, after which all its chunks are swept anyway.
         self.on_first_report: Callable[[int], None] = lambda handle: None
         self.on_register: Callable[[Server], None] = lambda server: None
+        self.on_first_heartbeat: Callable[[], None] = lambda: None  # It then takes orders.
         self._checked_at = now
         self._usable: list[Server] | None = None  # Kept until some server's standing changes.
         self._replicas = ReplicaMap()
@@ -180,6 +182,8 @@ class Servers:
     # Who holds what
 
     def report(self, server: Server, beat: Heartbeat, now: float) -> None:
+        if not server.sequence:
+            self.on_first_heartbeat()
         was_usable = server.usable
         server.heard_at, server.state, server.sequence = now, "live", beat.sequence
         server.usage, server.assigned = beat.usage, 0

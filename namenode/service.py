@@ -165,7 +165,7 @@ class Service:
     async def _await_log(self, request: Request[Any], *, promises: bool) -> None:
         """A change waits for the log's copies, and fails without them. The rest can do without."""
         log = self.core.log
-        if promises and isinstance(request, CHANGES):
+        if promises and isinstance(request, CHANGES) and not isinstance(request, cluster.Restore):
             await log.durable()
         elif isinstance(request, cluster.Register | cluster.Heartbeat):  # The copies need these.
             await log.stored()

@@ -2,10 +2,10 @@
 
 Nearly always it is a prefix of the current chunk. If it has records that the chunk lacks, they
 were most likely never acknowledged. But the chunk may have been closed too short: by a salvage,
-or after two disks went back in time. So such a replica is hidden, like a deleted file.
+or after two disks lost their ends. So such a replica is hidden, like a deleted file.
 """
 
-from dfs.wire.messages.chunks import ChunkLocation, CountExtraRecords, SetAside
+from dfs.wire.messages.chunks import ChunkLocation, CompareStale, SetAside
 from namenode.core import Core
 from namenode.metadata.changes import ReplicaSetAside
 from namenode.servers import Server
@@ -13,15 +13,20 @@ from namenode.servers import Server
 
 async def set_aside_if_it_has_more(core: Core, current: ChunkLocation, server: Server) -> bool:
     """Returns whether it was set aside. The caller holds the chunk's lock."""
-    stale = server.replicas.get(current.handle)
-    if not stale or not stale.length or server.is_current(core.state.chunk(current.handle)):
+    handle = current.handle
+    if handle not in server.replicas or server.is_current(core.state.chunk(handle)):
         return False
-    if not (extra := await core.ask(server, CountExtraRecords(current))):
+    if not (stale := await core.ask(server, CompareStale(current))):
         return False
-    why = f"{server.id}'s stale replica has {extra} record{'s' * (extra > 1)} that the chunk lacks"
-    async with core.new_handle() as handle:
-        core.log.record(ReplicaSetAside(current.handle, handle, stale.length), why=why)
-        kept = await core.ask(server, SetAside(core.order(server), stale, handle))
-        core.servers.assume(server, handle, kept)
-        core.servers.assume(server, current.handle, None)
+    # The hidden file is logged first, or the bytes would pass for garbage under their new handle.
+    hidden = core.state.chunks.get(server.setting_aside.get(handle, 0))
+    if not hidden or hidden.length != stale.length:
+        why = f"{server.id}'s stale replica has bytes that the chunk lacks"
+        async with core.new_handle() as new_handle:
+            core.log.record(ReplicaSetAside(handle, new_handle, stale.length), why=why)
+        server.setting_aside[handle] = new_handle
+    order = SetAside(core.order(server), stale, server.setting_aside[handle])
+    core.servers.assume(server, order.new_handle, await core.ask(server, order))
+    core.servers.assume(server, handle, None)
+    del server.setting_aside[handle]
     return True

@@ -61,7 +61,6 @@ class Hearing:
 
 async def hear(core: Core, chunk: Chunk, holders: list[Server]) -> Hearing:
     """Have these servers stop appends to the chunk, and say how long it is."""
-    await core.log.confirm_role()
     unheard, witnesses = _away(core, chunk), {}
     requests = (StopAppends(core.order(s), chunk.handle, chunk.version) for s in holders)
     replies = await together(*map(outcome, map(core.call, holders, requests)))

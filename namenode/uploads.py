@@ -120,7 +120,8 @@ class Uploads:
         if size > free and servers and all(server.reported for server in servers):
             raise self._core.no_space(
                 f"it needs {format_size(size)} with its replicas, and {format_size(free)} is free",
-                lacking_bytes=(size - free) // self._state.settings.replication,
+                lacking_bytes=(size - free + sum(s.usage.debt_bytes for s in servers))
+                // self._state.settings.replication,
             )
 
 

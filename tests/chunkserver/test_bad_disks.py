@@ -12,7 +12,7 @@ from cli.lab.sim.disk import SimDisk
 from cli.lab.sim.sick_node import AILMENTS
 from dfs.client.fsck import fsck
 from dfs.wire.errors import InvalidArgument, NoSpace
-from dfs.wire.messages.cluster import Heartbeat
+from dfs.wire.messages.cluster import Checkpoint, Drain, Heartbeat
 from dfs.wire.timers import Timers
 from tests.sim.scenario import (
     CHUNK,
@@ -169,7 +169,7 @@ async def test_files_can_be_deleted_when_another_program_has_filled_every_disk(s
     for name in sim.servers():
         sim.machines[name].platter.heal()
     await asyncio.sleep(2 * sim.timers.avoid)
-    assert len(sim.machines["cs1"].platter.files[RESERVE_FILE].data) == LIMITS.reserve_bytes
+    assert len(sim.machines["cs1"].platter.files[RESERVE_FILE].data) >= LIMITS.reserve_bytes
 
 
 @pytest.mark.parametrize("full", ["cs1", "cs2"])
@@ -225,3 +225,73 @@ async def test_the_events_of_an_unanswered_heartbeat_are_recorded_once(sim):
     await asyncio.sleep(5)
     assert len(beats) > 1
     assert [e.what for e in sim.core.host.events.since(0)].count("something happened") == 1
+
+
+@pytest.mark.parametrize("then", ["a checkpoint", "a restart"])
+async def test_full_servers_go_on_copying_a_log_that_is_larger_than_the_base_reserve(sim, then):
+    client = await up(sim)
+    await client.write("/a", noise(CHUNK))
+    await client.mkdir_all([f"/{number:0200}" for number in range(500)])
+    await asyncio.sleep(2 * sim.timers.avoid)
+    sicken(sim, "full")
+    await asyncio.sleep(3)
+    await (client.link.call(Checkpoint()) if then == "a checkpoint" else restart_namenode(sim))
+    await asyncio.sleep(2 * sim.timers.avoid)
+    await client.delete("/a")
+    await collect_now(sim, client)
+    assert replica_count(sim) == 0
+
+
+async def test_gc_now_is_not_advised_when_the_disks_would_still_be_too_full(sim):
+    client = await up(sim, servers=3)
+    await client.write("/a", noise(CHUNK))
+    await client.delete("/a")
+    sicken(sim, "full")
+    await asyncio.sleep(3)
+    with pytest.raises(NoSpace, match="is too little"):
+        await client.write("/b", b"x")
+
+
+async def test_a_read_only_server_can_be_drained(sim):
+    client = await up(sim, replication=2)
+    await client.write("/a", noise(8 * CHUNK))
+    sicken(sim, "read_only", "cs1")
+    await client.link.call(Drain("cs1", draining=True))
+
+    async def needed_for():
+        return next(s.in_use for s in (await describe(client)).servers if s.peer.id == "cs1")
+
+    assert await needed_for()
+    await asyncio.sleep(30)
+    assert not await needed_for()
+
+
+async def test_one_file_that_cannot_be_removed_is_no_verdict_on_the_disk(sim, monkeypatch):
+    client, remove = await up(sim, servers=3), SimDisk.remove
+    await client.write("/a", b"data")
+
+    def unclean(disk, name):
+        if name.startswith("chunks"):
+            raise OSError(117, "Structure needs cleaning")
+        remove(disk, name)
+
+    monkeypatch.setattr(SimDisk, "remove", unclean)
+    await client.delete("/a")
+    await collect_now(sim, client)
+    assert len(events(sim, "replica left behind")) == 3
+    assert not events(sim, "server in trouble")
+
+
+async def test_what_a_hang_has_left_in_staging_is_cleared_afterwards(sim):
+    client = await up(sim, servers=3, chunk_size=256 * KIB)
+    platter = sim.machines["cs1"].platter
+    await client.mkdir("/a")
+    writing = asyncio.gather(*(client.write(f"/{n}", noise(256 * KIB)) for n in range(4)))
+    while not any(name.startswith("incoming") for name in platter.files):  # noqa: ASYNC110
+        await asyncio.sleep(0.0005)
+    sicken(sim, "hung", "cs1")
+    await writing
+    await asyncio.sleep(3 * sim.timers.patience)
+    platter.heal()
+    await asyncio.sleep(10)
+    assert not any(name.startswith("incoming") for name in platter.files)

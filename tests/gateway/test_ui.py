@@ -55,4 +55,4 @@ def test_a_failure_of_the_gateways_own_disk_is_named(cluster, root):
         answer = httpx.put(upload, content=b"1", headers=headers, trust_env=False, timeout=60)
     finally:
         away.rename(folder)
-    assert "disk failure" in answer.json()["message"]
+    assert "its disk failed" in answer.json()["message"]

@@ -7,7 +7,7 @@ import pytest
 
 from cli.lab.sim.cluster import NAMENODE
 from cli.lab.sim.logstore import Database
-from dfs.wire.errors import AlreadyExists, DfsError, NoSpace, NotFound
+from dfs.wire.errors import AlreadyExists, DfsError, NotFound
 from dfs.wire.messages.cluster import CollectGarbage, ListHidden, ReleaseDeletion
 from tests.sim.scenario import (
     another_client,
@@ -86,16 +86,6 @@ async def test_a_large_tree_is_purged_in_steps_and_cannot_come_back_in_part(sim,
     await restart_namenode(sim)
     await asyncio.sleep(15)
     assert replica_count(sim) == 0
-
-
-async def test_running_out_of_space_says_how_much_is_hidden(sim):
-    client = await up(sim)
-    await client.write("/a", bytes(2048))
-    await client.delete("/a")
-    for name in sim.servers():
-        sim.machines[name].platter.full = True
-    with pytest.raises(NoSpace, match="2 KiB of deleted files is hidden; `dfs gc --now`"):
-        await client.write("/b", b"x")
 
 
 async def test_an_empty_database_deletes_nothing_and_the_right_one_has_it_all_back(sim):

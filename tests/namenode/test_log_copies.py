@@ -163,3 +163,24 @@ async def test_a_database_that_has_lost_its_very_last_change_is_noticed(sim):
     sim.start("nn1")
     await asyncio.sleep(2)
     assert "older copy" in (await describe(client)).warnings[0]
+
+
+async def test_one_server_alone_cannot_vouch_for_the_end(sim):
+    client = await up(sim, servers=2)
+    await client.write("/a", b"data")
+    sim.kill("cs2")
+    await asyncio.sleep(2 * sim.timers.dead)
+    await client.link.call(Drain("cs2", draining=True))
+    await client.mkdir("/only cs1 has this")
+    await lose_the_database(sim)
+    sim.cut_power("cs1")
+    await asyncio.sleep(2 * sim.timers.avoid)
+    assert (await restore(client)).doubt == "cs1 may have had a newer copy"
+
+
+async def test_a_start_copies_the_log_without_a_false_start(sim):
+    client = await up(sim)
+    await client.mkdir("/a")
+    await restart_namenode(sim)
+    await client.mkdir("/b")
+    assert not events(sim, "log copy failed")

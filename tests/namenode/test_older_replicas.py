@@ -5,7 +5,8 @@ import asyncio
 import pytest
 
 from chunkserver.replica import journal_file
-from dfs.wire.errors import Unavailable
+from dfs.wire.errors import Damaged, Unavailable
+from dfs.wire.messages.chunks import replica_file
 from dfs.wire.messages.cluster import ListHidden
 from dfs.wire.messages.files import Salvage
 from tests.sim.scenario import contents, healthy, ids, on_disk, up
@@ -109,4 +110,43 @@ async def test_a_stale_replica_that_is_only_behind_is_not_kept(sim):
     await client.record_append("/log", b"two")
     sim.start(sleeper)
     await asyncio.sleep(30)
+    assert await client.link.call(ListHidden()) == []
+
+
+async def test_a_longer_replica_whose_journal_is_lost_is_hidden_and_not_overwritten(sim):
+    client, chunk, old, (whole,) = await with_an_older_copy(sim, replication=2)
+    sim.machines[whole].platter.files[journal_file(chunk.handle)].data[30] ^= 1
+    sim.start(old)
+    sim.start(whole)
+    await asyncio.sleep(60)
+    (hidden,) = await client.link.call(ListHidden())
+    assert await contents(client, hidden.hidden_name) == b"".join(RECORDS)
+
+
+async def test_a_replica_that_cannot_be_set_aside_at_first_is_hidden_once(sim, monkeypatch):
+    def failing(*arguments):
+        raise Damaged("not now")
+
+    client, chunk, old, (whole,) = await with_an_older_copy(sim, replication=2)
+    sim.start(old)
+    await asyncio.sleep(2 * sim.timers.dead)
+    await client.link.call(Salvage(chunk.handle, chunk.version))
+    monkeypatch.setattr("chunkserver.replica.set_aside", failing)
+    sim.start(whole)
+    await asyncio.sleep(60)
+    monkeypatch.undo()
+    await asyncio.sleep(300)
+    (hidden,) = await client.link.call(ListHidden())
+    assert await contents(client, hidden.hidden_name) == b"".join(RECORDS)
+
+
+async def test_a_stale_replica_whose_bytes_have_vanished_is_just_replaced(sim):
+    client, chunk, old, whole = await with_an_older_copy(sim, servers=3)
+    sim.start(old)
+    await asyncio.sleep(2 * sim.timers.dead)
+    await client.link.call(Salvage(chunk.handle, chunk.version))
+    for name in whole:
+        del sim.machines[name].platter.files[replica_file(chunk.handle)]
+        sim.start(name)
+    await healthy(sim, client)
     assert await client.link.call(ListHidden()) == []

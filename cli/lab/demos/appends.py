@@ -63,8 +63,8 @@ def stale_replica(stage: Stage) -> None:
     reply = stage.answer(lambda: _ask(fs, peer, read))
     stage.check(f'Asked directly, {sleeper} refuses: "{reply}".', isinstance(reply, Refused))
 
-    stage.scene(f"Start {others[0]} again")
-    stage.local.start(others[:1])
+    stage.scene(f"Start {' and '.join(others)} again")
+    stage.local.start(others)
     whole = b"".join(records)
     stage.await_events("replica copied")
     stage.show(stage.events("registered", "version reserved", "copy ordered", "replica copied"))

@@ -217,11 +217,13 @@ class SimFile:
     def write(self, offset: int, data: Bytes) -> None:
         """On a full disk, a part of it may be written before it fails."""
         self._disk.step()
-        platter, growth = self._platter, max(offset + len(data) - self.size(), 0)
-        overflows = platter.full and growth > platter.freed_bytes
-        if fits := bytes(data[: len(data) // 2] if overflows else data):
+        platter, before = self._platter, self.size()
+        overflows = platter.full and offset + len(data) - before > platter.freed_bytes
+        if fits := bytes(
+            data[: max(platter.freed_bytes, min(len(data) // 2, 20))] if overflows else data
+        ):
             self._change(offset, fits)
-        platter.freed_bytes = max(platter.freed_bytes - growth, 0)
+        platter.freed_bytes = max(platter.freed_bytes - (self.size() - before), 0)
         _fail_if(overflows, errno.ENOSPC)
 
     def size(self) -> int:

@@ -306,8 +306,8 @@ class Discard(Request[None]):
     ticket: str
 
 
-class CountExtraRecords(Request[int]):
-    """To the holder of a stale replica: how many of its records does the current chunk lack?"""
+class CompareStale(Request[ReplicaState | None]):
+    """Answered with the stale replica if it has bytes that the current chunk lacks, else None."""
 
     current: ChunkLocation
 

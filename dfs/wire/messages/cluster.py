@@ -78,6 +78,7 @@ class Usage(msgspec.Struct, frozen=True):
     free_bytes: int = 0
     load: int = 0  # Transfers under way.
     trouble: DiskTrouble | None = None
+    debt_bytes: int = 0  # What has to be freed before any is free, as when others fill its disk.
 
 
 class HeartbeatReply(msgspec.Struct):
