@@ -87,6 +87,7 @@ class Heartbeats:
         recent = (h for h in self._store.replicas if seen and epoch_of(h) == seen.epoch)
         empty = not (self._store.replicas or self._store.logs.epochs)
         request = Register(peer, folder, seen, max(recent, default=None), empty)
+        request.has_log_copy = bool(self._store.logs.epochs)
         welcome = await self._host.call(url, request)
         is_kept = seen and welcome.held and seen.cluster_id == welcome.mark.cluster_id
         self._seen = seen if is_kept else welcome.mark

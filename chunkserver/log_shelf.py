@@ -4,16 +4,19 @@ import asyncio
 import re
 from contextlib import closing
 
-from chunkserver import replica as files
 from chunkserver.disk_health import DiskHealth
 from chunkserver.reserve import Reserve
 from dfs.wire.channels import Channel
 from dfs.wire.errors import DfsError, Refused
 from dfs.wire.messages.chunks import (
     LOG_PIECE_BYTES,
+    LOG_TAIL_BYTES,
     DropLogCopies,
     ListLogCopies,
+    LogCopyEnd,
     ReadLogCopy,
+    ReadLogCopyEnds,
+    ResumeLogCopy,
     WriteLogCopy,
 )
 from dfs.wire.ports import Disk
@@ -36,7 +39,6 @@ class LogShelf:
         disk.make_folder(FOLDER)
         names = (re.fullmatch(r"([0-9a-f]{8})\.log", name) for name in disk.names(FOLDER))
         self.epochs = {int(match[1], 16) for match in names if match}
-        reserve.log_bytes = max((files.size_of(disk, _name(e)) for e in self.epochs), default=0)
 
     async def write(self, request: WriteLogCopy) -> None:
         disk, final = self._disk, _name(request.order.epoch)
@@ -58,11 +60,6 @@ class LogShelf:
                     file.truncate(request.offset)
                     raise
 
-        def finish() -> None:
-            disk.rename(DRAFT, final)
-            self.epochs = self.epochs | {request.order.epoch}
-            disk.sync_folder(FOLDER)
-
         self._health.require_responsive()
         async with self._turn:
             self._check_is_in_order(request)
@@ -72,10 +69,22 @@ class LogShelf:
                 if name == DRAFT and not isinstance(error, DfsError):  # It only takes up room now.
                     await self._health.write(disk.remove, DRAFT)
                 raise
-            if request.step != "draft":
-                self._reserve.log_bytes = request.offset + len(request.data)
             if request.step == "finish":
-                await self._health.write(finish)
+                await self._health.write(self._put_in_place, DRAFT, request.order.epoch)
+
+    async def resume(self, request: ResumeLogCopy) -> None:
+        self._health.require_responsive()
+        async with self._turn:
+            self._check_is_in_order(request)
+            if request.epoch not in self.epochs:
+                raise Refused("its copy of the log has gone")
+            await self._health.write(self._put_in_place, _name(request.epoch), request.order.epoch)
+
+    def _put_in_place(self, name: str, epoch: int) -> None:
+        if name != _name(epoch):
+            self._disk.rename(name, _name(epoch))
+            self.epochs = {other for other in self.epochs if _name(other) != name} | {epoch}
+        self._disk.sync_folder(FOLDER)
 
     async def drop(self, request: DropLogCopies) -> None:
         self._health.require_responsive()
@@ -85,10 +94,9 @@ class LogShelf:
                 await self._health.write(self._disk.remove, _name(epoch))
                 self.epochs.remove(epoch)
             if request.keep is None:
-                self._reserve.log_bytes = 0
                 await self._health.write(self._disk.remove, DRAFT)
 
-    def _check_is_in_order(self, request: WriteLogCopy | DropLogCopies) -> None:
+    def _check_is_in_order(self, request: WriteLogCopy | ResumeLogCopy | DropLogCopies) -> None:
         """An order that arrives late could undo a later one, on which an answer has rested."""
         epoch, serial = self._latest
         if request.order.epoch == epoch and request.serial < serial:
@@ -97,6 +105,16 @@ class LogShelf:
 
     async def list_all(self, request: ListLogCopies, channel: Channel) -> list[int]:
         return sorted(self.epochs)
+
+    async def ends(self, request: ReadLogCopyEnds, channel: Channel) -> list[LogCopyEnd]:
+        def read(epoch: int) -> LogCopyEnd:
+            with closing(self._disk.open(_name(epoch))) as file:
+                tail = file.read(max(file.size() - LOG_TAIL_BYTES, 0), LOG_TAIL_BYTES)
+                return LogCopyEnd(epoch, file.size(), tail)
+
+        self._health.require_responsive()
+        async with self._turn:
+            return [await self._health.read(read, epoch) for epoch in sorted(self.epochs)]
 
     async def read(self, request: ReadLogCopy, channel: Channel) -> bytes:
         def read() -> bytes:

@@ -61,6 +61,8 @@ class Chunkserver:
                 chunks.CompareStale: orders.compare_stale,
                 chunks.SetAside: orders.set_aside,
                 chunks.WriteLogCopy: orders.write_log_copy,
+                chunks.ResumeLogCopy: orders.resume_log_copy,
+                chunks.ReadLogCopyEnds: store.logs.ends,
                 chunks.DropLogCopies: orders.drop_log_copies,
                 chunks.ListLogCopies: store.logs.list_all,
                 chunks.ReadLogCopy: store.logs.read,

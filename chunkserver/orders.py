@@ -28,6 +28,7 @@ from dfs.wire.messages.chunks import (
     Inspection,
     JournalEntry,
     ReplicaState,
+    ResumeLogCopy,
     SetAside,
     StopAppends,
     Testimony,
@@ -187,6 +188,10 @@ class Orders:
         if request.reaches:
             self._check(request.order)
             self._note_seen(Mark(request.order.cluster_id, request.order.epoch, request.reaches))
+
+    async def resume_log_copy(self, request: ResumeLogCopy, channel: Channel) -> None:
+        self._check(request.order)
+        await self._store.logs.resume(request)
 
     async def drop_log_copies(self, request: DropLogCopies, channel: Channel) -> None:
         self._check(request.order)

@@ -1,8 +1,7 @@
 """Room that is kept in a file, for when another program fills the disk.
 
 A full server must still be able to fence a chunk, and to copy the log. Otherwise a file that was
-being appended to could not be closed, and no file could be deleted to make room. A namenode that
-starts has the log copied afresh, so a server that has a copy keeps room for a second.
+being appended to could not be closed, and no file could be deleted to make room.
 """
 
 import asyncio
@@ -21,24 +20,22 @@ T = TypeVar("T")
 RESERVE_FILE = "reserve"
 RESERVE_BYTES = 4 << 20
 SHARES = 32  # It is given up a share at a time, since the other program may take what is freed.
-PIECE_BYTES = 1 << 20
 
 
 class Reserve:
-    def __init__(self, disk: Disk, health: DiskHealth, rng: Random, base_bytes: int) -> None:
+    def __init__(self, disk: Disk, health: DiskHealth, rng: Random, size_bytes: int) -> None:
         self._disk = disk
         self._health = health
         self._rng = rng
-        self._base_bytes = base_bytes
-        self._size_bytes = -1  # As last seen.
-        self.log_bytes = 0  # The size of this server's copy of the log.
+        self._size_bytes = size_bytes
+        self._is_whole = False
 
     async def write(self, work: Callable[[], T], *, leave_half: bool = False) -> T:
         """Do a write that must not fail for want of room. It may be tried several times.
 
-        One that could use up any reserve has to `leave_half` of the base for the small ones.
+        One that could use up any reserve has to `leave_half` of it for the small ones.
         """
-        least_bytes = self._base_bytes // 2 * leave_half
+        least_bytes = self._size_bytes // 2 * leave_half
 
         def making_room() -> T:
             while True:
@@ -52,14 +49,10 @@ class Reserve:
         return await self._health.write(making_room)
 
     async def refill_forever(self, pause_seconds: float) -> None:
-        """It grows and shrinks with the log by whole shares, and takes at most half of the room."""
-        share = self._base_bytes // SHARES
         while True:
-            wanted = self._base_bytes + max(self.log_bytes, 0) // share * share
-            room = self._disk.space().free_bytes // 2
-            if wanted != self._size_bytes and room >= share:
+            if not self._is_whole and self._disk.space().free_bytes > 2 * self._size_bytes:
                 with contextlib.suppress(OSError):  # `DiskHealth` has taken note of it.
-                    await self._health.write(self._resize, wanted, room)
+                    await self._health.write(self._fill)
             await asyncio.sleep(pause_seconds)
 
     def _free_a_share(self, least_bytes: int) -> bool:
@@ -68,19 +61,16 @@ class Reserve:
         with closing(self._disk.open(RESERVE_FILE, writable=True)) as file:
             if (size := file.size()) <= least_bytes:
                 return False
-            self._size_bytes = max(size - max(size, self._base_bytes) // SHARES, least_bytes)
-            file.truncate(self._size_bytes)
+            self._is_whole = False
+            file.truncate(max(size - self._size_bytes // SHARES, least_bytes))
             file.sync()  # Some file systems hand the blocks out again only after this.
         return True
 
-    def _resize(self, wanted: int, room: int) -> None:
+    def _fill(self) -> None:
         """With random bytes, since a file system that compresses keeps no room for zeros."""
         if RESERVE_FILE not in self._disk.names("."):
             self._disk.create(RESERVE_FILE).close()
         with closing(self._disk.open(RESERVE_FILE, writable=True)) as file:
-            end = min(wanted, file.size() + room)
-            for start in range(file.size(), end, PIECE_BYTES):
-                file.write(start, self._rng.randbytes(min(PIECE_BYTES, end - start)))
-            file.truncate(end)
+            file.write(file.size(), self._rng.randbytes(max(self._size_bytes - file.size(), 0)))
             file.sync()
-        self._size_bytes = end
+        self._is_whole = True

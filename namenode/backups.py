@@ -86,7 +86,10 @@ class Backups:
         chosen = backup or _one_branch(newest, request.branch)
         state = (await recover(chosen)).state
         await state.deferred.finish()
-        # A server that has joined the new database came with nothing. It may have lost its disk.
+        # A server that has joined the new database came with nothing. Unless it still knew its
+        # cluster, it may have lost its disk.
+        came_from = self._membership.came_from.items()
+        heard += [name for name, mark in came_from if chosen.covers(mark)]
         unproven = sorted(n for n, left in state.members.items() if not (left or n in heard))
         came = {stranger.peer.id for stranger in strangers} | set(self._core.state.members)
         unheard = [name for name in unproven if name not in came]

@@ -107,8 +107,9 @@ class LogCopies:
     def _next_keeper(self) -> Server | None:
         """A server that should begin a copy now, if there is one."""
         core, sound = self._core, [feed.server for feed in self._sound()]
-        racks = placement.racks(sound)
-        if core.state.is_new or self._is_withdrawn or (len(sound) >= COPIES and len(racks) > 1):
+        racks, is_short = placement.racks(sound), len(self._quorum.synced) < COPIES
+        suffice = len(sound) >= COPIES and len(racks) > 1
+        if core.state.is_new or self._is_withdrawn or (suffice and not is_short):
             return None
         keepers, now = [feed.server for feed in self._feeds], core.host.clock.now()
         spare = [
@@ -117,6 +118,11 @@ class LogCopies:
             if server.sequence and server not in keepers
             if self._retry.get(server, (now,))[0] <= now
         ]
+        resumable = [server for server in spare if server.has_log_copy]
+        if resumable and is_short and len(keepers) < MAX_COPIES:  # That is quicker than a draft.
+            return resumable[0]
+        if suffice:
+            return None
         apart = [server for server in spare if server.rack not in racks]
         if len(sound) >= COPIES or len(keepers) >= MAX_COPIES:
             spare = apart = [s for s in apart if s.rack not in placement.racks(keepers)]

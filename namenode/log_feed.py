@@ -3,22 +3,26 @@
 A copy begins as a draft, made from the database: the checkpoint, and the entries after it. When
 the draft is whole it becomes the copy. From then on each group of entries is sent from memory, as
 soon as the database has it. After a checkpoint a new draft is made beside the copy, which goes on
-growing meanwhile, so no change waits for that.
+growing meanwhile, so no change waits for that. Nor does one after a restart or a failover: a copy
+that the server already has is carried on with, if it is a beginning of this log.
 """
 
 import asyncio
 import contextlib
 from collections.abc import Iterator
-from typing import Literal
+from typing import Literal, TypeVar
 
 from dfs.wire.errors import Conflict
-from dfs.wire.messages.chunks import LOG_PIECE_BYTES, WriteLogCopy
+from dfs.wire.messages.chunks import LOG_PIECE_BYTES, ReadLogCopyEnds, ResumeLogCopy, WriteLogCopy
 from dfs.wire.messages.cluster import Bookmark
+from dfs.wire.requests import Request
 from dfs.wire.tasks import together
 from namenode.core import Core
 from namenode.log import archive
 from namenode.log.store import LogReader, Row
 from namenode.servers import Server
+
+T = TypeVar("T")
 
 
 class LogFeed:
@@ -57,8 +61,30 @@ class LogFeed:
 
     async def run(self) -> None:
         """Returns only by raising."""
-        checkpoint = await self._write_whole()
+        checkpoint = None if await self._resume() else await self._write_whole()
         await together(self._extend_forever(), self._follow_checkpoints(checkpoint))
+
+    async def _resume(self) -> bool:
+        """Carry on with a copy that the server has, if the database can supply the rest."""
+        core, server = self._core, self.server
+        has_copy, server.has_log_copy = server.has_log_copy, False  # It is tried once.
+        if not has_copy or core.state.deletion_held:
+            return False
+        await core.log.stored()
+        ends = await self._call(ReadLogCopyEnds())
+        marks = ((archive.point_reached(end.tail), end) for end in ends)
+        ours = [(mark.position, end) for mark, end in marks if mark and core.state.has_passed(mark)]
+        if not ours:
+            return False
+        (position, end), through = max(ours, key=lambda pair: pair[0]), core.log.durable_position
+        if (rows := await archive.entries_between(self._store, position, through)) is None:
+            return False
+        await self._call(ResumeLogCopy(core.order(server), end.epoch, next(self._serials)))
+        rows += [row for row in self._unsent if row.position > through]
+        self._unsent = []
+        await self._catch_up("extend", end.size_bytes, rows, archive.Resumed(core.state.history()))
+        self._announce()
+        return True
 
     async def _extend_forever(self) -> None:
         while True:
@@ -69,12 +95,13 @@ class LogFeed:
                     self._unsent = []
                     await self._catch_up("extend", self._size_bytes, rows)
 
-    async def _follow_checkpoints(self, checkpoint: int) -> None:
-        """Otherwise a copy would grow for ever. A full server is spared a second one."""
+    async def _follow_checkpoints(self, checkpoint: int | None) -> None:
+        """Otherwise a copy would grow for ever. One that was resumed has no known `checkpoint`,
+        and is made afresh too, in case it has rotted. A full server is spared a second copy."""
         while True:
             await asyncio.sleep(self._core.host.timers.avoid)
-            latest = await self._store.latest_checkpoint()
-            if latest and latest.position != checkpoint and not self.server.usage.trouble:
+            latest, _ = await self._store.latest_checkpoint() or (0, 0)
+            if latest != checkpoint and not self.server.usage.trouble:
                 checkpoint = await self._write_whole()
 
     async def _write_whole(self) -> int:
@@ -89,9 +116,12 @@ class LogFeed:
             rows = [row for row in self._since_draft_began if row.position > bookmark.position]
             self._since_draft_began, self._unsent = None, []
             await self._catch_up("finish", size_bytes, rows)
+        self._announce()
+        return bookmark.checkpoint
+
+    def _announce(self) -> None:
         position = self._core.quorum.synced[self.server]
         self._core.host.events.emit("log copied", server=self.server.id, position=position)
-        return bookmark.checkpoint
 
     async def _write_draft(self) -> tuple[Bookmark, int]:
         core, bookmark, size_bytes = self._core, None, 0
@@ -105,11 +135,15 @@ class LogFeed:
                 return bookmark, size_bytes
 
     async def _catch_up(
-        self, step: Literal["finish", "extend"], offset: int, rows: list[Row]
+        self,
+        step: Literal["finish", "extend"],
+        offset: int,
+        rows: list[Row],
+        *first: archive.Resumed,
     ) -> None:
         """Send the rows that take the copy to the end of what the database has, and count it."""
         quorum, reached = self._core.quorum, self._core.durable_point()
-        data = archive.continuation(rows, reached)
+        data = archive.continuation(rows, reached, *first)
         self._size_bytes = await self._send(step, offset, data, reached.mark.position)
         quorum.failures.pop(self.server, None)
         quorum.synced[self.server] = reached.mark.position
@@ -127,7 +161,11 @@ class LogFeed:
                 request.step = "extend" if step == "extend" else "draft"
             elif not core.state.deletion_held:
                 request.reaches = reaches
-            self._asked_at = core.host.clock.now()
-            await core.call(self.server, request)
-            self._asked_at = None
+            await self._call(request)
         return offset + len(data)
+
+    async def _call(self, request: Request[T]) -> T:
+        self._asked_at = self._core.host.clock.now()
+        reply = await self._core.call(self.server, request)
+        self._asked_at = None
+        return reply

@@ -44,12 +44,13 @@ class Membership:
         self._strangers: dict[str, tuple[Register, float]] = {}  # Turned away, and when.
         self._started_at = core.host.clock.now()
         self.is_vouched_for = False  # Whoever started it knows that every server has come.
+        self.came_from: dict[str, Mark] = {}  # Servers that stored nothing of another cluster.
         self.services: dict[str, str] = {}
 
     async def register(self, request: Register, caller: Principal) -> Welcome:
         core, name = self._core, request.peer.id
         if request.empty and request.seen and request.seen.cluster_id != self._state.cluster_id:
-            request.seen = None
+            self.came_from[name], request.seen = request.seen, None
         self._check_belongs(request)
         if request.seen:
             self.witness(name, request.seen)
@@ -61,6 +62,7 @@ class Membership:
         self._repair.notice_holding(
             self._servers.register(request.peer, session, request.folder, now)
         )
+        self._servers.by_id[name].has_log_copy = request.has_log_copy
         return Welcome(self._state.mark, bool(self._state.deletion_held), session)
 
     def _check_belongs(self, request: Register) -> None:

@@ -28,6 +28,7 @@ class Server:
     folder: str = ""
     reported: bool = False  # Its report of all that it holds has arrived.
     usage: Usage = field(default_factory=Usage)
+    has_log_copy: bool = False  # It came with one, which has yet to be looked at.
     sick_since: float | None = None  # When its disk stopped taking writes.
     is_given_up: bool = False  # It has been sick for so long that its replicas are made again.
     assigned: int = 0  # Writes sent its way since `usage` was measured.

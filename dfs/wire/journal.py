@@ -51,6 +51,16 @@ def read_records(data: bytes) -> Contents:
     return Contents(records, position, damaged=False)
 
 
+def last_record(tail: bytes) -> bytes | None:
+    """The record that a journal ends with, if it is whole and lies within these last bytes."""
+    for start in reversed(range(len(tail))):
+        if _is_header(tail, start):
+            records, length, _ = read_records(tail[start:])
+            if records and start + length == len(tail):
+                return records[-1]
+    return None
+
+
 def _is_header(data: bytes, position: int) -> bool:
     described, checksum = data[position : position + 8], data[position + 8 : position + 12]
     return crc32c(described).to_bytes(4) == checksum

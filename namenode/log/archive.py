@@ -44,7 +44,13 @@ class Reached(_Record, tag="reached"):
     time: float  # When the copy had all that was durable.
 
 
-_RECORDS = msgspec.msgpack.Decoder(Start | Page | Entries | Reached)
+class Resumed(_Record, tag="resumed"):
+    """A later epoch carries on with the copy from here."""
+
+    history: dict[int, int]
+
+
+_RECORDS = msgspec.msgpack.Decoder(Start | Page | Entries | Reached | Resumed)
 
 
 async def next_piece(store: LogReader, after: Bookmark | None, goal: Reached, live: State) -> Piece:
@@ -74,9 +80,32 @@ async def next_piece(store: LogReader, after: Bookmark | None, goal: Reached, li
     return _piece(after, Entries(rows), reached)
 
 
-def continuation(rows: list[Row], reached: Reached) -> bytes:
+def continuation(rows: list[Row], reached: Reached, *first: Resumed) -> bytes:
     """What takes a copy that was whole on to a later point."""
-    return _encoded(Entries(rows), reached)
+    return _encoded(*first, Entries(rows), reached)
+
+
+def point_reached(tail: bytes) -> Mark | None:
+    """How far a copy reaches, by its last bytes. None if it was cut off in mid-write."""
+    body = journal.last_record(tail)
+    record = _RECORDS.decode(body) if body else None
+    return record.mark if isinstance(record, Reached) else None
+
+
+async def entries_between(store: LogReader, after: int, through: int) -> list[Row] | None:
+    """None unless the database still has them, and the one at `after` too.
+
+    Without that one, the position could be a restored checkpoint's, which has another past.
+    """
+    rows: list[Row] = []
+    while (position := after + len(rows)) <= through:
+        more = await store.read(position - 1, min(ENTRIES_PER_READ, through - position + 1))
+        if not more or more[0].position != position:
+            return None
+        for index, row in enumerate(more):
+            row.opened(position + index, f"log entry {position + index}")
+        rows += more
+    return rows[1:]
 
 
 def _piece(bookmark: Bookmark, *records: _Record) -> Piece:
@@ -115,6 +144,8 @@ class Archive:
         self.reached: Reached = records[-1]
         self.format = start.format
         self._checkpoint, self._history = start.checkpoint, start.history
+        for resumed in (record for record in records if isinstance(record, Resumed)):
+            self._history = resumed.history
         self._pages = [record.row for record in records if isinstance(record, Page)]
         self._rows = [row for r in records if isinstance(r, Entries) for row in r.rows]
 

@@ -40,7 +40,9 @@ class StandIn:
             chunks.Holdings: self._holdings,
             chunks.Copy: self._copy,
         }
-        routes |= dict.fromkeys((chunks.WriteLogCopy, chunks.DropLogCopies), self._agree)
+        routes |= {chunks.WriteLogCopy: self._write_log, chunks.ReadLogCopyEnds: self._log_ends}
+        routes |= dict.fromkeys((chunks.ResumeLogCopy, chunks.DropLogCopies), self._agree)
+        self._log_copy: list[chunks.LogCopyEnd] = []  # Only its end is kept.
         self.server = ChannelServer(host, routes, {chunks.Read: self._read})
 
     def keep(self, handle: int) -> None:
@@ -50,7 +52,8 @@ class StandIn:
     async def run(self, url: str, peer: Peer) -> None:
         while True:
             with contextlib.suppress(DfsError):
-                welcome = await self._host.call(url, Register(peer, peer.id, None, None, True))
+                request = Register(peer, peer.id, None, None, True, bool(self._log_copy))
+                welcome = await self._host.call(url, request)
                 self._unreported = list(self.handles)[::-1]
                 await self._beat(url, welcome.session)
             await asyncio.sleep(REGISTER_RETRY_SECONDS)
@@ -83,6 +86,14 @@ class StandIn:
     async def _copy(self, request: chunks.Copy, channel: Channel) -> ReplicaState:
         self.keep(request.chunk.handle)
         return _replica(request.chunk.handle)
+
+    async def _write_log(self, request: chunks.WriteLogCopy, channel: Channel) -> None:
+        if request.step != "draft":
+            size, tail = request.offset + len(request.data), request.data[-chunks.LOG_TAIL_BYTES :]
+            self._log_copy = [chunks.LogCopyEnd(request.order.epoch, size, tail)]
+
+    async def _log_ends(self, request: object, channel: Channel) -> list[chunks.LogCopyEnd]:
+        return self._log_copy
 
     async def _agree(self, request: object, channel: Channel) -> None:
         pass

@@ -228,7 +228,7 @@ async def test_the_events_of_an_unanswered_heartbeat_are_recorded_once(sim):
 
 
 @pytest.mark.parametrize("then", ["a checkpoint", "a restart"])
-async def test_full_servers_go_on_copying_a_log_that_is_larger_than_the_base_reserve(sim, then):
+async def test_full_servers_go_on_copying_a_log_that_is_larger_than_the_reserve(sim, then):
     client = await up(sim)
     await client.write("/a", noise(CHUNK))
     await client.mkdir_all([f"/{number:0200}" for number in range(500)])

@@ -10,7 +10,9 @@ from dfs.wire.errors import OutcomeUnknown, Refused
 from dfs.wire.messages.chunks import DropLogCopies
 from dfs.wire.messages.cluster import Checkpoint, Drain
 from namenode.log.archive import Archive
+from namenode.log.replay import recover
 from namenode.log_feed import LogFeed
+from namenode.metadata.changes import FolderMade
 from tests.namenode.test_restore import copies, lose_the_database, names, restore
 from tests.sim.scenario import contents, describe, events, replica_count, restart_namenode, up
 
@@ -184,3 +186,50 @@ async def test_a_start_copies_the_log_without_a_false_start(sim):
     await restart_namenode(sim)
     await client.mkdir("/b")
     assert not events(sim, "log copy failed")
+
+
+async def test_after_restarts_changes_wait_for_no_draft_and_can_be_restored(sim, monkeypatch):
+    client = await up(sim, servers=6)
+    await client.mkdir("/0")
+    await asyncio.sleep(1)
+    monkeypatch.setattr(LogFeed, "_write_draft", lambda feed: asyncio.Event().wait())
+    for number in range(1, 4):
+        await restart_namenode(sim)
+        await client.mkdir(f"/{number}")
+    monkeypatch.undo()
+    await lose_the_database(sim)
+    assert (await restore(client)).doubt == ""
+    assert await names(client) == ["/0", "/1", "/2", "/3"]
+
+
+@pytest.mark.parametrize("flaw", ["cut off", "too old", "another past"])
+async def test_a_copy_that_this_log_does_not_simply_continue_is_made_afresh(sim, flaw):
+    client = await up(sim, servers=3, racks=1)
+    await client.mkdir("/a")
+    await asyncio.sleep(1)
+    if flaw == "another past":  # Only cs1 gets the entry whose position the restore then takes.
+        for name in ("cs2", "cs3"):
+            sim.kill(name)
+        sim.core.log.record(FolderMade("/never acknowledged", "someone", parents=False))
+        await asyncio.sleep(0.1)
+        await lose_the_database(sim)
+    sim.kill("cs1")
+    if flaw == "another past":
+        assert (await restore(client)).doubt == ""
+    elif flaw == "cut off":
+        copies(sim)["cs1"][0].change(len(copies(sim)["cs1"][0].data) - 5, None)
+    else:
+        for name in ("/b", "/c"):
+            await client.mkdir(name)
+            await client.link.call(Checkpoint())
+    await client.mkdir("/d")
+    sim.start("cs1")
+    await asyncio.sleep(2)
+    newest = max((Archive(i.synced, "cs1") for i in copies(sim)["cs1"]), key=reach)
+    assert reach(newest) == sim.core.state.position
+    restored = (await recover(newest)).state
+    assert [f"/{node.name}" for node in restored.tree.root.children] == await names(client)
+
+
+def reach(archive):
+    return archive.reached.mark.position

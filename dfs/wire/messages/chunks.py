@@ -323,6 +323,7 @@ class SetAside(Request[ReplicaState]):
 # Copies of the namenode's log, one for each epoch
 
 LOG_PIECE_BYTES = 4 << 20
+LOG_TAIL_BYTES = 256
 
 
 class WriteLogCopy(Request[None]):
@@ -334,6 +335,24 @@ class WriteLogCopy(Request[None]):
     data: bytes
     serial: int = 0  # Rises with each order about the log, so that a late one can be refused.
     reaches: int = 0  # The position that the server has then seen, unless it is to keep its mark.
+
+
+class LogCopyEnd(msgspec.Struct):
+    epoch: int
+    size_bytes: int
+    tail: bytes  # Its last bytes, which say how far it reaches.
+
+
+class ReadLogCopyEnds(Request[list[LogCopyEnd]]):
+    pass
+
+
+class ResumeLogCopy(Request[None]):
+    """Make the copy of an earlier epoch that of this one, so that it can be extended."""
+
+    order: Order
+    epoch: int
+    serial: int
 
 
 class DropLogCopies(Request[None]):

@@ -51,6 +51,7 @@ class Register(Request[Welcome]):
     seen: Mark | None
     newest_handle: int | None  # Of those that the epoch in `seen` made.
     empty: bool  # It stores nothing, so it can join any cluster.
+    has_log_copy: bool = False
 
 
 DiskTroubleKind = Literal["full", "read-only", "failing", "hung", "out of descriptors"]
