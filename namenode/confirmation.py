@@ -66,9 +66,9 @@ class Confirmation:
             await each(unsafe, self._make_safe, limit=COPIES_AT_ONCE)
 
     def _holders(self, chunk: Chunk) -> list[Server]:
-        """The servers that have just said that they have a good replica."""
-        answers = self._answers[chunk.handle]
-        return [server for server, replica in answers.items() if is_good(replica, chunk)]
+        """The servers that have just said that they have a good replica, and can read it."""
+        answers = self._answers[chunk.handle].items()
+        return [s for s, replica in answers if is_good(replica, chunk) and not s.is_failing]
 
     def _is_safe(self, chunk: Chunk) -> bool:
         holders, core = self._holders(chunk), self._core

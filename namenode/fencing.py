@@ -180,10 +180,9 @@ class Fencing:
     async def true_length(self, chunk: Chunk) -> int:
         """An open chunk's length comes from its primary. Without one, it is closed first."""
         core = self._core
-        if core.state.deletion_held:  # No fence may run, so it is what its newest replicas share.
+        if core.state.deletion_held:  # No fence may run, so its newest replicas are asked.
             core.check_started()
-            lengths = (server.replicas[chunk.handle].length for server in self._candidates(chunk))
-            return min(lengths, default=chunk.length)
+            return (await self._witnesses(chunk, salvage=False))[1].length
         async with core.chunk_lock(chunk.handle):  # A grant may be under way.
             version, lease = chunk.version, core.leases.current(chunk.handle, core.host.clock.now())
         if lease and chunk.open:

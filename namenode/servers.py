@@ -60,8 +60,8 @@ class Server:
         return self.takes_writes and not self.draining
 
     @property
-    def is_hung(self) -> bool:
-        return self.usage.trouble is not None and self.usage.trouble.kind == "hung"
+    def is_failing(self) -> bool:
+        return self.usage.trouble is not None and self.usage.trouble.kind == "failing"
 
     def obstacle(self) -> str:
         """What keeps it from its full work, in words that name it. Empty if nothing does."""

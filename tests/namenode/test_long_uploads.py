@@ -216,3 +216,13 @@ async def test_a_client_keeps_few_connections_however_many_servers_there_are(sim
         for _ in range(3):
             await upload.write_small([b"x"] * 100, 1)
     assert 0 < max(counts) <= MAX_IDLE_CHANNELS + COMMITS_AT_ONCE
+
+
+async def test_a_replica_on_a_failing_disk_does_not_confirm_a_put(sim):
+    client = await up(sim)
+    upload, handle = await staged(client, replication=1)
+    (holder,) = on_disk(sim, handle)
+    sim.machines[holder].platter.failing = True
+    await asyncio.sleep(4)
+    with pytest.raises(DfsError, match="not stored"):
+        await upload.finish("file", "/a")

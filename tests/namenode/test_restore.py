@@ -311,3 +311,17 @@ async def test_a_shadow_on_a_new_database_does_not_say_there_are_no_files(sim):
     client.link.url = {"nn1": "nn2", "nn2": "nn1"}[sim.database.role.holder]
     with pytest.raises(NotActive):
         await names(client)
+
+
+async def test_during_a_hold_an_open_chunk_out_of_reach_is_an_error_and_not_empty(sim):
+    client = await up(sim, servers=5)
+    await client.record_append("/log", b"one ")
+    holders = [peer.id for peer in (await client.locate("/log")).chunks[0].replicas]
+    backup = await backup_of(sim, client)
+    await client.mkdir("/later")
+    await lose_the_database(sim)
+    await restore(client, backup, force=True)
+    for name in holders:
+        sim.kill(name)
+    with pytest.raises(DfsError, match="cannot tell what was appended"):
+        await client.stat("/log")
