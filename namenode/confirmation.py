@@ -31,6 +31,7 @@ class Confirmation:
         self._answers = defaultdict[int, dict[Server, ReplicaState]](dict)  # By handle.
         self._failed: set[Server] = set()  # They are not asked again.
         self._slow: set[Server] = set()  # They are waited for only where the others fall short.
+        self.steps = 0  # Batches confirmed, and copies made.
 
     async def locate(self, chunks: Iterable[WrittenChunk]) -> None:
         """Learn where new chunks lie ahead of the heartbeats, so that they can be read at once.
@@ -52,6 +53,7 @@ class Confirmation:
         """Raise unless every new chunk from `top` down has the replicas that a write needs."""
         async for some in in_slices(_chunks_of_each(top), MAX_BATCH):
             await self._require_safe([chunk for chunk in some if chunk and _is_new(chunk)])
+            self.steps += 1
 
     async def _require_safe(self, chunks: list[Chunk]) -> None:
         servers = self._core.servers
@@ -110,6 +112,7 @@ class Confirmation:
             if replica is None or not is_good(replica, chunk):
                 raise Unavailable(f"{targets[0].id} has lost the copy that it was just given")
             self._answers[chunk.handle][targets[0]] = replica
+            self.steps += 1
 
     def _why_missing(self, chunk: Chunk, answered: list[Server]) -> DfsError:
         """The writer is told to wait only while a server that may have the chunk may return."""

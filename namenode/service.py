@@ -46,6 +46,9 @@ CHANGES = (
     cluster.CollectGarbage,
 )
 
+# The requests about files that are not refused while too few chunkservers can take the log.
+NEED_NO_QUORUM = (files.Reading, files.RenewUpload, files.CountConfirmed, files.Salvage)
+
 
 class Service:
     """One epoch of the namenode, from taking the role until a write to the log fails."""
@@ -97,6 +100,7 @@ class Service:
             files.AllocateChunks: uploads.allocate,
             files.AddFiles: uploads.add_files,
             files.FinishUpload: uploads.finish,
+            files.CountConfirmed: uploads.count_confirmed,
             files.AbortUpload: uploads.abort,
             files.LeaseAppend: appends.lease,
             files.Settle: appends.settle,
@@ -150,7 +154,7 @@ class Service:
         try:
             if type(request).__module__ == files.__name__:
                 self.membership.check_is_the_clusters()
-                if not isinstance(request, files.Reading | files.RenewUpload | files.Salvage):
+                if not isinstance(request, NEED_NO_QUORUM):
                     self.core.quorum.require_enough_servers()
             if isinstance(request, files.Mutating) and not isinstance(request, files.Delete):
                 await log.once(request.request_id, request.age_seconds, work)

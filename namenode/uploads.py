@@ -20,6 +20,7 @@ from dfs.wire.messages.files import (
     AddFiles,
     AllocateChunks,
     BeginUpload,
+    CountConfirmed,
     FinishUpload,
     LooseChunk,
     NewFile,
@@ -44,6 +45,7 @@ class Uploads:
         self._state = core.state
         self._log = core.log
         self._fencing = fencing
+        self._finishing: dict[str, Confirmation] = {}
         self._renewed_at = dict.fromkeys(core.state.uploads, core.host.clock.now())
 
     async def begin(self, request: BeginUpload, caller: Principal) -> None:
@@ -95,8 +97,16 @@ class Uploads:
     async def finish(self, request: FinishUpload, caller: Principal) -> None:
         folder = self._state.upload(request.upload_id)
         staged = self._state.tree.get(paths.join(folder.path, request.name))
-        await Confirmation(self._core).require_safe(staged)
-        await merges.publish(self._core, self._fencing, request)
+        self._finishing[request.upload_id] = confirmation = Confirmation(self._core)
+        try:
+            await confirmation.require_safe(staged)
+            await merges.publish(self._core, self._fencing, request)
+        finally:
+            self._finishing.pop(request.upload_id, None)
+
+    async def count_confirmed(self, request: CountConfirmed, caller: Principal) -> int:
+        confirmation = self._finishing.get(request.upload_id)
+        return confirmation.steps if confirmation else 0
 
     async def abort(self, request: AbortUpload, caller: Principal) -> None:
         change = changes.UploadAbandoned(request.upload_id)

@@ -11,7 +11,6 @@ from dfs.client import reads
 from dfs.client.background import Background
 from dfs.client.chunk_writer import ChunkBuffer, StreamWriter
 from dfs.client.client import Client
-from dfs.client.failing_blocks import failing_blocks
 from dfs.wire.errors import DfsError
 from dfs.wire.messages.chunks import max_record_bytes
 from dfs.wire.messages.files import Layout, Status
@@ -161,7 +160,6 @@ class Writer(_Output):
         super().__init__(background, stream.path, 0)
         self._stream = stream
         self._buffer = ChunkBuffer(stream.file.chunk_size)
-        self._earlier_failures = set(failing_blocks())  # The file may be a report of one of them.
 
     def _take(self, data: memoryview) -> None:
         self._buffer.add(data, self._send)
@@ -175,15 +173,7 @@ class Writer(_Output):
         if (chunk := self._buffer.take()).length:
             self._send(chunk)
 
-    def abandon_if_block_failed(self) -> None:
-        """Store nothing if this call comes, through whatever wrappers, from a failed `with`."""
-        for block, error in failing_blocks().items():
-            if block not in self._earlier_failures:
-                self.abandon(error)
-
     def close(self) -> None:
-        if not self.closed:
-            self.abandon_if_block_failed()
         if self.closed:
             return
         try:

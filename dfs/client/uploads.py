@@ -9,7 +9,7 @@ and appear when it is finished.
 import asyncio
 import contextlib
 from collections import defaultdict
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 
 from dfs.client.link import Link, Patience, unknown_outcome
 from dfs.wire import paths
@@ -21,6 +21,7 @@ from dfs.wire.messages.files import (
     AddFiles,
     AllocateChunks,
     BeginUpload,
+    CountConfirmed,
     FinishUpload,
     IfExists,
     LooseChunk,
@@ -29,13 +30,12 @@ from dfs.wire.messages.files import (
     WrittenChunk,
 )
 from dfs.wire.push import Source, WriteFailed, blaming, check, pushing
-from dfs.wire.requests import Peer
+from dfs.wire.requests import Peer, Request
 from dfs.wire.tasks import cancel, each
 
 INLINE_BYTES = 128 << 10  # Up to here, the bytes ride with the commit.
 SMALL_CHUNKS_PER_BATCH = 100  # So many always fit in a frame.
 COMMITS_AT_ONCE = 8  # Of one batch. Each takes a connection, and so a file descriptor.
-CONFIRMED_CHUNKS_PER_SECOND = 5000  # The least to expect of a namenode that finishes an upload.
 
 
 class Upload:
@@ -47,7 +47,6 @@ class Upload:
         self.id = upload_id or link.host.new_id()
         self.folder = f"{paths.UPLOADS}/{self.id}"
         self._renewing: asyncio.Task[None] | None = None
-        self._added_chunks = 0
 
     async def begin(self, vacant: str | None = None, expected_bytes: int = 0) -> None:
         await self._link.call(BeginUpload(self.id, vacant, expected_bytes))
@@ -72,9 +71,8 @@ class Upload:
         link = self._link
         request = FinishUpload(self.id, name, target, if_exists, request_id=request_id)
         stamped = link.stamper(request)
-        seconds = link.host.timers.patience + self._added_chunks / CONFIRMED_CHUNKS_PER_SECOND
         try:
-            await link.call_avoiding(lambda _: stamped(), Patience(link, seconds))
+            await self._call_while_it_gets_on(stamped)
         except WrongCluster as obstacle:  # An earlier try may be in the log that is to be restored.
             raise unknown_outcome(target, obstacle) from obstacle
         except Unavailable as obstacle:
@@ -90,6 +88,18 @@ class Upload:
             except (Unavailable, WrongCluster):
                 raise unknown_outcome(target, obstacle) from obstacle
         await self.let_go()
+
+    async def _call_while_it_gets_on(self, request: Callable[[], Request[None]]) -> None:
+        """The namenode may have many chunks to confirm or copy first, and so be slow to answer."""
+        link, confirmed = self._link, 0
+        while True:
+            try:
+                return await link.call_avoiding(lambda _: request())
+            except Unreachable:
+                before = confirmed
+                confirmed = await link.host.call(link.url, CountConfirmed(self.id))
+                if confirmed == before:
+                    raise
 
     async def abort(self) -> None:
         """One try: if the namenode is away, it will find the upload abandoned."""
@@ -113,7 +123,6 @@ class Upload:
 
     async def add(self, files: Sequence[NewFile], folders: Sequence[str] = ()) -> None:
         await self._link.call(AddFiles(self.id, list(files), list(folders)))
-        self._added_chunks += sum(len(file.chunks) for file in files)
 
     async def keep(self, chunk: WrittenChunk, replication: int) -> None:
         """Have the namenode look after a written chunk until its file is added."""

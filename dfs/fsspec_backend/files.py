@@ -4,13 +4,14 @@ import os
 import sys
 import threading
 import traceback
+import warnings
 from typing import IO, Any, cast
 
 from fsspec.implementations.cached import LocalTempFile
 from fsspec.spec import AbstractBufferedFile, AbstractFileSystem
 
-from dfs.client.failing_blocks import has_innermost_block_failed
 from dfs.client.streams import Writer
+from dfs.fsspec_backend.failing_blocks import failure_of_innermost_block
 
 
 class InputFile(AbstractBufferedFile):  # type: ignore[misc]
@@ -54,6 +55,7 @@ class OutputFile(AbstractBufferedFile):  # type: ignore[misc]
     ) -> None:
         self._stream = stream
         self._pid = os.getpid()
+        self._earlier_failure = failure_of_innermost_block()  # This may be a report of that one.
         super().__init__(fs, stream.name, mode, autocommit=autocommit)
         self.loc: int = stream.tell()
 
@@ -70,14 +72,28 @@ class OutputFile(AbstractBufferedFile):  # type: ignore[misc]
     def close(self) -> None:
         if self.closed:
             return
+        error = failure_of_innermost_block()
+        if error is None or error is self._earlier_failure or self.mode == "ab":
+            self._end(None)
+        else:
+            self._end(error)
+            if isinstance(error, Exception):  # `Writer.abandon` speaks of the other kinds.
+                why = f"a `with` block that failed with {type(error).__name__} closed it"
+                warnings.warn(f"{self.path} was not stored, since {why}", RuntimeWarning, 2)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        """The file's own block needs no guessing."""
+        if not self.closed:
+            self._end(None if self.mode == "ab" else error)
+
+    def _end(self, error: BaseException | None) -> None:
         self.closed: bool = True
-        if self.autocommit:
+        if error is not None:
+            cast(Writer, self._stream).abandon(error)
+        elif self.autocommit:
             self.commit()
         else:
-            writer = cast(Writer, self._stream)
-            writer.abandon_if_block_failed()
-            if not writer.closed:
-                writer.end_chunk()
+            cast(Writer, self._stream).end_chunk()
 
     def commit(self) -> None:
         self.closed = True
@@ -100,4 +116,4 @@ def is_upload_of_failed_cache_file() -> bool:
     They write to a local file, and upload it when it is closed, even by a block that has failed.
     """
     callers = (frame.f_code for frame, _ in traceback.walk_stack(sys._getframe()))
-    return LocalTempFile.commit.__code__ in callers and has_innermost_block_failed()
+    return LocalTempFile.commit.__code__ in callers and bool(failure_of_innermost_block())

@@ -9,6 +9,8 @@ import pytest
 
 from dfs.fsspec_backend import CairnFileSystem
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*was not stored")
+
 
 class Failure(Exception):
     pass
@@ -102,10 +104,9 @@ def options(cluster):
     return {"endpoint_url": cluster.fs.url, "token": cluster.local.token()}
 
 
-@pytest.fixture(params=["library", "fsspec", "fsspec.open"])
-def opener(request, fs, options):
+@pytest.fixture(params=["fsspec", "fsspec.open"])
+def opener(request, options):
     return {
-        "library": lambda path: fs.open(path, "wb"),
         "fsspec": lambda path: CairnFileSystem(**options).open(path, "wb"),
         "fsspec.open": lambda path: fsspec.open(f"dfs://{path}", "wb", **options),
     }[request.param]
@@ -164,3 +165,55 @@ def test_a_cache_uploads_a_report_of_a_failure_but_not_the_failed_file(
         stack.callback(write, "report", lambda: None)
         write("half", fail)
     assert [entry.path for entry in fs.listdir(root)] == [f"{root}/report"]
+
+
+def on_purpose_in_its_own_block(file):
+    @contextlib.contextmanager
+    def logging():
+        with file as opened, contextlib.suppress(Failure):
+            yield opened
+
+    with logging() as opened:
+        opened.write(b"new")
+        fail()
+
+
+def on_purpose_in_a_stack_that_swallows(file):
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(file).write(b"new")
+        stack.enter_context(contextlib.suppress(Failure))
+        fail()
+
+
+def on_purpose_in_a_task_at_shutdown(file):
+    async def sink():
+        (opened := file.__enter__()).write(b"new")
+        try:
+            await asyncio.Event().wait()
+        except asyncio.CancelledError:
+            opened.close()
+
+    async def main():
+        main.task = asyncio.create_task(sink())
+        await asyncio.sleep(0)
+        fail()
+
+    with contextlib.suppress(Failure):
+        asyncio.run(main())
+
+
+@pytest.mark.parametrize(
+    "use", [value for name, value in list(globals().items()) if name.startswith("on_purpose")]
+)
+def test_a_failure_elsewhere_does_not_cost_a_file(fs, root, opener, use):
+    use(opener(f"{root}/a"))
+    use(fs.open(f"{root}/b", "wb"))
+    assert fs.read_bytes(f"{root}/a") == fs.read_bytes(f"{root}/b") == b"new"
+
+
+def test_a_plain_close_stores_with_the_library_and_warns_with_fsspec(fs, root, opener):
+    with pytest.raises(Failure):
+        in_generator(fs.open(f"{root}/a", "wb"), fail)
+    with pytest.warns(RuntimeWarning, match="b was not stored"), pytest.raises(Failure):
+        in_generator(opener(f"{root}/b"), fail)
+    assert [entry.path for entry in fs.listdir(root)] == [f"{root}/a"]

@@ -13,6 +13,7 @@ from dfs.client.uploads import COMMITS_AT_ONCE, Upload
 from dfs.wire.errors import Conflict, Damaged, DfsError, InvalidArgument, Unavailable
 from dfs.wire.messages.files import NewFile, WrittenChunk
 from dfs.wire.push import MemorySource
+from namenode.core import Core
 from namenode.metadata.upload_rules import LOOSE_CHUNKS
 from tests.sim.scenario import (
     CHUNK,
@@ -226,3 +227,23 @@ async def test_a_replica_on_a_failing_disk_does_not_confirm_a_put(sim):
     await asyncio.sleep(4)
     with pytest.raises(DfsError, match="not stored"):
         await upload.finish("file", "/a")
+
+
+async def test_a_put_waits_for_as_long_as_copying_its_chunks_gets_somewhere(sim, monkeypatch):
+    client, copy = await up(sim, replication=2), Core.copy
+
+    async def slowly(core, *arguments):
+        await asyncio.sleep(5)
+        await copy(core, *arguments)
+
+    monkeypatch.setattr(Core, "copy", slowly)
+    stream = StreamWriter(client.link, client.new_file("file", None, None), "/a", "fail")
+    await stream.begin()
+    for _ in range(150):
+        await stream.write_chunk(MemorySource(b"x"))
+    await stream.chunks.written()
+    sim.kill("cs2")
+    began = sim.loop.now
+    await stream.finish()
+    assert sim.loop.now - began > 2 * sim.timers.patience
+    assert await contents(client, "/a") == b"x" * 150

@@ -235,6 +235,12 @@ class FinishUpload(Mutating[None]):
     if_exists: IfExists
 
 
+class CountConfirmed(Request[int]):
+    """A number that changes for as long as the finishing of an upload is getting somewhere."""
+
+    upload_id: str
+
+
 class AbortUpload(Mutating[None]):
     upload_id: str
 

@@ -17,26 +17,21 @@ _CALLS_EXIT = dis.opmap["WITH_EXCEPT_START"]
 _EXITS = ("__exit__", "__aexit__")
 
 
-def failing_blocks() -> dict[int, BaseException]:
-    """The errors of the blocks that the caller is helping to leave, by the id of their frames."""
+def failure_of_innermost_block() -> BaseException | None:
+    """The error of the block that the caller is helping to leave, if it has failed.
+
+    A block that ends well hides any that fail around it, and so does an event loop: what runs a
+    task has nothing to do with the task's files.
+    """
     handled, frame = sys.exception(), inspect.currentframe()
-    failures = {}
-    while frame:
+    while frame and not frame.f_globals.get("__name__", "").startswith("asyncio."):
         # A text wrapper's `__exit__` is C code and has no frame, so its caller has to show it.
         if handled is not None and frame.f_lasti in _exit_offsets(frame.f_code):
-            failures[id(frame)] = handled
-        elif (error := _error_given_to_exit(frame)) is not None:
-            failures[id(frame)] = error
+            return handled
+        if frame.f_code.co_name in _EXITS:
+            return _error_given_to_exit(frame)
         frame = frame.f_back
-    return failures
-
-
-def has_innermost_block_failed() -> bool:
-    """Like `failing_blocks`, but a block that ends well hides any that fail around it."""
-    failures, frame = failing_blocks(), inspect.currentframe()
-    while frame and id(frame) not in failures and frame.f_code.co_name not in _EXITS:
-        frame = frame.f_back
-    return id(frame) in failures
+    return None
 
 
 @functools.lru_cache(maxsize=1024)
@@ -55,13 +50,11 @@ def _exit_offsets(code: CodeType) -> frozenset[int]:
 
 
 def _error_given_to_exit(frame: FrameType) -> BaseException | None:
-    """The error that this frame was told of, if it is an `__exit__` or an `__aexit__`.
+    """The error that this frame was told of. It is an `__exit__` or an `__aexit__`.
 
     An `ExitStack` can fail after its block has ended well, as when a task group in it does. No
     error is being handled then: the stack holds it, and passes it on to the exits that remain.
     """
-    if frame.f_code.co_name not in _EXITS:
-        return None
     arguments = inspect.getargvalues(frame)
     names = [*arguments.args, arguments.varargs or ""]
     if frame.f_globals is vars(contextlib):
