@@ -78,6 +78,7 @@ class Sample:
         tables = (self._from_line(start) for start in dict.fromkeys(starts))
         layout = next((t for t in tables if self._is_table(t, top)), None) or self._from_line(top)
         self._check_line_above(layout)
+        self._check_single_column(layout)
         return layout
 
     def _past(self, start: int, passes: Callable[[str], bool]) -> int:
@@ -155,6 +156,17 @@ class Sample:
         if is_as_wide and not self._is_empty(line) and sum(not n.strip() for n in names) < 2:
             raise Hopeless(
                 f"{self._path}: {brief(line)} could be the header, or a note above it; set "
+                "csv_skip_rows in the job to the number of lines above the header"
+            )
+
+    def _check_single_column(self, layout: Layout) -> None:
+        """With one column, a title and an empty line look like a header and a missing value."""
+        first, *below = self._lines[layout.skipped_lines :] or [""]
+        gaps = [self._is_empty(line) for line in below]
+        is_double_spaced = all(gaps[::2])
+        if self._widths(layout)[:1] == [1] and gaps[:1] == [True] and not is_double_spaced:
+            raise Hopeless(
+                f"{self._path}: {brief(first)} could be the header, or a title above it; set "
                 "csv_skip_rows in the job to the number of lines above the header"
             )
 
