@@ -103,6 +103,23 @@ def test_a_restarted_job_master_finishes_the_job_and_repeats_no_map(cluster, fs,
     assert cluster.json("job", "list")[-1]["id"] == job
 
 
+@pytest.mark.slow
+def test_no_attempts_id_recurs_after_the_journal_is_put_back(cluster, fs, start, finish):
+    job = start("map")
+    journal = cluster.home / "nodes/jm1/jobs" / job
+    copy = journal.read_bytes()
+
+    def attempts_after_restoring():
+        cluster.local.kill(["jm1"])
+        journal.write_bytes(copy)
+        cluster.local.start(["jm1"])
+        wait_for(lambda: status_of(fs, job).attempts)
+        return {attempt.id.rpartition(".")[2] for attempt in status_of(fs, job).attempts}
+
+    assert attempts_after_restoring().isdisjoint(attempts_after_restoring())
+    finish(job)
+
+
 def test_a_killed_job_whose_end_could_not_be_written_does_not_come_back(cluster, start):
     job = start("map")
     (cluster.home / f"nodes/jm1/jobs/{job}.new").mkdir()  # Fails as a full disk would.
