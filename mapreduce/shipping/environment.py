@@ -23,6 +23,7 @@ _OF_THE_MACHINE = re.compile(
     r"_|PATH|HOME|(OLD)?PWD|USER|LOGNAME|HOSTNAME|SHELL|SHLVL|TERM|TMPDIR|TE?MP|VIRTUAL_ENV"
     r"|(PYTHON|DFS_|XDG_|LD_|DYLD_|SPARK_).*|.*_NUM_THREADS"
 )
+_GO_BETWEENS = ("os", "collections.abc", "posixpath")
 _READ_AT_START = re.compile(r"(PYTHON|LD_|DYLD_|LC_).*|LANG|.*_NUM_THREADS")
 
 
@@ -52,12 +53,16 @@ def read_at_start(variables: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in variables.items() if _READ_AT_START.fullmatch(name)}
 
 
+def describes_the_machine(name: str) -> bool:
+    return bool(_OF_THE_MACHINE.fullmatch(name))
+
+
 def digests() -> dict[str, bytes]:
     """What stands in a task for the variables of this process."""
     return {
         name: _digest(name, value)
         for name, value in os.environ.items()
-        if not _OF_THE_MACHINE.fullmatch(name)
+        if not describes_the_machine(name)
     }
 
 
@@ -97,8 +102,8 @@ def guard(submitters: Mapping[str, bytes], is_own_file: Callable[[str], bool]) -
 
 
 def _askers_file() -> str:
-    """The file of the code that asked, passing over `os.getenv` and `Mapping.get`."""
+    """The file of the code that asked, passing over such as `os.getenv` and `expandvars`."""
     frame = sys._getframe(2)
-    while frame.f_back and frame.f_globals.get("__name__") in ("os", "collections.abc"):
+    while frame.f_back and frame.f_globals.get("__name__") in _GO_BETWEENS:
         frame = frame.f_back
     return frame.f_code.co_filename

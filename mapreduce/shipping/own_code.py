@@ -8,10 +8,11 @@ from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 from types import ModuleType
 
-from mapreduce.loading import PRIVATE_NAME
+from mapreduce.loading import PRIVATE_NAME, helpers_of
 
 SCRIPTS = ("__main__", PRIVATE_NAME)  # No import statement finds their files by these names.
 
+_SITES = ("site-packages", "dist-packages")
 _STANDARD_LIBRARY = f"{Path(functools.__file__).parent}/"
 _CAIRN = {
     Path(__file__).parents[2] / package
@@ -46,6 +47,16 @@ def unloaded_own_root(name: str) -> Path | None:
     return None if not root or root in _CAIRN or _is_library(root) else root
 
 
+def libraries_beside(job_module: str) -> list[Path]:
+    """What `pip install --target` has put beside the job's file. Workers do not have it."""
+    file = getattr(sys.modules.get(job_module), "__file__", None)
+    if not file or not (path := Path(file).absolute()).is_file() or path.parent.name in _SITES:
+        return []
+    installed = _installed_in(path.parent)
+    helpers = helpers_of(path) if installed else []
+    return [root for root in helpers if root.name in installed and not _is_compiled(root)]
+
+
 def _import_name(name: str) -> str:
     """`python -m shop.report` runs as `__main__`, and is part of `shop` all the same."""
     spec = getattr(sys.modules.get(name), "__spec__", None)
@@ -61,8 +72,10 @@ def _root(module: ModuleType) -> Path | None:
 @functools.cache
 def _is_library(root: Path) -> bool:
     """Compiled code cannot go by value, so it counts as a library wherever it lies."""
-    if str(root).startswith(_STANDARD_LIBRARY) or _is_installed(root):
-        return True
+    return str(root).startswith(_STANDARD_LIBRARY) or _is_installed(root) or _is_compiled(root)
+
+
+def _is_compiled(root: Path) -> bool:
     compiled = tuple(EXTENSION_SUFFIXES)
     files = root.rglob(f"*{compiled[-1]}") if root.is_dir() else [root]
     return any(file.name.endswith(compiled) for file in files)
@@ -70,7 +83,7 @@ def _is_library(root: Path) -> bool:
 
 def _is_installed(root: Path) -> bool:
     folder = root.parent
-    if folder.name in ("site-packages", "dist-packages") or folder.is_file():  # Such as a zip.
+    if folder.name in _SITES or folder.is_file():  # Such as a zip.
         return True
     return root.name in _installed_in(folder)
 

@@ -11,7 +11,6 @@ import functools
 import inspect
 import io
 import marshal
-import os
 import struct
 import sys
 import threading
@@ -23,6 +22,8 @@ from typing import Any
 import cloudpickle
 
 from mapreduce.loading import PRIVATE_NAME
+from mapreduce.shipping.libraries import shared_objects
+from mapreduce.shipping.rebuilding import Call, faithful, forwards_attributes, without_asking
 from mapreduce.shipping.receiving import module_named
 from mapreduce.shuffle.classes import is_found_by_name
 from mapreduce.spec import MAX_SHIPPED_BYTES
@@ -42,16 +43,6 @@ class _BoundedBuffer(io.BytesIO):
         if self.tell() + memoryview(data).nbytes > MAX_SHIPPED_BYTES:
             raise TooLarge
         return super().write(data)
-
-
-class _Call:
-    """Becomes the result of a call when it is unpickled."""
-
-    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
-        self._call = function, arguments
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self._call
 
 
 @contextlib.contextmanager
@@ -77,6 +68,7 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.buffer = _BoundedBuffer()
         super().__init__(self.buffer)
         self.own = own
+        self._shared = shared_objects()
         self.functions: list[FunctionType] = []
         self.classes: list[type] = []
         self.modules: dict[str, ModuleType] = {}  # All that get a copy in the task.
@@ -86,13 +78,13 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
     def is_own(self, name: str) -> bool:
         return name.partition(".")[0] in self.own and name in sys.modules
 
-    def copy_of(self, module: ModuleType) -> _Call:
+    def copy_of(self, module: ModuleType) -> Call:
         """What becomes the task's copy of the module, which is empty until it is filled."""
         self.modules[module.__name__] = module
         file = vars(module).get("__file__")
-        file = self._short_name(file) if file else None
+        file = self.short_name(file) if file else None
         is_package = "__path__" in vars(module)
-        return _Call(module_named, module.__name__, module.__package__, file, is_package)
+        return Call(module_named, module.__name__, module.__package__, file, is_package)
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, ModuleType) and self.is_own(value.__name__):
@@ -100,21 +92,28 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
             return self.copy_of(value).__reduce__()
         if isinstance(value, CodeType):
             return marshal.loads, (marshal.dumps(self._with_source(value)),)
-        if value is os.environ:
-            return getattr, (os, "environ")
+        if id(value) in self._shared:
+            return self._shared[id(value)].__reduce__()
         if type(value) in _LOCKS:  # It guards nothing across processes, so a new one is as good.
             return _LOCKS[type(value)], ()
+        if type(value) is threading.local:
+            return threading.local, (), vars(value)
         if type(value) is struct.Struct:
             return struct.Struct, (value.format,)
         if type(value) is _CACHED_FUNCTION and not self._is_a_librarys(value):
             return _cached, (value.__wrapped__, value.cache_parameters())
         if isinstance(value, FunctionType) and value.__code__ is _DISPATCHER_CODE:
             return self._dispatcher(value)
+        if forwards_attributes(type(value)) and type(value) not in self.dispatch_table:
+            return without_asking(value)
         reduced = super().reducer_override(value)
-        if reduced is not NotImplemented and isinstance(value, type):
-            self.classes.append(value)
-        elif reduced is not NotImplemented:
+        if reduced is NotImplemented:
+            return reduced
+        if not isinstance(value, type):
             self.functions.append(value)
+        elif len(reduced) > 2:  # NoneType has a shorter recipe.
+            self.classes.append(value)
+            return faithful(value, reduced, lambda kind: not self._is_a_librarys(kind))
         return reduced
 
     def _is_a_librarys(self, function: Any) -> bool:
@@ -131,12 +130,12 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
         code, its_globals, *rest = super()._function_getnewargs(function)
         name = function.__globals__.get("__name__", "")
         if self.is_own(name) and vars(sys.modules[name]) is function.__globals__:
-            its_globals = _Call(vars, self.copy_of(sys.modules[name]))
+            its_globals = Call(vars, self.copy_of(sys.modules[name]))
         return code, its_globals, *rest
 
     def _with_source(self, code: CodeType) -> CodeType:
         """The code under a file name that means the same anywhere, with its source noted."""
-        name = self._short_name(code.co_filename)
+        name = self.short_name(code.co_filename)
         if name not in self.sources:
             self.sources[name] = []
             with contextlib.suppress(OSError):  # Python before 3.13 keeps none for its prompt.
@@ -144,7 +143,7 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
         inner = [self._with_source(c) if isinstance(c, CodeType) else c for c in code.co_consts]
         return code.replace(co_filename=name, co_consts=tuple(inner))
 
-    def _short_name(self, file: str) -> str:
+    def short_name(self, file: str) -> str:
         path = Path(file).absolute()
         if path == self.own.get(PRIVATE_NAME):
             return path.name

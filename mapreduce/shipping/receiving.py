@@ -125,6 +125,18 @@ def _explain_missing_names(module: ModuleType, left_behind: dict[str, str]) -> N
     vars(module)["__getattr__"] = missing
 
 
+def extend_search_path(entries: list[str]) -> None:
+    sys.path += [entry for entry in entries if entry not in sys.path]
+
+
+def among_files(path: str | Path, relative: str) -> str | Path:
+    """What a path that was made from `__file__` stands for here, if that came with the job."""
+    here = _files / relative
+    if not here.exists():
+        return path
+    return here if isinstance(path, Path) else f"{here}{os.sep * path.endswith(os.sep)}"
+
+
 def module_named(name: str, package: str | None, file: str | None, is_package: bool) -> ModuleType:
     """The task's copy of one of the user's modules. `file` is relative to the job's files."""
     if name not in _modules:

@@ -21,11 +21,13 @@ from mapreduce import examples
 from mapreduce.errors import InvalidJob
 from mapreduce.job import Job
 from mapreduce.loading import helpers_of, sources_in
-from mapreduce.shipping import environment
-from mapreduce.shipping.own_code import SCRIPTS, own_modules, unloaded_own_root
+from mapreduce.shipping import environment, libraries, receiving
+from mapreduce.shipping.own_code import SCRIPTS, libraries_beside, own_modules, unloaded_own_root
 from mapreduce.shipping.pickler import JobPickler, by_value, global_names, nested_code
+from mapreduce.shipping.rebuilding import Call
 from mapreduce.shipping.receiving import PYTHON, Loaded, Surroundings, Trailer
 from mapreduce.shipping.refusals import cannot_travel, label, refusal, why_not
+from mapreduce.shipping.top_level import TopLevel
 from mapreduce.shuffle import classes
 
 _LOOKS_AT_GLOBALS = {"globals", "eval", "exec"}
@@ -61,11 +63,19 @@ class _Sender:
 
     def send(self, loaded: Loaded) -> Shipment:
         pickler, job = self._pickler, loaded.job
+        top_level = TopLevel([] if _is_built_in(job) else self._own_modules())
+        self._send_calls(  # First, since unpickling imports libraries.
+            Call(environment.set_variables, top_level.variables),
+            Call(receiving.extend_search_path, top_level.search_path),
+        )
         # Cairn's own jobs go by name, so whatever was set on them since goes separately.
         built_in = [step for step in (job, *job.steps) if _is_built_in(step)]
         edits = [(step, _attributes(step)) for step in built_in]
         self._dump([(loaded, {}), *edits], loaded)
+        self._send_edits_to_libraries(top_level)
         self._send_modules(loaded)
+        self._send_paths(top_level)
+        self._send_calls(*libraries.settings(top_level.seeded))
         named = [k for k in pickler.classes if classes.is_found_by_name(k)]
         homes = [(k, sys.modules[k.__module__]) for k in named if k.__name__ == k.__qualname__]
         own_homes = [(k, home) for k, home in homes if pickler.is_own(home.__name__)]
@@ -81,6 +91,7 @@ class _Sender:
         self._dump(trailer, loaded)
         tops = {name.partition(".")[0] for name in pickler.modules} - set(SCRIPTS)
         self._roots.update(filter(None, map(self._own.get, tops)))
+        self._roots.update(libraries_beside(job.__module__))
         python = PYTHON if pickler.functions or pickler.classes else ""
         return Shipment(pickler.buffer.getvalue(), python, sorted(self._roots))
 
@@ -89,6 +100,33 @@ class _Sender:
             self._pickler.dump(value)
         except Exception as error:  # A value's own __reduce__ may raise anything.
             raise InvalidJob(refusal(self._pickler, loaded.params, error)) from None
+
+    def _own_modules(self) -> list[ModuleType]:
+        loaded = (m for name, m in list(sys.modules.items()) if self._pickler.is_own(name))
+        return [module for module in loaded if isinstance(module, ModuleType)]
+
+    def _send_calls(self, *calls: Call) -> None:
+        self._pickler.dump([(call, {}) for call in calls])
+
+    def _send_edits_to_libraries(self, top_level: TopLevel) -> None:
+        """Such as `string.punctuation += "£"`."""
+        for module, name in top_level.assigned:
+            value = vars(module)[name]
+            if not self._pickler.is_own(module.__name__):
+                if why := why_not(self._own, value):
+                    raise InvalidJob(cannot_travel(label(module, name), why))
+                self._send_calls(Call(libraries.assign, module.__name__, name, value))
+
+    def _send_paths(self, top_level: TopLevel) -> None:
+        """`HERE = Path(__file__).parent` must lead to the side files on any machine."""
+        for module, name in top_level.from_file:
+            path, file = vars(module).get(name), vars(module)["__file__"]
+            if module.__name__ in self._pickler.modules and isinstance(path, str | Path):
+                depth = len(Path(self._pickler.short_name(file)).parts)
+                home, place = Path(file).absolute().parents[depth - 1].resolve(), Path(path)
+                if place.is_absolute() and (place := place.resolve()).is_relative_to(home):
+                    moved = Call(receiving.among_files, path, str(place.relative_to(home)))
+                    self._pickler.dump([(self._pickler.copy_of(module), {name: moved})])
 
     def _send_modules(self, loaded: Loaded) -> None:
         """Send whole modules until the code that has been sent can reach no more of them."""

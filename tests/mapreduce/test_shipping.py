@@ -234,6 +234,7 @@ def test_what_is_set_on_a_built_in_job_travels(fs, source, monkeypatch):
         ("DB = sqlite3.connect(':memory:')", "DB", "DB, which J.mapper uses, cannot.*Connection"),
         ("BIG = bytes(17 << 20)", "BIG", "BIG, which J.mapper uses, cannot.*at most 16 MiB"),
         ("class K: lines = (n for n in 'a')", "K", "K.lines cannot travel.*generator"),
+        ("import msgspec\nclass S(msgspec.Struct): a: int", "S(1)", "S is a msgspec.Struct"),
         ("import helper", "getattr(helper, 'DB', 0)", r"helper\.DB cannot travel.*setup\(\)"),
     ],
 )
@@ -252,7 +253,9 @@ def test_another_python_is_refused_by_name_except_for_a_built_in_job(fs, source,
         mapreduce.run(type("Mine", (WordCount,), {}), source, engine=fs)
 
 
-@pytest.mark.parametrize("read", ["os.getenv('DAY', '1')", "environ['DAY']"])
+@pytest.mark.parametrize(
+    "read", ["os.getenv('DAY', '1')", "environ['DAY']", "os.path.expandvars('$DAY')"]
+)
 def test_a_variable_that_a_task_reads_is_sent_or_stops_the_job(cluster, fs, source, write, read):
     job = f"class J(mapreduce.Job):\n def mapper(self, *_): yield {read}, bool(dict(environ))"
     path = write("job.py", f"import mapreduce, os\nfrom os import environ\n{job}")

@@ -1,0 +1,108 @@
+"""Rebuilding the user's classes in a task so that they behave as they did in the submitter.
+
+cloudpickle makes an empty class and fills it in afterwards. Left at that, three things go wrong
+without a word: instances that the class's own code uses are made and hashed before it has its
+methods, hooks that ran when it was defined run again, and an enum's members lose their attributes.
+"""
+
+from collections.abc import Callable, Iterator
+from enum import Enum
+from types import FunctionType
+from typing import Any
+
+import msgspec
+
+_USED_BY_UNPICKLING = ("__new__", "__hash__", "__eq__", "__setstate__", "__init__")
+_METACLASS_HOOKS = ("__prepare__", "__new__", "__init__")
+_SET_BY_ENUM = ("_name_", "_value_", "__objclass__", "_sort_order_", "_inverted_")
+
+
+class Call:
+    """Becomes the result of a call when it is unpickled."""
+
+    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
+        self._call = function, arguments
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._call
+
+
+def faithful(kind: type, reduced: Any, travels: Callable[[type], bool]) -> tuple[Any, ...]:
+    """An improvement on `reduced`, which is cloudpickle's recipe for the class."""
+    if issubclass(kind, msgspec.Struct):  # Its fields cannot be added to an empty class.
+        raise TypeError(f"{kind.__name__} is a msgspec.Struct, and not a dataclass")
+    make, arguments, state, _, _, fill = reduced
+    attributes = state[0]
+    first: list[Call] = []
+    members = {}
+    if issubclass(kind, Enum):
+        members = {name: _own_attributes(member) for name, member in kind.__members__.items()}
+        values = {name: member.value for name, member in kind.__members__.items()}  # Aliases too.
+        arguments = (*arguments[:3], values, *arguments[4:])
+        for name in members:
+            attributes.pop(name, None)
+    else:
+        first = [Call(setattr, kind, n, attributes[n]) for n in _needed_first(attributes)]
+    hooks = [(base, "__init_subclass__") for base in kind.__mro__[1:]]
+    hooks += [(meta, name) for meta in type.mro(type(kind)) for name in _METACLASS_HOOKS]
+    hooks = [(owner, name) for owner, name in hooks if name in vars(owner) and travels(owner)]
+    return _made, (make, arguments, hooks), (first, fill, state, members), None, None, _fill
+
+
+def forwards_attributes(kind: type) -> bool:
+    """Whether pickle, seeking `__setstate__` on an empty instance, would run `__getattr__`."""
+    if not hasattr(kind, "__getattr__") or issubclass(kind, type):
+        return False
+    own_ways = {"__setstate__", "__reduce__", "__reduce_ex__", "__slots__"}
+    return not any(own_ways & vars(base).keys() for base in kind.__mro__[:-1])
+
+
+def without_asking(value: object) -> tuple[Any, ...]:
+    """Pickle's own recipe for such an instance, but with its attributes put straight in."""
+    return *value.__reduce_ex__(5), _set_attributes
+
+
+def _set_attributes(value: object, attributes: dict[str, Any]) -> None:
+    vars(value).update(attributes)
+
+
+def _own_attributes(member: Enum) -> dict[str, Any]:
+    return {name: value for name, value in vars(member).items() if name not in _SET_BY_ENUM}
+
+
+def _needed_first(attributes: dict[str, Any]) -> Iterator[str]:
+    """The methods that unpickling an instance may call, each after those that it calls."""
+    seen = set()
+
+    def with_its_helpers(name: str) -> Iterator[str]:
+        value = attributes.get(name)
+        function = value.fget if isinstance(value, property) else getattr(value, "__func__", value)
+        if name not in seen and isinstance(function, FunctionType):
+            seen.add(name)
+            for used in function.__code__.co_names:
+                yield from with_its_helpers(used)
+            yield name
+
+    for name in _USED_BY_UNPICKLING:
+        yield from with_its_helpers(name)
+
+
+def _made(
+    make: Callable[..., type], arguments: tuple[Any, ...], hooks: list[tuple[type, str]]
+) -> type:
+    """The empty class. What the hooks did, such as adding it to a registry, travels anyway."""
+    taken = [(owner, name, vars(owner)[name]) for owner, name in hooks if name in vars(owner)]
+    for owner, name, _ in taken:
+        delattr(owner, name)
+    try:
+        return make(*arguments)
+    finally:
+        for owner, name, hook in taken:
+            setattr(owner, name, hook)
+
+
+def _fill(kind: Any, parts: tuple[Any, ...]) -> None:
+    _, fill, state, members = parts
+    fill(kind, state)
+    for name, attributes in members.items():
+        vars(kind[name]).update(attributes)
