@@ -365,6 +365,7 @@ def test_progress_is_drawn_on_a_terminal(cluster, fs, root):
     assert b" reduce " in drawn and b"100%" in drawn and b"1/1 tasks" in drawn
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("job", ["url-share", "nearest", "kmeans"])
 def test_the_commands_that_sample_prints_work(cluster, root, job):
     path = {"PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"}  # noqa: PTH120

@@ -154,6 +154,7 @@ def test_waiting_in_vain_for_the_namenode_costs_no_try(cluster, start, finish, t
     assert "failed" not in {attempt.state for attempt in finish(job)}
 
 
+@pytest.mark.slow
 def test_a_graceful_restart_of_each_node_costs_no_try(cluster, start, finish):
     def restart(name):
         os.kill(pid := cluster.node(name).pid, signal.SIGTERM)
@@ -166,6 +167,7 @@ def test_a_graceful_restart_of_each_node_costs_no_try(cluster, start, finish):
     assert "failed" not in {attempt.state for attempt in finish(job)}
 
 
+@pytest.mark.slow
 def test_down_leaves_no_process_and_up_finishes_the_job(cluster, fs, start, finish):
     job = start("reduce")
     workers = [psutil.Process(cluster.node(f"w{n}").pid) for n in (1, 2, 3)]

@@ -40,6 +40,7 @@ def test_jobs_keep_their_promises_whatever_dies():
     assert all(seen[what] for what in [*hardships, "job succeeded", "job failed", "job killed"])
 
 
+@pytest.mark.slow
 def test_a_job_master_that_stays_away_never_publishes_twice(monkeypatch):
     monkeypatch.setattr(ABSENCE_CHANCE, 1)
     for trial in map(run_job_trial, SEEDS):
@@ -80,6 +81,7 @@ def an_output_that_is_gone_is_made_again(monkeypatch):
     monkeypatch.setattr(Lifecycle, "replay", replay)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "plant, complaint",
     [
