@@ -67,6 +67,8 @@ class Scrubber:
         """A pass over a large disk takes days. Files that vanish or shrink are found sooner."""
         while True:
             await asyncio.sleep(self._host.timers.dead)
+            with contextlib.suppress(OSError):  # Those that remain are tried in the next round.
+                await self._store.report_left_behind()
             handles = list(self._store.replicas)
             for start in range(0, len(handles), SURVEY_REPLICAS_PER_SECOND):
                 page = handles[start : start + SURVEY_REPLICAS_PER_SECOND]

@@ -54,6 +54,7 @@ class Store:
         self._capacity_bytes = limits.capacity_bytes
         self._stored_bytes = 0
         self._staged: dict[str, int] = {}
+        self._left_behind: set[int] = set()  # Replicas whose files could not be removed.
         # Small replicas that are being made hold two descriptors each, and get a quarter of all.
         self._small_at_once = max(1, min(SMALL_AT_ONCE, limits.open_files // 16))
         self._small_turns = asyncio.Semaphore(max(1, limits.open_files // 8 // self._small_at_once))
@@ -83,6 +84,13 @@ class Store:
             if handle not in self.replicas:
                 async with self.lock(handle):
                     await self._adopt(handle)
+
+    async def report_left_behind(self) -> None:
+        """The namenode then decides afresh, and their removal is tried again."""
+        for handle in sorted(self._left_behind):
+            async with self.lock(handle):
+                await self._adopt(handle)
+                self._left_behind.discard(handle)
 
     async def _adopt(self, handle: int) -> None:
         if handle not in self.replicas and await self.health.read(files.exists, self.disk, handle):
@@ -221,7 +229,8 @@ class Store:
             what = "replica deleted"
             try:
                 await self.health.write(files.remove, self.disk, handle)
-            except Damaged as error:  # It is found again at the next start or recovery.
+            except Damaged as error:
+                self._left_behind.add(handle)
                 what, why = "replica left behind", str(error)
             self._forget(handle)
             self._host.events.emit(what, why, chunk=handle)

@@ -278,8 +278,10 @@ async def test_one_file_that_cannot_be_removed_is_no_verdict_on_the_disk(sim, mo
     monkeypatch.setattr(SimDisk, "remove", unclean)
     await client.delete("/a")
     await collect_now(sim, client)
-    assert len(events(sim, "replica left behind")) == 3
-    assert not events(sim, "server in trouble")
+    assert events(sim, "replica left behind") and not events(sim, "server in trouble")
+    monkeypatch.undo()
+    await asyncio.sleep(3 * sim.timers.dead)
+    assert replica_count(sim) == 0
 
 
 async def test_what_a_hang_has_left_in_staging_is_cleared_afterwards(sim):
