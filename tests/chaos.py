@@ -11,6 +11,7 @@ import random
 import signal
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 
 from dfs.wire.messages.cluster import CollectGarbage, Describe
@@ -19,23 +20,26 @@ from tests.support import KIB, Cluster, wait_for
 
 SETTINGS = {"chunkservers": 5, "chunk_size": 256 * KIB, "jobs": False, "shadows": 1}
 ACTIVE, SHADOW = "namenode", "shadow"  # Roles, which change hands.
+# A long run is checked, and its files deleted, this often. Otherwise they would grow without bound.
+FAULTS_PER_CHECK = 50
 
 
 class Chaos:
-    def __init__(self, cluster, seed):
+    def __init__(self, cluster, seed, pause_seconds=0.01):
         self.cluster = cluster
         self.rng = random.Random(seed)
-        self.load = Load(cluster.local.connect)
+        self.load = Load(cluster.local.connect, pause_seconds)
 
     def run(self, seconds, faults=4):
-        """It goes on until both the time has passed and so many faults have struck."""
+        """It goes on until both the time has passed and so many faults have struck, or a check is due."""
         with self.load as load:
             deadline = time.monotonic() + seconds
             for names, how in self.faults():
                 load.await_progress()
                 load.tally["faults"] += 1
                 self.strike(names, how)
-                if time.monotonic() > deadline and load.tally["faults"] >= faults:
+                is_done = time.monotonic() > deadline and load.tally["faults"] >= faults
+                if is_done or load.tally["faults"] == FAULTS_PER_CHECK:
                     break
 
     def faults(self):
@@ -75,22 +79,31 @@ class Chaos:
 
 def main():
     parser = argparse.ArgumentParser("scripts/chaos", description=__doc__.splitlines()[0])
-    parser.add_argument("--seconds", type=float, default=300)
-    parser.add_argument("--faults", type=int, default=4, help="go on until so many have struck")
+    parser.add_argument("--seconds", type=float, help="by default 300, or 0 with --faults")
+    parser.add_argument("--faults", type=int, help="go on until so many have struck")
     parser.add_argument("--seed", type=int, default=random.randrange(1 << 32))
     options = parser.parse_args()
-    print(f"Seed {options.seed}, for {options.seconds:g} s", flush=True)
+    if options.seconds is None:
+        options.seconds = 0 if options.faults else 300
+    options.faults = options.faults or 4
+    print(f"Seed {options.seed}", flush=True)
     folder = Path(tempfile.mkdtemp(prefix="cairn-chaos-"))
     cluster = Cluster(folder, **SETTINGS)
+    tally, deadline = Counter(), time.monotonic() + options.seconds
     try:
-        (chaos := Chaos(cluster, options.seed)).run(options.seconds, options.faults)
-        chaos.verify()
+        while tally["faults"] < options.faults or time.monotonic() < deadline:
+            chaos = Chaos(cluster, options.seed + tally["faults"], pause_seconds=0.04)
+            chaos.run(deadline - time.monotonic(), options.faults - tally["faults"])
+            chaos.verify()
+            tally += chaos.load.tally
+            print("Every acknowledged byte is there:", dict(tally), flush=True)
+            for path in ("/log", "/files"):
+                cluster.fs.delete(path, recursive=True)
     except BaseException:
         cluster.local.down()
         print(f"The cluster's data and logs are kept in {folder}")
         raise
     cluster.stop()
-    print("Every acknowledged byte is there:", dict(chaos.load.tally))
 
 
 if __name__ == "__main__":

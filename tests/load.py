@@ -40,7 +40,8 @@ def offsets_in(log):
 class Load:
     """The clients work for as long as it is entered."""
 
-    def __init__(self, connect):
+    def __init__(self, connect, pause_seconds=0.01):
+        self.pause_seconds = pause_seconds  # Between two steps of one client.
         self.connect = connect
         self.numbers = itertools.count(1)
         self.records = {}  # For each number, its offset or UNKNOWN. A refused one is not here.
@@ -76,7 +77,7 @@ class Load:
 
     def repeat(self, step, fs):
         with fs:
-            while not self.stopped.wait(0.01):
+            while not self.stopped.wait(self.pause_seconds):
                 try:
                     step(fs)
                     self.tally[step.__name__] += 1
