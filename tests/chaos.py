@@ -31,7 +31,7 @@ class Chaos:
         self.load = Load(cluster.local.connect, pause_seconds)
 
     def run(self, seconds, faults=4):
-        """It goes on until both the time has passed and so many faults have struck, or a check is due."""
+        """It ends when the time has passed and so many faults have struck, or a check is due."""
         with self.load as load:
             deadline = time.monotonic() + seconds
             for names, how in self.faults():
