@@ -7,6 +7,7 @@ that it has mended the harm. Then they strike again.
 
 import asyncio
 import contextlib
+import math
 from collections.abc import AsyncIterator
 
 from cli.lab.sim.cluster import SimCluster
@@ -28,10 +29,12 @@ class Losses:
         self._operator = operator
         self._rotten: set[str] = set()  # Chunks, by the name of their files.
         self._is_mending = False  # From the loss of a whole disk.
+        self._faults_ended_at = math.inf
         self._restore: asyncio.Task[None] | None = None
 
     async def end(self) -> None:
         """A restore that is under way has to be finished, even when the faults have stopped."""
+        self._faults_ended_at = self._cluster.loop.now
         if self._restore:
             await self._restore
 
@@ -208,8 +211,11 @@ class Losses:
         if status.mark.cluster_id != cluster.cluster_id:
             if len(status.strangers) >= len(cluster.servers()) - 1:
                 point = await prepare_restore(link)
-                self._emit("restoring", point.doubt or "it has the end of the log")
-                await restore_to(link, point)
+                # A doubt is accepted only once every server has had its chance to remove it.
+                all_could_come = cluster.loop.now > self._faults_ended_at + cluster.timers.dead
+                if all_could_come or not point.doubt:
+                    self._emit("restoring", point.doubt or "it has the end of the log")
+                    await restore_to(link, point)
             return False
         if cluster.core.state.deletion_held:
             await link.call(ReleaseDeletion("/lost+found"))
