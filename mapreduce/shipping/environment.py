@@ -70,8 +70,10 @@ def _digest(name: str, value: str) -> bytes:
     return hashlib.sha256(os.fsencode(f"{name}={value}")).digest()[:DIGEST_BYTES]
 
 
-def guard(submitters: Mapping[str, bytes], is_own_file: Callable[[str], bool]) -> None:
-    """From now on, fail the job if the user's code asks for a variable that differs here."""
+@contextlib.contextmanager
+def guarded(submitters: Mapping[str, bytes], is_own_file: Callable[[str], bool]) -> Iterator[None]:
+    """Fail the job if the user's code asks for a variable that differs here."""
+    refusals: list[Hopeless] = []
     differing = {
         name
         for name, digest in submitters.items()
@@ -92,13 +94,18 @@ def guard(submitters: Mapping[str, bytes], is_own_file: Callable[[str], bool]) -
 
         def __getitem__(self, name: str) -> Any:
             if name in differing and listed.get(name) is not name and is_own_file(_askers_file()):
-                raise Hopeless(
+                refusal = Hopeless(
                     f"the job reads the environment variable {name}, which has another value "
                     f"where it was submitted; send it with --env {name}, or with env= from Python"
                 )
+                refusals[:] = [refusal]
+                raise refusal
             return super().__getitem__(name)
 
     os.environ.__class__ = Guarded
+    yield
+    if refusals:  # The user's code caught it, and went on with a value of its own.
+        raise refusals[0]
 
 
 def _askers_file() -> str:

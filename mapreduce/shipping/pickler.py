@@ -16,14 +16,14 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
 
 from mapreduce.loading import PRIVATE_NAME
 from mapreduce.shipping.libraries import shared_objects
-from mapreduce.shipping.rebuilding import Call, faithful, forwards_attributes, without_asking
+from mapreduce.shipping.rebuilding import Call, faithful, instance
 from mapreduce.shipping.receiving import module_named
 from mapreduce.shuffle.classes import is_found_by_name
 from mapreduce.spec import MAX_SHIPPED_BYTES
@@ -68,6 +68,7 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.buffer = _BoundedBuffer()
         super().__init__(self.buffer)
         self.own = own
+        self._cells: dict[int, CellType] = {}  # By the id of the cell that each stands for.
         self._shared = shared_objects()
         self.functions: list[FunctionType] = []
         self.classes: list[type] = []
@@ -104,8 +105,8 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _cached, (value.__wrapped__, value.cache_parameters())
         if isinstance(value, FunctionType) and value.__code__ is _DISPATCHER_CODE:
             return self._dispatcher(value)
-        if forwards_attributes(type(value)) and type(value) not in self.dispatch_table:
-            return without_asking(value)
+        if (recipe := instance(value, self._travels)) and type(value) not in self.dispatch_table:
+            return recipe
         reduced = super().reducer_override(value)
         if reduced is NotImplemented:
             return reduced
@@ -113,8 +114,11 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
             self.functions.append(value)
         elif len(reduced) > 2:  # NoneType has a shorter recipe.
             self.classes.append(value)
-            return faithful(value, reduced, lambda kind: not self._is_a_librarys(kind))
+            return faithful(value, reduced, self._travels)
         return reduced
+
+    def _travels(self, kind: type) -> bool:
+        return not self._is_a_librarys(kind)
 
     def _is_a_librarys(self, function: Any) -> bool:
         return not self.is_own(function.__module__) and is_found_by_name(function)
@@ -127,11 +131,13 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
         return functools.singledispatch, (cases[object],), cases, None, None, _register_cases
 
     def _function_getnewargs(self, function: FunctionType) -> tuple[Any, ...]:
-        code, its_globals, *rest = super()._function_getnewargs(function)
+        code, its_globals, *rest, _ = super()._function_getnewargs(function)
         name = function.__globals__.get("__name__", "")
         if self.is_own(name) and vars(sys.modules[name]) is function.__globals__:
             its_globals = Call(vars, self.copy_of(sys.modules[name]))
-        return code, its_globals, *rest
+        # Functions that share a variable through their closures must go on sharing it.
+        cells = [self._cells.setdefault(id(c), CellType()) for c in function.__closure__ or ()]
+        return code, its_globals, *rest, tuple(cells) or None
 
     def _with_source(self, code: CodeType) -> CodeType:
         """The code under a file name that means the same anywhere, with its source noted."""

@@ -13,6 +13,11 @@ from typing import Any
 import msgspec
 
 _USED_BY_UNPICKLING = ("__new__", "__hash__", "__eq__", "__setstate__", "__init__")
+_PLAIN_BASES = (object, str, bytes, int, float, tuple)
+_OWN_WAYS_TO_PICKLE = {
+    *("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__"),
+    *("__getnewargs__", "__getnewargs_ex__", "__slots__"),
+}
 _METACLASS_HOOKS = ("__prepare__", "__new__", "__init__")
 _SET_BY_ENUM = ("_name_", "_value_", "__objclass__", "_sort_order_", "_inverted_")
 
@@ -49,16 +54,23 @@ def faithful(kind: type, reduced: Any, travels: Callable[[type], bool]) -> tuple
     return _made, (make, arguments, hooks), (first, fill, state, members), None, None, _fill
 
 
-def forwards_attributes(kind: type) -> bool:
-    """Whether pickle, seeking `__setstate__` on an empty instance, would run `__getattr__`."""
-    if not hasattr(kind, "__getattr__") or issubclass(kind, type):
-        return False
-    own_ways = {"__setstate__", "__reduce__", "__reduce_ex__", "__slots__"}
-    return not any(own_ways & vars(base).keys() for base in kind.__mro__[:-1])
+def instance(value: Any, travels: Callable[[type], bool]) -> tuple[Any, ...] | None:
+    """A recipe for a value whose own methods pickle would run to ill effect. None for others.
 
-
-def without_asking(value: object) -> tuple[Any, ...]:
-    """Pickle's own recipe for such an instance, but with its attributes put straight in."""
+    Pickle runs `__new__` again on what that has already made, and asks an empty instance's
+    `__getattr__` for `__setstate__`.
+    """
+    kind = type(value)
+    has_own_new = isinstance(kind.__new__, FunctionType) and travels(kind)
+    if not (has_own_new or hasattr(kind, "__getattr__")) or isinstance(value, type):
+        return None
+    classes = [base for base in kind.__mro__ if base not in _PLAIN_BASES]
+    if any(_OWN_WAYS_TO_PICKLE & vars(base).keys() for base in classes):
+        return None
+    if has_own_new and all(map(travels, classes)):
+        base: Any = next(base for base in kind.__mro__ if base in _PLAIN_BASES)
+        contents = () if base is object else base.__getnewargs__(value)
+        return base.__new__, (kind, *contents), vars(value), None, None, _set_attributes
     return *value.__reduce_ex__(5), _set_attributes
 
 

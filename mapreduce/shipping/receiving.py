@@ -92,11 +92,16 @@ def received(program: PythonProgram, files: Path) -> Iterator[Loaded]:
             for owner, values in trailer:
                 for name, value in values.items():
                     setattr(owner, name, value)
-        _finish(trailer, files)
-        yield trailer.loaded
+        _finish(trailer)
+        sources = trailer.sources
+        with environment.guarded(
+            trailer.surroundings.environment_digests,
+            lambda name: name in sources or name.startswith(f"{files}{os.sep}"),
+        ):
+            yield trailer.loaded
 
 
-def _finish(trailer: Trailer, files: Path) -> None:
+def _finish(trailer: Trailer) -> None:
     for name, left_behind in trailer.left_behind.items():
         _explain_missing_names(_modules[name], left_behind)
     for name, file in _module_files.items():  # A function that names __file__ brought its own.
@@ -105,10 +110,6 @@ def _finish(trailer: Trailer, files: Path) -> None:
         linecache.cache[name] = (0, None, lines, name)  # With no time, it is never checked.
     classes.adopt(trailer.class_ids)
     trailer.surroundings.adopt()
-    environment.guard(
-        trailer.surroundings.environment_digests,
-        lambda name: name in trailer.sources or name.startswith(f"{files}{os.sep}"),
-    )
 
 
 def _explain_missing_names(module: ModuleType, left_behind: dict[str, str]) -> None:

@@ -10,15 +10,15 @@ import functools
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from mapreduce.shipping.environment import describes_the_machine
 
 # Parsing is slow, and most files have no statement that could matter.
-_WORTH_PARSING = re.compile(rb"^(\w+\.[\w.]+ *(\S?=|\()|\S*(seed|environ)\b)|__file__", re.M)
+_WORTH_PARSING = re.compile(rb"^(\w+\.[\w.]+ *(\S?=|\()|\S*environ\b)|__file__|seed\(", re.M)
 
 
 class TopLevel:
@@ -42,10 +42,15 @@ class TopLevel:
 
     def _note_call(self, module: ModuleType, call: ast.Call) -> None:
         name = ast.unparse(call.func).rpartition(".")[2]
-        owner = _value(module, call.func.value) if isinstance(call.func, ast.Attribute) else None
+        owner = (
+            _value(vars(module), call.func.value) if isinstance(call.func, ast.Attribute) else None
+        )
         given = [*call.args, *(keyword.value for keyword in call.keywords)]
-        if name == "seed" and given and not _is_none(module, given[0]):
-            self.seeded.append(_value(module, call.func))
+        if name == "seed" and given and _is_fixed(vars(module), given[0]):
+            self.seeded.append(_value(vars(module), call.func))
+        elif isinstance(function := _value(vars(module), call.func), FunctionType):
+            if all(_is_fixed(vars(module), argument) for argument in given):
+                self.seeded += _seeded_by(function)
         elif owner is os.environ and name == "setdefault" and given:
             self._note_variable(given[0])
         elif owner is sys.path:
@@ -53,10 +58,10 @@ class TopLevel:
             self.search_path = [p for p in map(str, sys.path) if p and not p.startswith(of_python)]
 
     def _note_assignment(self, module: ModuleType, target: ast.expr, value: ast.expr) -> None:
-        if isinstance(target, ast.Subscript) and _value(module, target.value) is os.environ:
+        if isinstance(target, ast.Subscript) and _value(vars(module), target.value) is os.environ:
             self._note_variable(target.slice)
         elif isinstance(target, ast.Attribute):
-            owner = _value(module, target.value)
+            owner = _value(vars(module), target.value)
             if isinstance(owner, ModuleType) and owner is not sys and target.attr in vars(owner):
                 self.assigned.append((owner, target.attr))
         elif isinstance(target, ast.Name):
@@ -85,18 +90,35 @@ def _parsed(source: bytes) -> list[ast.stmt]:
         return []
 
 
-def _value(module: ModuleType, expression: ast.expr, unknown: Any = None) -> Any:
+def _value(names: Mapping[str, Any], expression: ast.expr) -> Any:
     """What a name such as `np.random.seed` stands for, found without running anything."""
     if isinstance(expression, ast.Constant):
         return expression.value
     if isinstance(expression, ast.Name):
-        return vars(module).get(expression.id, unknown)
+        return names.get(expression.id)
     if isinstance(expression, ast.Attribute):
-        return getattr(_value(module, expression.value), "__dict__", {}).get(
-            expression.attr, unknown
-        )
-    return unknown
+        return getattr(_value(names, expression.value), "__dict__", {}).get(expression.attr)
+    return None
 
 
-def _is_none(module: ModuleType, expression: ast.expr) -> bool:
-    return _value(module, expression, unknown=True) is None
+def _is_fixed(names: Mapping[str, Any], expression: ast.expr) -> bool:
+    """Whether it would be the same seed in every task. `None` and `os.getpid()` would not."""
+    if isinstance(expression, ast.BinOp):
+        return _is_fixed(names, expression.left) and _is_fixed(names, expression.right)
+    return _value(names, expression) is not None
+
+
+def _seeded_by(function: FunctionType) -> Iterator[Any]:
+    """The `seed` functions that a helper such as `set_seed` calls, given fixed arguments."""
+    code, home = function.__code__, sys.modules.get(function.__module__)
+    defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+    if "seed" not in code.co_names or not home or any(value is None for value in defaults):
+        return
+    parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    names = vars(home) | dict.fromkeys(parameters, True)
+    for definition in _statements(home):
+        if isinstance(definition, ast.FunctionDef) and definition.name == function.__qualname__:
+            for statement in definition.body:
+                match statement:
+                    case ast.Expr(ast.Call(called, [seed])) if _is_fixed(names, seed):
+                        yield _value(names, called)

@@ -61,7 +61,8 @@ def main(folder: Path, *, forked: bool = True) -> None:
             task.path = task.order.pieces[0].file.name if task.order.pieces else ""
             reporter.report()  # Code that is stuck in C, as a regex can be, stops the thread too.
             task.path = ""
-            outcome.result = run_task(task, loaded)
+            result = run_task(task, loaded)
+        outcome.result = result
     except BaseException as error:
         _explain(outcome, error, task, folder)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

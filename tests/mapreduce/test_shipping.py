@@ -1,5 +1,6 @@
 """The cluster runs a job as its submitter holds it, or says what cannot travel."""
 
+import os
 import subprocess
 import sys
 import textwrap
@@ -264,6 +265,19 @@ def test_a_variable_that_a_task_reads_is_sent_or_stops_the_job(cluster, fs, sour
     cluster.run(*run, f"{source}1", "--env", "DAY", env=env)
     cluster.run(*run, f"{source}2", "--env", "DAY=3=", "--env", "OMP_NUM_THREADS=2", env=env)
     assert [output_of(fs, f"{source}{n}") for n in "12"] == [b"2\tTrue\n", b"3=\tTrue\n"]
+
+
+def test_a_job_that_catches_the_refusal_of_a_variable_still_fails(fs, source, monkeypatch):
+    class Careless(Job):
+        def mapper(self, offset, line):
+            try:
+                yield os.environ["DAY"], None
+            except Exception:
+                yield "1", None
+
+    monkeypatch.setenv("DAY", "2")
+    with pytest.raises(JobFailed, match="send it with --env DAY"):
+        mapreduce.run(Careless, source, engine=fs)
 
 
 @pytest.mark.parametrize("engine", ["cluster", "local"])

@@ -76,13 +76,37 @@ def test_classes_behave_as_they_did_where_they_were_defined(values):
     )
 
 
+def test_objects_and_closures_arrive_as_they_were(values):
+    top = """
+        class Shout(str):
+            def __new__(kind, text): return super().__new__(kind, text + "!")
+
+        class Only:
+            one = None
+            def __new__(kind):
+                kind.one = kind.one or super().__new__(kind)
+                return kind.one
+
+        def shared():
+            day = 1
+            def set_day(to):
+                nonlocal day
+                day = to
+            return set_day, lambda: day
+
+        WORD, Only().day, (set_day, get_day) = Shout("a"), 2, shared()
+        """
+    assert values(top, "[WORD, Only().day, set_day(3), get_day()]") == [["a!", 2, None, 3]] * 2
+
+
 def test_what_was_set_inside_libraries_travels(values):
     top = """
         import calendar, csv, logging, os, random, string, threading
         import numpy as np
 
         random.seed(1)
-        np.random.seed(2)
+        def set_seed(number): np.random.seed(number)
+        set_seed(1 + 1)
         os.environ["MODE"] = "fast"
         string.punctuation = "!"
         calendar.setfirstweekday(6)
@@ -108,6 +132,10 @@ def test_tasks_do_not_share_a_generator_that_was_not_seeded(values):
         SEED = None
         seed(SEED)
         if SEED: numbers.seed(SEED)
+        import os
+        seed(os.getpid())
+        def set_seed(number): numbers.seed(number)
+        set_seed(SEED)
         """
     first, second = values(top, "[random(), rand(), numbers.seed(3), rand()]")
     assert first[0] != second[0] and first[1] != second[1]
