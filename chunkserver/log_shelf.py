@@ -1,4 +1,4 @@
-"""Copies of the namenode's log: one file for each epoch, whose contents mean nothing here."""
+"""Copies of the namenode's log: one journal for each epoch, whose records mean nothing here."""
 
 import asyncio
 import re
@@ -6,11 +6,11 @@ from contextlib import closing
 
 from chunkserver.disk_health import DiskHealth
 from chunkserver.reserve import Reserve
+from dfs.wire import journal
 from dfs.wire.channels import Channel
 from dfs.wire.errors import DfsError, Refused
 from dfs.wire.messages.chunks import (
     LOG_PIECE_BYTES,
-    LOG_TAIL_BYTES,
     DropLogCopies,
     ListLogCopies,
     LogCopyEnd,
@@ -107,14 +107,15 @@ class LogShelf:
         return sorted(self.epochs)
 
     async def ends(self, request: ReadLogCopyEnds, channel: Channel) -> list[LogCopyEnd]:
-        def read(epoch: int) -> LogCopyEnd:
+        def read(epoch: int) -> LogCopyEnd | None:
             with closing(self._disk.open(_name(epoch))) as file:
-                tail = file.read(max(file.size() - LOG_TAIL_BYTES, 0), LOG_TAIL_BYTES)
-                return LogCopyEnd(epoch, file.size(), tail)
+                last = journal.last_record(file.read, file.size())
+                return LogCopyEnd(epoch, file.size(), last) if last else None
 
         self._health.require_responsive()
         async with self._turn:
-            return [await self._health.read(read, epoch) for epoch in sorted(self.epochs)]
+            ends = [await self._health.read(read, epoch) for epoch in sorted(self.epochs)]
+        return [end for end in ends if end]
 
     async def read(self, request: ReadLogCopy, channel: Channel) -> bytes:
         def read() -> bytes:

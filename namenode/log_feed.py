@@ -72,7 +72,7 @@ class LogFeed:
             return False
         await core.log.stored()
         ends = await self._call(ReadLogCopyEnds())
-        marks = ((archive.point_reached(end.tail), end) for end in ends)
+        marks = ((archive.point_reached(end.last_record), end) for end in ends)
         ours = [(mark.position, end) for mark, end in marks if mark and core.state.has_passed(mark)]
         if not ours:
             return False
@@ -97,7 +97,7 @@ class LogFeed:
 
     async def _follow_checkpoints(self, checkpoint: int | None) -> None:
         """Otherwise a copy would grow for ever. One that was resumed has no known `checkpoint`,
-        and is made afresh too, in case it has rotted. A full server is spared a second copy."""
+        so it is made afresh too. A full server is spared a second copy."""
         while True:
             await asyncio.sleep(self._core.host.timers.avoid)
             latest, _ = await self._store.latest_checkpoint() or (0, 0)

@@ -11,12 +11,14 @@ an earlier one, which then reads as zeros: that is a crash too.
 
 import itertools
 import struct
+from collections.abc import Callable
 from typing import NamedTuple
 
 from crc32c import crc32c
 
 SECTOR_BYTES = 512  # The least that a disk writes whole or not at all.
 _HEADER = struct.Struct(">III")
+_PIECE_BYTES = 1 << 20
 _END = b"\xff"
 
 
@@ -51,14 +53,21 @@ def read_records(data: bytes) -> Contents:
     return Contents(records, position, damaged=False)
 
 
-def last_record(tail: bytes) -> bytes | None:
-    """The record that a journal ends with, if it is whole and lies within these last bytes."""
-    for start in reversed(range(len(tail))):
-        if _is_header(tail, start):
-            records, length, _ = read_records(tail[start:])
-            if records and start + length == len(tail):
-                return records[-1]
-    return None
+def last_record(read: Callable[[int, int], bytes], size_bytes: int) -> bytes | None:
+    """The record that a journal ends with, if every record in it is whole.
+
+    `read` gives its bytes by offset and length, so that a large one need not be in memory.
+    """
+    last, position, length = None, 0, _PIECE_BYTES
+    while position < size_bytes:
+        contents = read_records(read(position, length))
+        if contents.records:
+            last, position = contents.records[-1], position + contents.length
+        elif contents.damaged or position + length >= size_bytes:
+            return None
+        else:
+            length *= 2  # The next record is longer than a piece.
+    return last
 
 
 def _is_header(data: bytes, position: int) -> bool:

@@ -85,10 +85,9 @@ def continuation(rows: list[Row], reached: Reached, *first: Resumed) -> bytes:
     return _encoded(*first, Entries(rows), reached)
 
 
-def point_reached(tail: bytes) -> Mark | None:
-    """How far a copy reaches, by its last bytes. None if it was cut off in mid-write."""
-    body = journal.last_record(tail)
-    record = _RECORDS.decode(body) if body else None
+def point_reached(last_record: bytes) -> Mark | None:
+    """How far a copy reaches. None if it was cut off between two records of one write."""
+    record = _RECORDS.decode(last_record)
     return record.mark if isinstance(record, Reached) else None
 
 

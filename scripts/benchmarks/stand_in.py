@@ -11,6 +11,7 @@ from chunkserver.heartbeats import REGISTER_RETRY_SECONDS, REPORT_REPLICAS
 from dfs.wire.channels import Channel, ChannelServer
 from dfs.wire.checksums import block_checksums
 from dfs.wire.errors import DfsError
+from dfs.wire.journal import read_records
 from dfs.wire.messages import chunks
 from dfs.wire.messages.chunks import FIRST_VERSION, Blocks, ReplicaState
 from dfs.wire.messages.cluster import Heartbeat, Register, Usage
@@ -89,8 +90,8 @@ class StandIn:
 
     async def _write_log(self, request: chunks.WriteLogCopy, channel: Channel) -> None:
         if request.step != "draft":
-            size, tail = request.offset + len(request.data), request.data[-chunks.LOG_TAIL_BYTES :]
-            self._log_copy = [chunks.LogCopyEnd(request.order.epoch, size, tail)]
+            size, records = request.offset + len(request.data), read_records(request.data).records
+            self._log_copy = [chunks.LogCopyEnd(request.order.epoch, size, r) for r in records[-1:]]
 
     async def _log_ends(self, request: object, channel: Channel) -> list[chunks.LogCopyEnd]:
         return self._log_copy

@@ -1,6 +1,6 @@
 import itertools
 
-from dfs.wire.journal import SECTOR_BYTES, encode_record, read_records
+from dfs.wire.journal import SECTOR_BYTES, encode_record, last_record, read_records
 
 BODIES = [b"first", b"", b"\0\0\0", b"last one\0"]
 JOURNAL = b"".join(map(encode_record, BODIES))
@@ -33,3 +33,14 @@ def test_a_last_record_with_an_unwritten_sector_is_a_crash_and_an_earlier_one_is
             torn[start:end] = bytes(end - start)
             assert read_records(bytes(torn)) == ([b"a" * first_length], len(first), False)
             assert read_records(bytes(torn) + encode_record(b"c")).damaged
+
+
+def test_the_last_record_counts_only_if_all_before_it_are_whole(monkeypatch):
+    def last_of(data):
+        return last_record(lambda offset, length: data[offset : offset + length], len(data))
+
+    monkeypatch.setattr("dfs.wire.journal._PIECE_BYTES", 7)
+    assert last_of(JOURNAL) == BODIES[-1]
+    for at in range(len(JOURNAL)):
+        assert last_of(JOURNAL[:at] + bytes([JOURNAL[at] ^ 1]) + JOURNAL[at + 1 :]) is None
+        assert (last_of(JOURNAL[:at]) is None) == (at not in ENDS)

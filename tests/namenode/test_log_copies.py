@@ -202,7 +202,7 @@ async def test_after_restarts_changes_wait_for_no_draft_and_can_be_restored(sim,
     assert await names(client) == ["/0", "/1", "/2", "/3"]
 
 
-@pytest.mark.parametrize("flaw", ["cut off", "too old", "another past"])
+@pytest.mark.parametrize("flaw", ["cut off", "with a hole", "too old", "another past"])
 async def test_a_copy_that_this_log_does_not_simply_continue_is_made_afresh(sim, flaw):
     client = await up(sim, servers=3, racks=1)
     await client.mkdir("/a")
@@ -218,6 +218,9 @@ async def test_a_copy_that_this_log_does_not_simply_continue_is_made_afresh(sim,
         assert (await restore(client)).doubt == ""
     elif flaw == "cut off":
         copies(sim)["cs1"][0].change(len(copies(sim)["cs1"][0].data) - 5, None)
+    elif flaw == "with a hole":  # As a power cut leaves it, when sectors arrive out of order.
+        copies(sim)["cs1"][0].change(len(copies(sim)["cs1"][0].data) - 130, bytes(20))
+        copies(sim)["cs1"][0].sync()
     else:
         for name in ("/b", "/c"):
             await client.mkdir(name)

@@ -323,7 +323,6 @@ class SetAside(Request[ReplicaState]):
 # Copies of the namenode's log, one for each epoch
 
 LOG_PIECE_BYTES = 4 << 20
-LOG_TAIL_BYTES = 256
 
 
 class WriteLogCopy(Request[None]):
@@ -340,11 +339,11 @@ class WriteLogCopy(Request[None]):
 class LogCopyEnd(msgspec.Struct):
     epoch: int
     size_bytes: int
-    tail: bytes  # Its last bytes, which say how far it reaches.
+    last_record: bytes  # It says how far the copy reaches.
 
 
 class ReadLogCopyEnds(Request[list[LogCopyEnd]]):
-    pass
+    """Of the copies that pass a check from end to end."""
 
 
 class ResumeLogCopy(Request[None]):
