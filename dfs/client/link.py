@@ -64,15 +64,12 @@ class Link:
 
     async def change(self, request: Mutating[T], path: str) -> T:
         """Like `call`, for a change that the user can see, and so must be told the truth about."""
-        patience = Patience(self)
         try:
-            return await self.call(request, patience)
-        except Unavailable as error:
+            return await self.call(request)
+        # A namenode that waits for a restore cannot log its refusal. So an earlier try may be in
+        # the lost log, and a delayed one may reach the restored log.
+        except (Unavailable, WrongCluster) as error:
             raise unknown_outcome(path, error) from error
-        except WrongCluster as error:  # An earlier try may be in the log that is to be restored.
-            if patience.has_waited:
-                raise unknown_outcome(path, error) from error
-            raise
 
 
 class Patience:
@@ -84,10 +81,6 @@ class Patience:
         self._since = 0.0
         self._tries = 0
         self._last_fault = ""
-
-    @property
-    def has_waited(self) -> bool:
-        return self._tries > 0
 
     async def wait(self, error: DfsError) -> None:
         """Pause before the next try, or raise the error if it has gone on for too long."""

@@ -11,7 +11,15 @@ from cli.lab.sim.logstore import Database
 from cli.lab.sim.loop import Process
 from dfs.client.backups import prepare_restore, restore_to, write_backup
 from dfs.client.uploads import Upload
-from dfs.wire.errors import Damaged, DfsError, InvalidArgument, NotActive, NotFound, WrongCluster
+from dfs.wire.errors import (
+    Damaged,
+    DfsError,
+    InvalidArgument,
+    NotActive,
+    NotFound,
+    OutcomeUnknown,
+    WrongCluster,
+)
 from dfs.wire.messages.cluster import Checkpoint, ReleaseDeletion, SalvageUnclaimed
 from dfs.wire.tasks import outcome
 from namenode.log import image
@@ -325,3 +333,11 @@ async def test_during_a_hold_an_open_chunk_out_of_reach_is_an_error_and_not_empt
         sim.kill(name)
     with pytest.raises(DfsError, match="cannot tell what was appended"):
         await client.stat("/log")
+
+
+async def test_a_change_that_a_new_database_turns_away_may_yet_reach_the_restored_one(sim):
+    client = await up(sim)
+    await client.write("/a", b"data")
+    await lose_the_database(sim)
+    with pytest.raises(OutcomeUnknown, match="dfs admin restore"):
+        await client.delete("/a")
