@@ -90,8 +90,11 @@ CODECS = {
             rb"\x04\x22\x4d\x18|" + _SKIPPABLE_FRAME,
             lz4.frame.LZ4FrameDecompressor,
         ),
-        # Hadoop's default codec, which is a zlib stream.
-        Codec("deflate", (".deflate", ".zz", ".zlib"), rb"\x78\x9c", lambda: _Inflater(15)),
+        # Hadoop's default codec, which is a zlib stream. Its second byte tells the level. That of
+        # levels 2 to 5 would spell "x^", which may well begin a text, so those need their suffix.
+        Codec(
+            "deflate", (".deflate", ".zz", ".zlib"), rb"\x78[\x01\x9c\xda]", lambda: _Inflater(15)
+        ),
     ]
 }
 

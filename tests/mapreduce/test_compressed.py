@@ -74,6 +74,11 @@ def test_streams_that_follow_each_other_are_all_read(local, suffix):
         lines(local, b"plain text", f"a.{suffix}")
 
 
+@pytest.mark.parametrize("level", [1, 9])
+def test_zlib_is_known_at_its_fastest_and_its_best(local, level):
+    assert lines(local, zlib.compress(b"one\ntwo\n", level), "no suffix") == ["one", "two"]
+
+
 @pytest.mark.parametrize("suffix", [*COMPRESS, "zip"])
 def test_no_flipped_bit_or_cut_gives_a_wrong_answer(suffix):
     if suffix == "zip":
