@@ -71,6 +71,7 @@ class Fencing:
         length, sources = chunk.length, holders
         if chunk.open:
             hearing = await hear(self._core, chunk, holders)
+            self._core.state.chunk(chunk.handle)  # It raises if it has been collected meanwhile.
             if salvage:
                 hearing.unheard = {}
             if (sure := hearing.least_to_keep()) is None:

@@ -5,10 +5,13 @@ import asyncio
 import pytest
 
 from chunkserver.replica import journal_file
-from dfs.wire.errors import Damaged, Unavailable
+from dfs.wire.errors import Damaged, NotFound, Unavailable
 from dfs.wire.messages.chunks import replica_file
 from dfs.wire.messages.cluster import ListHidden
 from dfs.wire.messages.files import Salvage
+from dfs.wire.tasks import outcome
+from namenode.fencing import Fencing
+from namenode.metadata.changes import Deleted, Purged
 from tests.sim.scenario import contents, healthy, ids, on_disk, up
 
 RECORDS = [b"%03d\n" % number for number in range(100)]
@@ -150,3 +153,16 @@ async def test_a_stale_replica_whose_bytes_have_vanished_is_just_replaced(sim):
         sim.start(name)
     await healthy(sim, client)
     assert await client.link.call(ListHidden()) == []
+
+
+async def test_a_chunk_may_be_collected_while_its_replicas_are_being_asked(sim):
+    client = await up(sim, servers=5, replication=2)
+    await client.record_append("/log", b"one")
+    chunk = sim.core.state.tree.file("/log").chunks[0]
+    for name in on_disk(sim, chunk.handle):
+        sim.pause(name)
+    closing = asyncio.ensure_future(outcome(Fencing(sim.core).close(chunk, chunk.version, "")))
+    await asyncio.sleep(0.1)
+    sim.core.log.record(Deleted("/log", recursive=False))
+    sim.core.log.record(Purged(max(sim.core.state.hidden)))
+    assert isinstance(await closing, NotFound)
