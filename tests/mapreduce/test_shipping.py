@@ -17,7 +17,11 @@ from tests.mapreduce.support import output_of
 
 
 @pytest.fixture
-def write(tmp_path):
+def write(tmp_path, monkeypatch):
+    # A job that looks into `sys.modules` takes all of the user's modules along. Those are not to
+    # include the whole test suite, with its data.
+    monkeypatch.delitem(sys.modules, "tests")
+
     def write(name, text):
         (path := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         path.write_text(textwrap.dedent(text))
