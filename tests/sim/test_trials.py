@@ -28,6 +28,11 @@ from namenode.log_quorum import LogQuorum
 SEEDS = range(100)
 
 
+def test_a_few_seeds_pass():
+    assert [trial.failure for trial in map(run_trial, range(100, 115))] == [None] * 15
+
+
+@pytest.mark.slow
 def test_the_fixed_seeds_pass_and_between_them_meet_every_kind_of_fault():
     trials = list(map(run_trial, SEEDS))
     assert {trial.seed: trial.failure for trial in trials if trial.failure} == {}
@@ -143,6 +148,7 @@ PLANTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("plant", PLANTS)
 def test_a_planted_bug_is_caught(plant, monkeypatch):
     monkeypatch.setattr(model, "MAX_STATES", 3000)  # It is failing searches that take long.
