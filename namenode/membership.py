@@ -62,7 +62,9 @@ class Membership:
         self._repair.notice_holding(
             self._servers.register(request.peer, session, request.folder, now)
         )
-        self._servers.by_id[name].has_log_copy = request.has_log_copy
+        server = self._servers.by_id[name]
+        server.has_log_copy = request.has_log_copy
+        self._repair.notice_restart(server)
         return Welcome(self._state.mark, bool(self._state.deletion_held), session)
 
     def _check_belongs(self, request: Register) -> None:

@@ -43,6 +43,7 @@ class Repair:
         self._failures: dict[int, int] = {}  # In a row. Each doubles the wait for the next try.
         self._retry_at: dict[int, float] = {}
         self._blocked: dict[int, None] = {}  # Tried again when a server joins or returns.
+        self._in_doubt: dict[int, int] = {}  # Open chunks to close, with the version of each.
         self._slots = defaultdict[str, asyncio.Semaphore](
             lambda: asyncio.Semaphore(COPIES_PER_SERVER)
         )
@@ -59,6 +60,19 @@ class Repair:
         self.notice_holding(server.replicas)
         self._changed |= self._blocked | dict.fromkeys(self._retry_at)
         self._blocked, self._retry_at = {}, {}
+
+    def notice_restart(self, server: Server) -> None:
+        """Have the chunks that were open on this server closed, which brings their replicas level.
+
+        It may have come back with an older copy of its folder. Its report cannot show that,
+        because the log does not know how long an open chunk is.
+        """
+        state = self._core.state
+        for handle, chunk in state.open_chunks.items():
+            in_lease = state.appended_on.get(handle)  # A log of format 1 names no servers.
+            if not in_lease or server.id in in_lease:
+                self._in_doubt[handle] = chunk.version
+                self.notice(handle)
 
     def notice_all(self) -> None:
         for holding in self._core.servers.holdings():
@@ -111,6 +125,9 @@ class Repair:
         """The lower, the sooner. None if there is nothing that can be done."""
         core = self._core
         chunk = core.state.chunks.get(handle)
+        if chunk and chunk.open and self._in_doubt.get(handle) == chunk.version:
+            return 1  # For all that is known, only one replica is whole.
+        self._in_doubt.pop(handle, None)
         if not chunk:
             return None
         census = Census.of(chunk, core.servers)
@@ -142,7 +159,9 @@ class Repair:
                 if self._urgency(handle, core.servers.usable()) is None:
                     return
                 chunk = core.state.chunk(handle)
-                if chunk.open:
+                if handle in self._in_doubt:
+                    await self._fencing.fence(chunk, "one of its servers has registered again")
+                elif chunk.open:
                     self._check_can_move(chunk)  # Or its appends would be cut short for nothing.
                     await self._fencing.fence(chunk, "it needs repair")
                 await self._move(core.state.chunk(handle))

@@ -7,7 +7,7 @@ import pytest
 from chunkserver.replica import journal_file
 from dfs.wire.errors import Damaged, NotFound, Unavailable
 from dfs.wire.messages.chunks import replica_file
-from dfs.wire.messages.cluster import ListHidden
+from dfs.wire.messages.cluster import Describe, ListHidden
 from dfs.wire.messages.files import Salvage
 from dfs.wire.tasks import outcome
 from namenode.fencing import Fencing
@@ -43,6 +43,20 @@ async def test_an_older_copy_alone_is_an_error_until_the_others_are_back(sim, se
     assert await contents(client, "/log") == b"".join(RECORDS)
     await healthy(sim, client)
     assert list(on_disk(sim, chunk.handle).values()) == [b"".join(RECORDS)] * replication
+
+
+async def test_an_older_copy_of_an_open_chunk_is_mended_before_the_cluster_is_called_healthy(sim):
+    client = await up(sim, replication=2)
+    await client.record_append("/log", b"one ")
+    (chunk,) = (await client.locate("/log")).chunks
+    folder = sim.machines[secondary := chunk.replicas[-1].id].platter.copy()
+    await client.record_append("/log", b"two")
+    sim.kill(secondary)
+    sim.machines[secondary].platter = folder
+    sim.start(secondary)
+    await asyncio.sleep(3 * sim.timers.heartbeat)  # Well within the lease.
+    assert (await client.link.call(Describe())).repairs == 0
+    assert list(on_disk(sim, chunk.handle).values()) == [b"one two"] * 2
 
 
 async def test_lowering_the_replication_does_not_make_the_older_copy_enough(sim):
