@@ -6,11 +6,11 @@ from dfs.wire.errors import DfsError, InvalidArgument
 from mapreduce.spec import JobStatus
 
 
-class InvalidJob(InvalidArgument):
+class InvalidJob(InvalidArgument, kind="InvalidJob"):
     """The job was refused before it started."""
 
 
-class JobFailed(DfsError):
+class JobFailed(DfsError, kind="JobFailed"):
     """The job ran and did not succeed."""
 
     status: JobStatus | None = None
@@ -23,7 +23,7 @@ class JobFailed(DfsError):
         return error
 
 
-class TaskFailed(DfsError):
+class TaskFailed(DfsError, kind="TaskFailed"):
     """An attempt failed in a way that another might not."""
 
 

@@ -11,14 +11,14 @@ SERVICE = "jobmaster"  # The name under which the namenode knows the job master'
 # From clients
 
 
-class Submit(Request[str]):
+class Submit(Request[str], tag="Submit"):
     """Answered with the job's id once the job is durable. A retry gets the same id."""
 
     request_id: str
     submission: Submission
 
 
-class Watch(Request[JobStatus]):
+class Watch(Request[JobStatus], tag="Watch"):
     """Answered as soon as the job has ended, or else after `seconds`."""
 
     job: str
@@ -26,11 +26,11 @@ class Watch(Request[JobStatus]):
     with_attempts: bool = False
 
 
-class ListJobs(Request[list[JobStatus]]):
+class ListJobs(Request[list[JobStatus]], tag="ListJobs"):
     pass
 
 
-class Kill(Request[None]):
+class Kill(Request[None], tag="Kill"):
     job: str
 
 
@@ -40,11 +40,11 @@ class AttemptLog(Struct, frozen=True):
     text: str
 
 
-class ReadLogs(Request[list[AttemptLog]]):
+class ReadLogs(Request[list[AttemptLog]], tag="ReadLogs"):
     job: str
 
 
-class Collect(Request[list[bytes]]):
+class Collect(Request[list[bytes]], tag="Collect"):
     """The pairs of a job that had no output path."""
 
     job: str
@@ -69,7 +69,7 @@ class Orders(Struct):
     drop: list[str]  # Jobs that have ended.
 
 
-class Heartbeat(Request[Orders]):
+class Heartbeat(Request[Orders], tag="Heartbeat"):
     """Says what the worker holds, and is answered with the difference from what it should hold.
 
     So a lost message needs no remedy but the next heartbeat. The answer is held back until there
@@ -81,14 +81,14 @@ class Heartbeat(Request[Orders]):
     jobs: list[str]
 
 
-class Report(Request[None]):
+class Report(Request[None], tag="Report"):
     outcome: Outcome
 
 
 # From reducers to workers
 
 
-class Fetch(Request[list[str]]):
+class Fetch(Request[list[str]], tag="Fetch"):
     """Answered with the attempts whose output is gone or, if none is, with the raw bytes too."""
 
     job: str

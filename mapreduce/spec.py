@@ -90,7 +90,7 @@ class SideFile(Struct, frozen=True, omit_defaults=True):
     layout: Layout | None = None  # Of the stored file at submission, so all tasks see the same.
 
 
-class PythonProgram(Struct, frozen=True, tag=True):
+class PythonProgram(Struct, frozen=True, tag="PythonProgram"):
     """A job's class and parameters: in `code`, or else found by name and pickled in `params`."""
 
     module: str  # A shipped file such as "./job.py", or a dotted name.
@@ -102,7 +102,7 @@ class PythonProgram(Struct, frozen=True, tag=True):
     importable: list[str] = []  # The modules and packages among the job's files.
 
 
-class StreamingProgram(Struct, frozen=True, tag=True):
+class StreamingProgram(Struct, frozen=True, tag="StreamingProgram"):
     mapper: str | None
     combiner: str | None
     reducer: str | None

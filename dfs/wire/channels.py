@@ -25,6 +25,7 @@ from dfs.wire.requests import (
     encode,
     encode_reply,
     request_decoder,
+    tag_of,
 )
 from dfs.wire.tasks import cancel
 from dfs.wire.tracing import followed
@@ -39,7 +40,7 @@ IDLE_SECONDS = 300.0
 Handlers = Mapping[type, Callable[[Any, "Channel"], Awaitable[object]]]
 
 
-class Hello(Request[None]):
+class Hello(Request[None], tag="Hello"):
     credentials: Credentials
     server: str  # Ports change hands across restarts, so the caller says whom it expects.
 
@@ -164,7 +165,7 @@ class ChannelServer:
                 request = decode(await channel.receive(), self._requests)
                 stream.silence_seconds = self._host.timers.silence
                 authenticate(credentials, self._host.credentials.token)  # It may have been retired.
-                with self.around(type(request).__name__):
+                with self.around(tag_of(request)):
                     if sender := self._senders.get(type(request)):
                         await sender(request, channel)
                     else:

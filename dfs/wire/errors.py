@@ -26,26 +26,32 @@ class Failure(msgspec.Struct, frozen=True):
 
 
 class DfsError(OSError):
-    """An operation on the cluster failed."""
+    """An operation on the cluster failed.
 
+    A subclass that can cross the wire states its `kind`, which the log stores with a refused
+    request. One that states none arrives as its parent.
+    """
+
+    kind: ClassVar[str] = "DfsError"
     kinds: ClassVar[dict[str, type["DfsError"]]] = {}
 
-    def __init_subclass__(cls) -> None:
-        DfsError.kinds[cls.__name__] = cls
+    def __init_subclass__(cls, kind: str | None = None) -> None:
+        if kind:
+            cls.kind, DfsError.kinds[kind] = kind, cls
 
     def __str__(self) -> str:
         """A message can quote a URL as it was typed."""
         return without_password(super().__str__())
 
     def failure(self) -> Failure:
-        return Failure(type(self).__name__, str(self))
+        return Failure(self.kind, str(self))
 
 
-class NotFound(DfsError, FileNotFoundError):
+class NotFound(DfsError, FileNotFoundError, kind="NotFound"):
     """Nothing has that name."""
 
 
-class AlreadyExists(DfsError, FileExistsError):
+class AlreadyExists(DfsError, FileExistsError, kind="AlreadyExists"):
     """Something has that name already."""
 
     @classmethod
@@ -53,75 +59,75 @@ class AlreadyExists(DfsError, FileExistsError):
         return cls(f"{path}: already exists; use -f to replace it")
 
 
-class NotAFolder(DfsError, NotADirectoryError):
+class NotAFolder(DfsError, NotADirectoryError, kind="NotAFolder"):
     """A file stands where a folder is needed."""
 
 
-class IsAFolder(DfsError, IsADirectoryError):
+class IsAFolder(DfsError, IsADirectoryError, kind="IsAFolder"):
     """A folder stands where a file is needed."""
 
 
-class NotEmpty(DfsError):
+class NotEmpty(DfsError, kind="NotEmpty"):
     """The folder still holds something."""
 
 
-class InvalidArgument(DfsError, ValueError):
+class InvalidArgument(DfsError, ValueError, kind="InvalidArgument"):
     """The request can never succeed as it stands."""
 
 
-class AccessDenied(DfsError, PermissionError):
+class AccessDenied(DfsError, PermissionError, kind="AccessDenied"):
     """The token is wrong, or the path belongs to the cluster itself."""
 
 
-class NoSpace(DfsError):
+class NoSpace(DfsError, kind="NoSpace"):
     """Too few servers have room."""
 
 
-class DiskFailed(DfsError):
+class DiskFailed(DfsError, kind="DiskFailed"):
     """A node's disk is read-only, failing or hung, or the node can open no more files."""
 
 
-class NoCluster(DfsError):
+class NoCluster(DfsError, kind="NoCluster"):
     """There is no cluster to talk to."""
 
 
-class ProtocolError(DfsError):
+class ProtocolError(DfsError, kind="ProtocolError"):
     """The other side sent something that is not Cairn's protocol."""
 
 
-class Damaged(DfsError):
+class Damaged(DfsError, kind="Damaged"):
     """Stored or transferred bytes do not match their checksum."""
 
 
-class WrongCluster(DfsError):
+class WrongCluster(DfsError, kind="WrongCluster"):
     """A node's stored data belongs to another cluster, node or release."""
 
 
-class OutcomeUnknown(DfsError):
+class OutcomeUnknown(DfsError, kind="OutcomeUnknown"):
     """The change may or may not have been made."""
 
 
-class Conflict(DfsError):
+class Conflict(DfsError, kind="Conflict"):
     """The file changed between two steps of one operation, which has to start again."""
 
 
-class Unavailable(DfsError):
+class Unavailable(DfsError, kind="Unavailable"):
     """A passing fault: the same request may succeed in a moment."""
 
 
-class Unreachable(Unavailable):
+class Unreachable(Unavailable, kind="Unreachable"):
     """The other side did not answer. It may have acted on the request all the same."""
 
 
-class Untrusted(Unreachable):
+class Untrusted(Unreachable, kind="Untrusted"):
     """The other side's certificate is refused, so nothing was sent to it."""
 
 
-class NotActive(Unavailable):
+class NotActive(Unavailable, kind="NotActive"):
     """This namenode is a shadow, or has stepped down. Another may be active."""
 
 
-class Refused(Unavailable):
+class Refused(Unavailable, kind="Refused"):
     """A chunkserver lacks the lease, version or replica that the request counts on."""
 
 

@@ -15,8 +15,11 @@ R = TypeVar("R")
 T = TypeVar("T")
 
 
-class Request(msgspec.Struct, Generic[R], tag=True, tag_field="request", kw_only=True):
-    """`class Stat(Request[Status])` declares a call that is answered with a `Status`."""
+class Request(msgspec.Struct, Generic[R], tag="untagged", tag_field="request", kw_only=True):
+    """`class Stat(Request[Status], tag="Stat")` declares a call that is answered with a `Status`.
+
+    The tag names the call on the wire, in metrics and in traces, so the class can be renamed.
+    """
 
     trace: Trace | msgspec.UnsetType = msgspec.UNSET  # Sent only for `--explain`.
 
@@ -24,6 +27,10 @@ class Request(msgspec.Struct, Generic[R], tag=True, tag_field="request", kw_only
         """The request, marked with the operation that its sender is following, if any."""
         self.trace = TRACE.get() or msgspec.UNSET
         return self
+
+
+def tag_of(request: Request[Any] | type[Request[Any]]) -> str:
+    return str(request.__struct_config__.tag)
 
 
 class Answer(msgspec.Struct, Generic[R], array_like=True, tag="ok"):

@@ -16,7 +16,7 @@ from dfs.wire.events import TRACE, Trace, short_name
 from dfs.wire.messages.chunks import ChunkLocation, Fault, Lease, SmallChunk
 from dfs.wire.messages.files import AppendTarget, Layout
 from dfs.wire.ports import Host
-from dfs.wire.requests import Peer, Request
+from dfs.wire.requests import Peer, Request, tag_of
 
 C = TypeVar("C")
 Handler = Callable[[Any, C], Awaitable[object]]
@@ -32,7 +32,7 @@ def followed(host: Host, handler: Handler[C]) -> Handler[C]:
         told: dict[str, Any] = {
             name: _brief(value) for name, value in fields.items() if name not in _UNTOLD
         }
-        told |= {"request": type(request).__name__, "by": trace.node}
+        told |= {"request": tag_of(request), "by": trace.node}
 
         def emit(what: str, why: str = "", **more: Any) -> None:
             path, chunk = fields.get("path"), fields.get("handle")

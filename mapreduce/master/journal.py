@@ -20,27 +20,27 @@ from mapreduce.spec import InputFile, JobStatus, Phase, Result, Submission
 FOLDER = "jobs"
 
 
-class Accepted(msgspec.Struct, tag=True):
+class Accepted(msgspec.Struct, tag="Accepted"):
     request_id: str
     submitted: float
     submission: Submission
     upload_id: str
 
 
-class Resumed(msgspec.Struct, tag=True):
+class Resumed(msgspec.Struct, tag="Resumed"):
     """A new job master took the job over. With another upload, all earlier work is void."""
 
     upload_id: str
 
 
-class Planned(msgspec.Struct, tag=True):
+class Planned(msgspec.Struct, tag="Planned"):
     """A step began. The same splits always follow from these two."""
 
     files: list[InputFile]
     split_bytes: int
 
 
-class Won(msgspec.Struct, tag=True):
+class Won(msgspec.Struct, tag="Won"):
     phase: Phase
     index: int
     attempt: str
@@ -49,7 +49,7 @@ class Won(msgspec.Struct, tag=True):
     result: Result
 
 
-class Publishing(msgspec.Struct, tag=True):
+class Publishing(msgspec.Struct, tag="Publishing"):
     """The output is complete, and the rename that reveals it may or may not have happened."""
 
     request_id: str
@@ -57,7 +57,7 @@ class Publishing(msgspec.Struct, tag=True):
     at_most_once: bool = False  # Older journals' jobs start over if the output is not found.
 
 
-class Ended(msgspec.Struct, tag=True):
+class Ended(msgspec.Struct, tag="Ended"):
     request_id: str
     status: JobStatus
     logs: list[AttemptLog]

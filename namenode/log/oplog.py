@@ -13,7 +13,6 @@ namenode steps down.
 
 import asyncio
 import contextlib
-import re
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -28,7 +27,7 @@ from namenode.log.clock import LogClock
 from namenode.log.role import RENEWALS_PER_TERM, Role
 from namenode.log.store import Row, Write
 from namenode.metadata.apply import apply
-from namenode.metadata.changes import Change, Entry, RequestRefused
+from namenode.metadata.changes import Change, Entry, RequestRefused, event_name
 from namenode.metadata.deferred import Busy
 from namenode.metadata.state import State
 
@@ -163,7 +162,8 @@ class OpLog:
             raise NotActive(f"{self._host.name} has stepped down: {self._failure}")
 
     def _emit(self, change: Change, why: str) -> None:
-        what = " ".join(re.findall("[A-Z][a-z]+", type(change).__name__)).lower()
+        kind: type = type(change)
+        what = event_name(kind)
         fields = asdict(change)
         path, chunk = fields.pop("path", None), fields.pop("handle", None)
         details: dict[str, Any] = {

@@ -1,7 +1,10 @@
 """The records of the operation log: every change that can be made to the metadata.
 
-These are stored. Class and field names are part of the format; see docs/formats.md.
+These are stored, so their tags and field names are part of the format; see docs/formats.md.
 """
+
+import functools
+import re
 
 import msgspec
 
@@ -10,8 +13,14 @@ from dfs.wire.messages.cluster import Settings
 from dfs.wire.messages.files import IfExists, NewFile
 
 
-class _Change(msgspec.Struct, tag=True, tag_field="change"):
-    pass
+class _Change(msgspec.Struct, tag_field="change"):
+    """Each kind states its own tag, which is what the log stores."""
+
+
+@functools.cache
+def event_name(kind: type[_Change]) -> str:
+    """What events call a change of this kind: "chunk closed" for the tag "ChunkClosed"."""
+    return " ".join(re.findall("[A-Z][a-z]+", str(kind.__struct_config__.tag))).lower()
 
 
 # The cluster
@@ -24,31 +33,31 @@ class Boot(msgspec.Struct, frozen=True):
     clock: float  # What the log's clock would have read at an uptime of zero.
 
 
-class EpochStarted(_Change):
+class EpochStarted(_Change, tag="EpochStarted"):
     cluster_id: str
     number: int
     id: int
     boot: Boot | None = None  # None in format 1.
 
 
-class TimePassed(_Change):
+class TimePassed(_Change, tag="TimePassed"):
     """Logged by an idle namenode, so that a reboot does not lose the time that it has counted."""
 
 
-class Configured(_Change):
+class Configured(_Change, tag="Configured"):
     settings: Settings
 
 
-class MemberSet(_Change):
+class MemberSet(_Change, tag="MemberSet"):
     server: str
     draining: bool
 
 
-class DeletionHeld(_Change):
+class DeletionHeld(_Change, tag="DeletionHeld"):
     cause: str  # Empty once an operator has released it.
 
 
-class RequestRefused(_Change):
+class RequestRefused(_Change, tag="RequestRefused"):
     """Logged so that a late copy of a request cannot succeed after its sender was told no."""
 
     failure: Failure
@@ -57,33 +66,33 @@ class RequestRefused(_Change):
 # The namespace
 
 
-class FolderMade(_Change):
+class FolderMade(_Change, tag="FolderMade"):
     path: str
     owner: str
     parents: bool
 
 
-class FoldersMade(_Change):
+class FoldersMade(_Change, tag="FoldersMade"):
     """With their parents, unless they are there."""
 
     paths: list[str]
     owner: str
 
 
-class FileMade(_Change):
+class FileMade(_Change, tag="FileMade"):
     path: str
     owner: str
     replication: int
     chunk_size: int
 
 
-class Renamed(_Change):
+class Renamed(_Change, tag="Renamed"):
     path: str
     target: str
     replace: bool = False
 
 
-class AttributesSet(_Change):
+class AttributesSet(_Change, tag="AttributesSet"):
     path: str
     owner: str | None
     group: str | None
@@ -91,7 +100,7 @@ class AttributesSet(_Change):
     mtime: float | None
 
 
-class TreeAttributesSet(_Change):
+class TreeAttributesSet(_Change, tag="TreeAttributesSet"):
     """Of a file, or of a folder and all that is below it."""
 
     path: str
@@ -100,33 +109,33 @@ class TreeAttributesSet(_Change):
     mode: str | None  # As chmod takes it.
 
 
-class Spliced(_Change):
+class Spliced(_Change, tag="Spliced"):
     path: str
     sources: list[str]
     cut: int | None
 
 
-class Snapshotted(_Change):
+class Snapshotted(_Change, tag="Snapshotted"):
     path: str
     target: str
 
 
-class ReplicationSet(_Change):
+class ReplicationSet(_Change, tag="ReplicationSet"):
     path: str
     replication: int
 
 
-class Deleted(_Change):
+class Deleted(_Change, tag="Deleted"):
     path: str
     recursive: bool
 
 
-class Undeleted(_Change):
+class Undeleted(_Change, tag="Undeleted"):
     hidden_id: int
     path: str
 
 
-class Purged(_Change):
+class Purged(_Change, tag="Purged"):
     hidden_id: int
     limit: int | None = None  # The most files and folders to drop in this step.
 
@@ -134,23 +143,23 @@ class Purged(_Change):
 # Uploads
 
 
-class UploadBegun(_Change):
+class UploadBegun(_Change, tag="UploadBegun"):
     upload_id: str
     owner: str
 
 
-class HandlesMinted(_Change):
+class HandlesMinted(_Change, tag="HandlesMinted"):
     count: int
     upload_id: str | None
 
 
-class FilesAdded(_Change):
+class FilesAdded(_Change, tag="FilesAdded"):
     upload_id: str
     files: list[NewFile]
     folders: list[str]
 
 
-class UploadFinished(_Change):
+class UploadFinished(_Change, tag="UploadFinished"):
     upload_id: str
     name: str
     path: str
@@ -158,37 +167,37 @@ class UploadFinished(_Change):
     checked: bool = False  # A large merge of two folders, in which the namenode has found no clash.
 
 
-class UploadAbandoned(_Change):
+class UploadAbandoned(_Change, tag="UploadAbandoned"):
     upload_id: str
 
 
 # Chunks
 
 
-class ChunkAdded(_Change):
+class ChunkAdded(_Change, tag="ChunkAdded"):
     """An empty chunk at the end of a file."""
 
     path: str
     handle: int
 
 
-class VersionReserved(_Change):
+class VersionReserved(_Change, tag="VersionReserved"):
     handle: int
     version: int
 
 
-class ChunkClosed(_Change):
+class ChunkClosed(_Change, tag="ChunkClosed"):
     handle: int
     version: int
     length: int
 
 
-class ChunkOpened(_Change):
+class ChunkOpened(_Change, tag="ChunkOpened"):
     handle: int
     servers: list[str] = []  # Those in its lease, which are the ones to ask how far it got.
 
 
-class ChunkRewritten(_Change):
+class ChunkRewritten(_Change, tag="ChunkRewritten"):
     """`handle` takes the place of the file's chunk at `index`, or follows its last."""
 
     path: str
@@ -197,7 +206,7 @@ class ChunkRewritten(_Change):
     length: int
 
 
-class ChunkFound(_Change):
+class ChunkFound(_Change, tag="ChunkFound"):
     """A file is made of a chunk that a rollback has left unclaimed."""
 
     path: str
@@ -207,7 +216,7 @@ class ChunkFound(_Change):
     length: int
 
 
-class ReplicaSetAside(_Change):
+class ReplicaSetAside(_Change, tag="ReplicaSetAside"):
     """A stale replica with records that its chunk lacks is hidden, under a handle of its own."""
 
     handle: int

@@ -6,10 +6,10 @@ from typing import get_args
 from cli.lab.sim.cluster import SimCluster
 from dfs.wire.timers import REQUEST_MEMORY_SECONDS
 from namenode.log.replay import decode_entry
-from namenode.metadata.changes import Change
+from namenode.metadata.changes import Change, event_name
 
 FASTEST_CLOCK_RATE = 1.05
-_ENTRY_KINDS = {kind.__name__.lower() for kind in get_args(Change)}
+_ENTRY_KINDS = {event_name(kind) for kind in get_args(Change)}
 _EXPIRED = re.compile(r"was (?P<reason>[a-z ]+) at entry (?P<position>\d+), and its time is up")
 
 
@@ -22,7 +22,7 @@ def check_nothing_expired_early(cluster: SimCluster) -> None:
             promised = promised_seconds.get(expired["reason"], state.settings.retention_seconds)
             age = event.time - logged_at.get(int(expired["position"]), 0.0)
             assert age >= promised / FASTEST_CLOCK_RATE, f"purged after only {age:.1f} s: {event}"
-        if event.what.replace(" ", "") in _ENTRY_KINDS and "position" in event.details:
+        if event.what in _ENTRY_KINDS and "position" in event.details:
             # A namenode that has been deposed may give the same position to a later entry.
             logged_at.setdefault(event.details["position"], event.time)
 

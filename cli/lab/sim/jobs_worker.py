@@ -35,7 +35,7 @@ class Mishaps(NamedTuple):
     straggle: float = 0.0
 
 
-class ReadRun(Request[bytes | None]):
+class ReadRun(Request[bytes | None], tag="ReadRun"):
     job: str
     segment: Segment
 

@@ -83,7 +83,7 @@ class Blocks(msgspec.Struct):
     checksums: bytes
 
 
-class Read(Request[Blocks]):
+class Read(Request[Blocks], tag="Read"):
     handle: int
     version: int
     offset: int  # The start of a block.
@@ -91,14 +91,14 @@ class Read(Request[Blocks]):
     near: str | None  # The chunkserver that the reader runs beside.
 
 
-class Suspect(Request[None]):
+class Suspect(Request[None], tag="Suspect"):
     """A reader found this block bad. The server judges for itself."""
 
     handle: int
     offset: int
 
 
-class Holdings(Request[list[ReplicaState]]):
+class Holdings(Request[list[ReplicaState]], tag="Holdings"):
     """From a shadow, which gets no reports: which of these do you have?"""
 
     handles: list[int]
@@ -109,14 +109,14 @@ class BytesServed(msgspec.Struct):
     far: int = 0
 
 
-class Traffic(Request[BytesServed]):
+class Traffic(Request[BytesServed], tag="Traffic"):
     pass
 
 
 # Writing: first the data flows, then the primary orders a mutation that uses it.
 
 
-class Push(Request[Fault | None]):
+class Push(Request[Fault | None], tag="Push"):
     """Answered twice: when the whole chain is ready, and when it has the raw bytes sent between."""
 
     push_id: str
@@ -126,13 +126,13 @@ class Push(Request[Fault | None]):
     handle: int | None  # Whose lease to keep alive meanwhile.
 
 
-class Fill(msgspec.Struct, tag=True):
+class Fill(msgspec.Struct, tag="Fill"):
     """A new chunk, from pushed bytes."""
 
     push_id: str
 
 
-class Patch(msgspec.Struct, tag=True):
+class Patch(msgspec.Struct, tag="Patch"):
     """A new chunk: a copy of `base` with pushed bytes laid over it."""
 
     base: ChunkLocation
@@ -146,21 +146,21 @@ class Record(msgspec.Struct, array_like=True):
     checksum: int
 
 
-class Extend(msgspec.Struct, tag=True):
+class Extend(msgspec.Struct, tag="Extend"):
     """Records for the end of a chunk."""
 
     offset: int
     records: list[Record]
 
 
-class Commit(Request[Fault | None]):
+class Commit(Request[Fault | None], tag="Commit"):
     """To the primary of a new chunk: make it, on every replica."""
 
     handle: int
     mutation: Fill | Patch
 
 
-class Append(Request[int | Fault | None]):
+class Append(Request[int | Fault | None], tag="Append"):
     """To the primary. Answered with the record's offset in the chunk, or None if it is full."""
 
     handle: int
@@ -168,7 +168,7 @@ class Append(Request[int | Fault | None]):
     record: Record
 
 
-class Apply(Request[None]):
+class Apply(Request[None], tag="Apply"):
     """From the primary to a secondary. Answered once the mutation is synced."""
 
     handle: int
@@ -185,19 +185,19 @@ class SmallChunk(msgspec.Struct, array_like=True, gc=False):
     checksums: bytes
 
 
-class CommitSmall(Request[Fault | None]):
+class CommitSmall(Request[Fault | None], tag="CommitSmall"):
     """To the primary of all these: make them, on every replica. After a fault none counts."""
 
     chunks: list[SmallChunk]
 
 
-class ApplySmall(Request[None]):
+class ApplySmall(Request[None], tag="ApplySmall"):
     """From the primary to a secondary: its share of them. Answered once all are synced."""
 
     chunks: list[SmallChunk]
 
 
-class FindRecord(Request[int | None]):
+class FindRecord(Request[int | None], tag="FindRecord"):
     """The offset of the record with this id, if the replica has it."""
 
     handle: int
@@ -205,14 +205,14 @@ class FindRecord(Request[int | None]):
     request_id: str
 
 
-class Length(Request[int]):
+class Length(Request[int], tag="Length"):
     """To the primary: how much of the chunk is committed?"""
 
     handle: int
     version: int
 
 
-class Confirm(Request[None]):
+class Confirm(Request[None], tag="Confirm"):
     """From the primary to a secondary: is this still your version?"""
 
     handle: int
@@ -228,7 +228,7 @@ class JournalEntry(msgspec.Struct, array_like=True):
     records: list[tuple[str, int]]  # The request id and offset of each record appended.
 
 
-class History(Request[JournalEntry]):
+class History(Request[JournalEntry], tag="History"):
     handle: int
     version: int
 
@@ -244,7 +244,7 @@ class Order(msgspec.Struct, frozen=True):
     session: str
 
 
-class Grant(Request[None]):
+class Grant(Request[None], tag="Grant"):
     order: Order
     leases: list[Lease]
     length: int  # Where the chunks end now,
@@ -260,7 +260,7 @@ class Testimony(msgspec.Struct):
     restarted: bool
 
 
-class StopAppends(Request[Testimony]):
+class StopAppends(Request[Testimony], tag="StopAppends"):
     """Take no more records under `version`. This writes nothing, so a bad disk can obey too."""
 
     order: Order
@@ -268,7 +268,7 @@ class StopAppends(Request[Testimony]):
     version: int
 
 
-class Fence(Request[ReplicaState]):
+class Fence(Request[ReplicaState], tag="Fence"):
     """Persist `version`, refuse older ones from now on, and report."""
 
     order: Order
@@ -277,7 +277,7 @@ class Fence(Request[ReplicaState]):
     committed: ReplicaState | None  # A replica behind this refuses. None starts an empty one.
 
 
-class Copy(Request[ReplicaState]):
+class Copy(Request[ReplicaState], tag="Copy"):
     """Fetch a chunk, its request ids included, and keep it as `version`."""
 
     order: Order
@@ -291,14 +291,14 @@ class Inspection(msgspec.Struct):
     ticket: str
 
 
-class Inspect(Request[Inspection]):
+class Inspect(Request[Inspection], tag="Inspect"):
     """Check the whole replica against its checksums, now. This voids any earlier ticket."""
 
     handle: int
     digest_bytes: int = 0
 
 
-class Discard(Request[None]):
+class Discard(Request[None], tag="Discard"):
     """Delete the replica, if it is unchanged since the recent inspection that gave the ticket."""
 
     order: Order
@@ -306,13 +306,13 @@ class Discard(Request[None]):
     ticket: str
 
 
-class CompareStale(Request[ReplicaState | None]):
+class CompareStale(Request[ReplicaState | None], tag="CompareStale"):
     """Answered with the stale replica if it has bytes that the current chunk lacks, else None."""
 
     current: ChunkLocation
 
 
-class SetAside(Request[ReplicaState]):
+class SetAside(Request[ReplicaState], tag="SetAside"):
     """Keep a stale replica under a new handle, as a chunk of its own."""
 
     order: Order
@@ -325,7 +325,7 @@ class SetAside(Request[ReplicaState]):
 LOG_PIECE_BYTES = 4 << 20
 
 
-class WriteLogCopy(Request[None]):
+class WriteLogCopy(Request[None], tag="WriteLogCopy"):
     """A draft grows until it is finished. It then takes the place of the epoch's copy."""
 
     order: Order
@@ -342,11 +342,11 @@ class LogCopyEnd(msgspec.Struct):
     last_record: bytes  # It says how far the copy reaches.
 
 
-class ReadLogCopyEnds(Request[list[LogCopyEnd]]):
+class ReadLogCopyEnds(Request[list[LogCopyEnd]], tag="ReadLogCopyEnds"):
     """Of the copies that pass a check from end to end."""
 
 
-class ResumeLogCopy(Request[None]):
+class ResumeLogCopy(Request[None], tag="ResumeLogCopy"):
     """Make the copy of an earlier epoch that of this one, so that it can be extended."""
 
     order: Order
@@ -354,17 +354,17 @@ class ResumeLogCopy(Request[None]):
     serial: int
 
 
-class DropLogCopies(Request[None]):
+class DropLogCopies(Request[None], tag="DropLogCopies"):
     order: Order
     keep: int | None  # An epoch.
     serial: int = 0
 
 
-class ListLogCopies(Request[list[int]]):
+class ListLogCopies(Request[list[int]], tag="ListLogCopies"):
     pass
 
 
-class ReadLogCopy(Request[bytes]):
+class ReadLogCopy(Request[bytes], tag="ReadLogCopy"):
     """A piece of it, or nothing at its end."""
 
     epoch: int

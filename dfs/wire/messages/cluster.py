@@ -45,7 +45,7 @@ class Welcome(msgspec.Struct):
     session: str  # New for every registration, so one that is repeated cannot go unnoticed.
 
 
-class Register(Request[Welcome]):
+class Register(Request[Welcome], tag="Register"):
     peer: Peer
     folder: str
     seen: Mark | None
@@ -90,7 +90,7 @@ class HeartbeatReply(msgspec.Struct):
     chunk_size: int = MAX_CHUNK_BYTES  # A server with no room for one more says that it is full.
 
 
-class Heartbeat(Request[HeartbeatReply | None]):
+class Heartbeat(Request[HeartbeatReply | None], tag="Heartbeat"):
     """Answered with None if the session is unknown: register again."""
 
     server: str
@@ -105,7 +105,7 @@ class Heartbeat(Request[HeartbeatReply | None]):
     events: list[Event]
 
 
-class Announce(Request[None]):
+class Announce(Request[None], tag="Announce"):
     """Another service, such as the job master, says where it can be found."""
 
     service: str
@@ -123,7 +123,7 @@ class Greeting(msgspec.Struct):
     warnings: list[str]
 
 
-class Greet(Reading[Greeting]):
+class Greet(Reading[Greeting], tag="Greet"):
     pass
 
 
@@ -158,11 +158,11 @@ class ClusterStatus(msgspec.Struct):
     troubles: dict[str, str] = {}  # By node, what keeps it from storing more although it runs.
 
 
-class Describe(Request[ClusterStatus]):
+class Describe(Request[ClusterStatus], tag="Describe"):
     pass
 
 
-class Configure(Mutating[None]):
+class Configure(Mutating[None], tag="Configure"):
     settings: Settings
 
 
@@ -172,7 +172,7 @@ class EventPage(msgspec.Struct):
     events: list[Event]
 
 
-class ReadEvents(Request[EventPage]):
+class ReadEvents(Request[EventPage], tag="ReadEvents"):
     """The events after a position, or all that are kept if the position is another epoch's."""
 
     epoch: int = 0
@@ -189,7 +189,7 @@ class HiddenEntry(msgspec.Struct):
     expires_at: float
 
 
-class ListHidden(Request[list[HiddenEntry]]):
+class ListHidden(Request[list[HiddenEntry]], tag="ListHidden"):
     after: int = 0
 
 
@@ -199,33 +199,33 @@ class Collected(msgspec.Struct):
     more: bool
 
 
-class CollectGarbage(Request[Collected]):
+class CollectGarbage(Request[Collected], tag="CollectGarbage"):
     """Drop what has outlived its retention, and all that was hidden up to `through_position`."""
 
     through_position: int = 0
 
 
-class ReleaseDeletion(Mutating[None]):
+class ReleaseDeletion(Mutating[None], tag="ReleaseDeletion"):
     """End the hold that follows a rollback. Unclaimed chunks are hidden, as if deleted."""
 
     folder: str  # The name that they are hidden under.
     force: bool = False  # Go on without servers that are away.
 
 
-class SalvageUnclaimed(Mutating[None]):
+class SalvageUnclaimed(Mutating[None], tag="SalvageUnclaimed"):
     """Make a file of each chunk that a rollback has left without one."""
 
     folder: str
     force: bool = False
 
 
-class Witness(Request[None]):
+class Witness(Request[None], tag="Witness"):
     """From a shadow: the log that it followed once reached this point."""
 
     mark: Mark
 
 
-class Drain(Mutating[None]):
+class Drain(Mutating[None], tag="Drain"):
     server: str
     draining: bool
 
@@ -235,7 +235,7 @@ class Moved(msgspec.Struct):
     size: int
 
 
-class Balance(Request[Moved]):
+class Balance(Request[Moved], tag="Balance"):
     """Move a few replicas from full servers to empty ones. None moved means balanced."""
 
 
@@ -246,11 +246,11 @@ class LogLine(msgspec.Struct):
     change: dict[str, object]
 
 
-class ReadLog(Request[list[LogLine]]):
+class ReadLog(Request[list[LogLine]], tag="ReadLog"):
     count: int
 
 
-class Checkpoint(Request[int]):
+class Checkpoint(Request[int], tag="Checkpoint"):
     """Answered with the position that the checkpoint covers."""
 
 
@@ -272,11 +272,11 @@ class Piece(msgspec.Struct):
     complete: bool  # The copy now has all that is durable.
 
 
-class ReadBackup(Request[Piece]):
+class ReadBackup(Request[Piece], tag="ReadBackup"):
     after: Bookmark | None
 
 
-class StageBackup(Request[None]):
+class StageBackup(Request[None], tag="StageBackup"):
     offset: int
     data: bytes
 
@@ -288,7 +288,7 @@ class RestorePoint(msgspec.Struct):
     doubt: str = ""  # Why acknowledged changes could lie beyond this point. Empty if none can.
 
 
-class PrepareRestore(Request[RestorePoint]):
+class PrepareRestore(Request[RestorePoint], tag="PrepareRestore"):
     """Find the newest copy of the log on the chunkservers, or check the backup that was staged."""
 
     staged_bytes: int | None
@@ -296,5 +296,5 @@ class PrepareRestore(Request[RestorePoint]):
     branch: int | None  # The epoch to follow, if the copies tell of several histories.
 
 
-class Restore(Mutating[None]):
+class Restore(Mutating[None], tag="Restore"):
     mark: Mark

@@ -78,23 +78,23 @@ class Page(msgspec.Struct):
 # that file's last chunk to be within reach; the other kind needs only the namenode.
 
 
-class Stat(Reading[list[Status | None]]):
+class Stat(Reading[list[Status | None]], tag="Stat"):
     paths: list[str]
     exact: bool = True
 
 
-class List(Reading[Page]):
+class List(Reading[Page], tag="List"):
     path: str
     after: str = ""
     exact: bool = True
 
 
-class Locate(Reading[list[Layout]]):
+class Locate(Reading[list[Layout]], tag="Locate"):
     paths: list[str]
     exact: bool = True
 
 
-class LocateChunk(Reading[ChunkLocation]):
+class LocateChunk(Reading[ChunkLocation], tag="LocateChunk"):
     """Where a chunk lies now, for a reader whose locations have failed it."""
 
     handle: int
@@ -103,18 +103,18 @@ class LocateChunk(Reading[ChunkLocation]):
 # The namespace
 
 
-class MakeFolder(Mutating[None]):
+class MakeFolder(Mutating[None], tag="MakeFolder"):
     path: str
     parents: bool  # Make missing parents, and accept a folder that exists.
 
 
-class MakeFolders(Mutating[None]):
+class MakeFolders(Mutating[None], tag="MakeFolders"):
     """All or none, with their parents, unless they are there."""
 
     paths: list[str]
 
 
-class MakeFile(Mutating[None]):
+class MakeFile(Mutating[None], tag="MakeFile"):
     """An empty file, and the folders above it, unless a file is there already."""
 
     path: str
@@ -122,33 +122,33 @@ class MakeFile(Mutating[None]):
     chunk_size: int | None = None
 
 
-class Rename(Mutating[None]):
+class Rename(Mutating[None], tag="Rename"):
     source: str
     target: str
     replace: bool = False  # A file may take the place of a file, which is hidden.
 
 
-class Delete(Mutating[list[Failure | None]]):
+class Delete(Mutating[list[Failure | None]], tag="Delete"):
     paths: list[str]
     recursive: bool
 
 
-class Undelete(Mutating[None]):
+class Undelete(Mutating[None], tag="Undelete"):
     path: str  # Its old name, which means the latest deletion, or its hidden name.
     target: str | None = None
 
 
-class Snapshot(Mutating[None]):
+class Snapshot(Mutating[None], tag="Snapshot"):
     source: str
     target: str
 
 
-class SetReplication(Mutating[None]):
+class SetReplication(Mutating[None], tag="SetReplication"):
     path: str
     replication: int
 
 
-class SetAttributes(Mutating[None]):
+class SetAttributes(Mutating[None], tag="SetAttributes"):
     """Of one file or folder. They are recorded, not enforced."""
 
     path: str
@@ -158,7 +158,7 @@ class SetAttributes(Mutating[None]):
     mtime: float | None = None
 
 
-class SetTreeAttributes(Mutating[None]):
+class SetTreeAttributes(Mutating[None], tag="SetTreeAttributes"):
     """Of a file, or of a folder and all that is below it, in one step."""
 
     path: str
@@ -167,7 +167,7 @@ class SetTreeAttributes(Mutating[None]):
     mode: str | None = None  # As chmod takes it, such as "750" or "u+w,go-rx".
 
 
-class Splice(Mutating[None]):
+class Splice(Mutating[None], tag="Splice"):
     """Cut a file off before the chunk `cut`, then move the chunks of `sources` to its end."""
 
     path: str
@@ -179,17 +179,17 @@ class Splice(Mutating[None]):
 # Uploads: files gather in a private folder, then appear at once.
 
 
-class BeginUpload(Mutating[None]):
+class BeginUpload(Mutating[None], tag="BeginUpload"):
     upload_id: str
     vacant: str | None = None  # Refuse now if this path is taken,
     expected_bytes: int = 0  # or if so much, replicas included, cannot fit.
 
 
-class RenewUpload(Request[None]):
+class RenewUpload(Request[None], tag="RenewUpload"):
     upload_id: str
 
 
-class AllocateChunks(Request[list[Lease]]):
+class AllocateChunks(Request[list[Lease]], tag="AllocateChunks"):
     """A retry only allocates again: handles that no file takes up go with their upload."""
 
     upload_id: str
@@ -219,14 +219,14 @@ class LooseChunk(msgspec.Struct):
     replication: int
 
 
-class AddFiles(Mutating[None]):
+class AddFiles(Mutating[None], tag="AddFiles"):
     upload_id: str
     files: list[NewFile]
     folders: list[str] = []
     loose: list[LooseChunk] = []
 
 
-class FinishUpload(Mutating[None]):
+class FinishUpload(Mutating[None], tag="FinishUpload"):
     """Move `name` from the upload's folder to `target`, and drop whatever else is there."""
 
     upload_id: str
@@ -235,13 +235,13 @@ class FinishUpload(Mutating[None]):
     if_exists: IfExists
 
 
-class CountConfirmed(Request[int]):
+class CountConfirmed(Request[int], tag="CountConfirmed"):
     """A number that changes for as long as the finishing of an upload is getting somewhere."""
 
     upload_id: str
 
 
-class AbortUpload(Mutating[None]):
+class AbortUpload(Mutating[None], tag="AbortUpload"):
     upload_id: str
 
 
@@ -254,7 +254,7 @@ class AppendTarget(msgspec.Struct, frozen=True):
     chunk_size: int
 
 
-class LeaseAppend(Request[AppendTarget]):
+class LeaseAppend(Request[AppendTarget], tag="LeaseAppend"):
     """The lease on a file's last chunk. Adds a chunk if need be."""
 
     path: str
@@ -263,14 +263,14 @@ class LeaseAppend(Request[AppendTarget]):
     avoid: list[str]
 
 
-class Settle(Request[ChunkLocation]):
+class Settle(Request[ChunkLocation], tag="Settle"):
     """End this version of a chunk, so that a record is either in it for good or never will be."""
 
     handle: int
     version: int
 
 
-class Salvage(Request[None]):
+class Salvage(Request[None], tag="Salvage"):
     """Close an open chunk with whatever can be reached, though that may lose records."""
 
     handle: int
@@ -282,13 +282,13 @@ class WritePlan(msgspec.Struct):
     servers: list[Peer]
 
 
-class PlanWrite(Request[WritePlan]):
+class PlanWrite(Request[WritePlan], tag="PlanWrite"):
     path: str
     offset: int
     avoid: list[str]
 
 
-class WriteAt(Mutating[None]):
+class WriteAt(Mutating[None], tag="WriteAt"):
     """Lay bytes that were pushed to `servers` over one chunk of a file."""
 
     path: str

@@ -49,7 +49,7 @@ class Overview(msgspec.Struct):
     sample: list[ChunkView]  # Every chunk or, of too many, the busiest, the worst and the newest.
 
 
-class Survey(Request[Overview]):
+class Survey(Request[Overview], tag="Survey"):
     pass
 
 
@@ -60,7 +60,7 @@ class FileChunks(msgspec.Struct):
     chunks: list[ChunkView]
 
 
-class SurveyFile(Request[FileChunks]):
+class SurveyFile(Request[FileChunks], tag="SurveyFile"):
     path: str
     first: int = 0
 
@@ -71,13 +71,13 @@ class Story(msgspec.Struct):
     left_out: int  # From the middle of a story that is too long.
 
 
-class ReadStory(Request[Story]):
+class ReadStory(Request[Story], tag="ReadStory"):
     """A chunk as it is now, and the events still kept about it, its files and its servers."""
 
     handle: int
 
 
-class SearchLog(Request[list[LogLine]]):
+class SearchLog(Request[list[LogLine]], tag="SearchLog"):
     """The latest log entries that name a chunk. They outlast the events, and a restart."""
 
     handle: int

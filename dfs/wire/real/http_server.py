@@ -16,7 +16,7 @@ from dfs.wire.frames import MAX_BODY_BYTES
 from dfs.wire.ports import Routes
 from dfs.wire.real import monitor
 from dfs.wire.real.network import CALL_PATH, MEDIA_TYPE, RELAY_HEADER, header_credentials
-from dfs.wire.requests import decode, encode_reply, request_decoder, version_mismatch
+from dfs.wire.requests import decode, encode_reply, request_decoder, tag_of, version_mismatch
 
 _STATUS = {AccessDenied: 403, NotFound: 404, ProtocolError: 400, Unavailable: 503, DfsError: 409}
 
@@ -35,7 +35,7 @@ def make_app(
         caller = authenticate(offered_credentials(http), token())
         check_version(http.scope["path"])
         request = decode(await read_body(http), requests)
-        with around(type(request).__name__):
+        with around(tag_of(request)):
             return _response(await routes[type(request)](request, caller), 200)
 
     return answering(call)

@@ -14,7 +14,7 @@ from dfs.wire.errors import ProtocolError
 from dfs.wire.ports import Stream
 from dfs.wire.real import tls
 from dfs.wire.real.http_client import HttpClient, Reply, parse_url
-from dfs.wire.requests import PROTOCOL_VERSION, Request, decode_reply, encode
+from dfs.wire.requests import PROTOCOL_VERSION, Request, decode_reply, encode, tag_of
 
 T = TypeVar("T")
 
@@ -26,7 +26,7 @@ RELAY_HEADER = "cairn-relay-to"
 RELAY_SECONDS_HEADER = "cairn-relay-seconds"
 
 
-class Relay(Request[None]):
+class Relay(Request[None], tag="Relay"):
     """The first frame to a gateway. Once it is answered, the connection leads to `address`."""
 
     credentials: Credentials
@@ -53,7 +53,7 @@ class RealNetwork:
     async def call(
         self, url: str, request: Request[T], credentials: Credentials, timeout_seconds: float
     ) -> T:
-        path, headers = f"{CALL_PATH}/{type(request).__name__}", credential_headers(credentials)
+        path, headers = f"{CALL_PATH}/{tag_of(request)}", credential_headers(credentials)
         reply = await self.exchange(url, path, encode(request), headers, timeout_seconds)
         if reply.media_type != MEDIA_TYPE:
             raise ProtocolError(

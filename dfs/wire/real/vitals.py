@@ -38,7 +38,7 @@ class Vitals(msgspec.Struct, kw_only=True):
     unreachable: dict[str, str] = {}  # Of the URLs that it was asked to try, with the cause.
 
 
-class _Brief(Request[None]):
+class _Brief(Request[None], tag="_Brief"):
     """Stands for the request when a gateway answers in a node's place, with an error."""
 
 
