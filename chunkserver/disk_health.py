@@ -14,9 +14,9 @@ from collections.abc import Awaitable, Callable
 from contextlib import closing
 from typing import ParamSpec, TypeVar
 
-from dfs.wire.errors import DfsError, DiskFailed
-from dfs.wire.messages.cluster import DiskTrouble, DiskTroubleKind
-from dfs.wire.ports import Disk, Host
+from dfs.protocol.errors import DfsError, DiskFailed
+from dfs.protocol.messages.cluster import DiskTrouble, DiskTroubleKind
+from dfs.protocol.ports import Disk, Host
 
 P = ParamSpec("P")
 T = TypeVar("T")

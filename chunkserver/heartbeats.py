@@ -19,11 +19,11 @@ from chunkserver.primary import Primary
 from chunkserver.pushes import Pushes
 from chunkserver.reads import Reads
 from chunkserver.store import Store
-from dfs.wire.errors import DfsError, Refused
-from dfs.wire.messages.chunks import Order, epoch_of
-from dfs.wire.messages.cluster import Heartbeat, HeartbeatReply, Mark, Register, Usage
-from dfs.wire.ports import Host
-from dfs.wire.requests import Peer
+from dfs.protocol.errors import DfsError, Refused
+from dfs.protocol.messages.chunks import Order, epoch_of
+from dfs.protocol.messages.cluster import Heartbeat, HeartbeatReply, Mark, Register, Usage
+from dfs.protocol.ports import Host
+from dfs.protocol.requests import Peer
 
 REPORT_REPLICAS = 1000  # Few enough that the namenode's other callers hardly wait.
 REPORT_EVENTS = 1000

@@ -8,9 +8,9 @@ from contextlib import closing
 
 import msgspec
 
-from dfs.wire.errors import Damaged, WrongCluster
-from dfs.wire.messages.cluster import Mark
-from dfs.wire.ports import Disk
+from dfs.protocol.errors import Damaged, WrongCluster
+from dfs.protocol.messages.cluster import Mark
+from dfs.protocol.ports import Disk
 
 FORMAT = 1
 _FILE = "identity.json"

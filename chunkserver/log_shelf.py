@@ -6,10 +6,10 @@ from contextlib import closing
 
 from chunkserver.disk_health import DiskHealth
 from chunkserver.reserve import Reserve
-from dfs.wire import journal
-from dfs.wire.channels import Channel
-from dfs.wire.errors import DfsError, Refused
-from dfs.wire.messages.chunks import (
+from dfs.protocol import journal
+from dfs.protocol.channels import Channel
+from dfs.protocol.errors import DfsError, Refused
+from dfs.protocol.messages.chunks import (
     LOG_PIECE_BYTES,
     DropLogCopies,
     ListLogCopies,
@@ -19,7 +19,7 @@ from dfs.wire.messages.chunks import (
     ResumeLogCopy,
     WriteLogCopy,
 )
-from dfs.wire.ports import Disk
+from dfs.protocol.ports import Disk
 
 FOLDER = "log"
 DRAFT = f"{FOLDER}/draft"

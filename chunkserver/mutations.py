@@ -10,11 +10,11 @@ from crc32c import crc32c
 from chunkserver.pushes import Pushed, Pushes
 from chunkserver.replica import Replica, Staged
 from chunkserver.store import Store
-from dfs.wire import checksums
-from dfs.wire.channels import Channel
-from dfs.wire.errors import Damaged, InvalidArgument, Refused
-from dfs.wire.fetch import Fetcher, FileSink
-from dfs.wire.messages.chunks import (
+from dfs.protocol import checksums
+from dfs.protocol.channels import Channel
+from dfs.protocol.errors import Damaged, InvalidArgument, Refused
+from dfs.protocol.fetch import Fetcher, FileSink
+from dfs.protocol.messages.chunks import (
     MAX_CHUNK_BYTES,
     Apply,
     ApplySmall,
@@ -25,7 +25,7 @@ from dfs.wire.messages.chunks import (
     Patch,
     Record,
 )
-from dfs.wire.ports import File, Host
+from dfs.protocol.ports import File, Host
 
 _PIECE_BYTES = 1 << 20
 

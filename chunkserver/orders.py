@@ -10,10 +10,10 @@ from chunkserver.heartbeats import Heartbeats
 from chunkserver.primary import Primary
 from chunkserver.scrubber import Scrubber
 from chunkserver.store import Store
-from dfs.wire.channels import Channel, Channels
-from dfs.wire.errors import Damaged, DfsError, Refused
-from dfs.wire.fetch import Fetcher, FileSink
-from dfs.wire.messages.chunks import (
+from dfs.protocol.channels import Channel, Channels
+from dfs.protocol.errors import Damaged, DfsError, Refused
+from dfs.protocol.fetch import Fetcher, FileSink
+from dfs.protocol.messages.chunks import (
     MAX_CHUNK_BYTES,
     UNREADABLE,
     ChunkLocation,
@@ -35,8 +35,8 @@ from dfs.wire.messages.chunks import (
     WriteLogCopy,
     replica_file,
 )
-from dfs.wire.messages.cluster import Mark
-from dfs.wire.ports import Host
+from dfs.protocol.messages.cluster import Mark
+from dfs.protocol.ports import Host
 
 
 class Ticket(NamedTuple):

@@ -15,9 +15,9 @@ from dataclasses import dataclass, field
 from chunkserver.mutations import Mutations, check_record
 from chunkserver.pushes import Pushes
 from chunkserver.store import Store
-from dfs.wire.channels import Channel, Channels
-from dfs.wire.errors import InvalidArgument, Refused
-from dfs.wire.messages.chunks import (
+from dfs.protocol.channels import Channel, Channels
+from dfs.protocol.errors import InvalidArgument, Refused
+from dfs.protocol.messages.chunks import (
     Append,
     Apply,
     ApplySmall,
@@ -32,9 +32,9 @@ from dfs.wire.messages.chunks import (
     Record,
     SmallChunk,
 )
-from dfs.wire.ports import Host
-from dfs.wire.push import WriteFailed, blaming
-from dfs.wire.requests import Peer
+from dfs.protocol.ports import Host
+from dfs.protocol.push import WriteFailed, blaming
+from dfs.protocol.requests import Peer
 
 MAX_RECORDS_PER_CHUNK = 1 << 17  # Bounds the request ids that a primary keeps and a copy carries.
 BATCH_BYTES = 4 << 20

@@ -13,11 +13,11 @@ from msgspec.structs import replace
 
 from chunkserver.replica import Staged
 from chunkserver.store import Store
-from dfs.wire.channels import Channel, Channels
-from dfs.wire.errors import InvalidArgument, Refused
-from dfs.wire.messages.chunks import MAX_CHUNK_BYTES, Fault, Push
-from dfs.wire.ports import File, Host
-from dfs.wire.push import WriteFailed, pushing
+from dfs.protocol.channels import Channel, Channels
+from dfs.protocol.errors import InvalidArgument, Refused
+from dfs.protocol.messages.chunks import MAX_CHUNK_BYTES, Fault, Push
+from dfs.protocol.ports import File, Host
+from dfs.protocol.push import WriteFailed, pushing
 
 
 @dataclass

@@ -9,10 +9,10 @@ from contextlib import closing
 
 from chunkserver.replica import open_existing
 from chunkserver.store import Store
-from dfs.wire import checksums
-from dfs.wire.channels import Channel
-from dfs.wire.errors import Damaged, InvalidArgument, Refused
-from dfs.wire.messages.chunks import (
+from dfs.protocol import checksums
+from dfs.protocol.channels import Channel
+from dfs.protocol.errors import Damaged, InvalidArgument, Refused
+from dfs.protocol.messages.chunks import (
     Blocks,
     BytesServed,
     FindRecord,
@@ -24,7 +24,7 @@ from dfs.wire.messages.chunks import (
     Traffic,
     replica_file,
 )
-from dfs.wire.ports import Host
+from dfs.protocol.ports import Host
 
 
 class Reads:

@@ -16,10 +16,10 @@ from typing import NamedTuple
 
 import msgspec
 
-from dfs.wire import checksums, journal
-from dfs.wire.errors import Damaged, DfsError
-from dfs.wire.events import handle_name
-from dfs.wire.messages.chunks import (
+from dfs.protocol import checksums, journal
+from dfs.protocol.errors import Damaged, DfsError
+from dfs.protocol.events import handle_name
+from dfs.protocol.messages.chunks import (
     FIRST_VERSION,
     REPLICA_FOLDER,
     UNREADABLE,
@@ -28,8 +28,8 @@ from dfs.wire.messages.chunks import (
     SmallChunk,
     replica_file,
 )
-from dfs.wire.ports import Disk, File
-from dfs.wire.requests import encode
+from dfs.protocol.ports import Disk, File
+from dfs.protocol.requests import encode
 
 _VERIFY_BYTES = 1 << 20
 _ENTRIES = msgspec.msgpack.Decoder(JournalEntry)

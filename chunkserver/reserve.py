@@ -13,7 +13,7 @@ from random import Random
 from typing import TypeVar
 
 from chunkserver.disk_health import DiskHealth
-from dfs.wire.ports import Disk
+from dfs.protocol.ports import Disk
 
 T = TypeVar("T")
 

@@ -11,10 +11,10 @@ from collections.abc import Iterator
 from chunkserver import replica as files
 from chunkserver.replica import Replica
 from chunkserver.store import Store
-from dfs.wire.channels import Channel
-from dfs.wire.checksums import BLOCK_BYTES
-from dfs.wire.messages.chunks import UNREADABLE, Suspect
-from dfs.wire.ports import Host
+from dfs.protocol.channels import Channel
+from dfs.protocol.checksums import BLOCK_BYTES
+from dfs.protocol.messages.chunks import UNREADABLE, Suspect
+from dfs.protocol.ports import Host
 
 SCRUB_BYTES_PER_SECOND = 8 << 20
 SURVEY_REPLICAS_PER_SECOND = 1000

@@ -16,10 +16,10 @@ from chunkserver.disk_health import DiskHealth
 from chunkserver.log_shelf import LogShelf
 from chunkserver.replica import Replica, Staged
 from chunkserver.reserve import RESERVE_BYTES, Reserve
-from dfs.wire import checksums
-from dfs.wire.errors import Damaged, NoSpace, Refused
-from dfs.wire.events import handle_name
-from dfs.wire.messages.chunks import (
+from dfs.protocol import checksums
+from dfs.protocol.errors import Damaged, NoSpace, Refused
+from dfs.protocol.events import handle_name
+from dfs.protocol.messages.chunks import (
     FIRST_VERSION,
     MAX_CHUNK_BYTES,
     REPLICA_FOLDER,
@@ -27,10 +27,10 @@ from dfs.wire.messages.chunks import (
     Record,
     SmallChunk,
 )
-from dfs.wire.messages.cluster import DiskTrouble
-from dfs.wire.ports import Disk, Host, Space
-from dfs.wire.sizes import format_size
-from dfs.wire.tasks import Locks
+from dfs.protocol.messages.cluster import DiskTrouble
+from dfs.protocol.ports import Disk, Host, Space
+from dfs.protocol.sizes import format_size
+from dfs.protocol.tasks import Locks
 
 STAGING_FOLDER = "incoming"
 MAX_HEADROOM_BYTES = 1 << 30  # Left free, so that journals and the operation log can still grow.

@@ -7,11 +7,11 @@ import typer
 from cli import recovery
 from cli.health import await_zero
 from cli.terminal import Json, connect, local_time, note, plural, print_json, print_table
-from dfs.wire.errors import DfsError
-from dfs.wire.events import handle_name
-from dfs.wire.messages import cluster
-from dfs.wire.messages.files import MAX_BATCH
-from dfs.wire.sizes import format_size
+from dfs.protocol.errors import DfsError
+from dfs.protocol.events import handle_name
+from dfs.protocol.messages import cluster
+from dfs.protocol.messages.files import MAX_BATCH
+from dfs.protocol.sizes import format_size
 
 commands = typer.Typer()
 admin = typer.Typer(no_args_is_help=True, help="Balance, drain, back up and restore.")

@@ -15,10 +15,10 @@ from cli.contents import GLIMPSE_BYTES, PIECE_BYTES, ByteCount, LineCount
 from cli.explain import Explain, Mermaid, explained
 from cli.local_files import local_matches, open_input, open_output
 from cli.terminal import Failures, Paths, connect, note, one_match
-from dfs.wire.errors import DfsError, InvalidArgument, NotFound
-from dfs.wire.messages.chunks import max_record_bytes
-from dfs.wire.messages.files import Layout, Status
-from dfs.wire.sizes import format_size
+from dfs.protocol.errors import DfsError, InvalidArgument, NotFound
+from dfs.protocol.messages.chunks import max_record_bytes
+from dfs.protocol.messages.files import Layout, Status
+from dfs.protocol.sizes import format_size
 
 if TYPE_CHECKING:
     from dfs.client.filesystem import FileSystem

@@ -9,9 +9,9 @@ import typer
 
 from cli.reports import PANEL
 from cli.terminal import FILES_PANEL, Failures, Paths, connect
-from dfs.wire import modes
-from dfs.wire.errors import AlreadyExists, InvalidArgument
-from dfs.wire.messages.files import Mutating, SetAttributes, SetTreeAttributes, Status
+from dfs.protocol import modes
+from dfs.protocol.errors import AlreadyExists, InvalidArgument
+from dfs.protocol.messages.files import Mutating, SetAttributes, SetTreeAttributes, Status
 
 commands = typer.Typer()
 

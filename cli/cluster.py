@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cli.lab.layout import DEFAULT_PORT, MAX_CHUNKSERVERS, MAX_SHADOWS
 from cli.terminal import (
     Json,
     chunk_size_option,
@@ -17,13 +16,14 @@ from cli.terminal import (
     print_table,
     size_option,
 )
+from deploy.local.layout import DEFAULT_PORT, MAX_CHUNKSERVERS, MAX_SHADOWS
 from dfs.client.discovery import home
-from dfs.wire.errors import DfsError
-from dfs.wire.messages.files import MAX_REPLICATION
-from dfs.wire.sizes import format_size
+from dfs.protocol.errors import DfsError
+from dfs.protocol.messages.files import MAX_REPLICATION
+from dfs.protocol.sizes import format_size
 
 if TYPE_CHECKING:
-    from cli.lab.local import LocalCluster
+    from deploy.local.cluster import LocalCluster
 
 commands = typer.Typer()
 cluster = typer.Typer(no_args_is_help=True, help="Start, stop and break a cluster on this machine.")
@@ -33,7 +33,7 @@ Nodes = Annotated[list[str], typer.Argument(metavar="NODE...", help="Such as cs2
 
 
 def _local() -> "LocalCluster":
-    from cli.lab.local import LocalCluster
+    from deploy.local.cluster import LocalCluster
 
     return LocalCluster(home())
 

@@ -14,8 +14,8 @@ import typer
 
 import dfs
 from cli.hadoop import FS_COMMANDS
-from dfs.wire import paths
-from dfs.wire.messages.files import List
+from dfs.protocol import paths
+from dfs.protocol.messages.files import List
 
 commands = typer.Typer()
 

@@ -8,8 +8,8 @@ import typer
 from cli.local_files import open_output, whole_or_not_at_all
 from cli.terminal import FILES_PANEL as PANEL
 from cli.terminal import Failures, Force, Paths, connect, note, one_match
-from dfs.wire import paths
-from dfs.wire.messages.files import Status
+from dfs.protocol import paths
+from dfs.protocol.messages.files import Status
 
 if TYPE_CHECKING:
     from dfs.client.filesystem import FileSystem

@@ -21,8 +21,8 @@ def demo(
 
     A demo checks each claim that it makes, and exits with 1 if one does not hold.
     """
-    from cli.lab.demos import DEMOS
-    from cli.lab.demos.stage import ClaimFailed, perform
+    from course.demos import DEMOS
+    from course.demos.stage import ClaimFailed, perform
 
     if name is None:
         print_table([(one.name, one.claim) for one in DEMOS.values()])

@@ -11,13 +11,13 @@ from msgspec.structs import replace
 
 from cli.terminal import Json, local_time, plural, print_json, print_table
 from dfs.client.discovery import Target, discover
-from dfs.wire.errors import AccessDenied, DfsError
-from dfs.wire.messages.cluster import ClusterStatus, Describe
-from dfs.wire.requests import PROTOCOL_VERSION
-from dfs.wire.sizes import format_size
+from dfs.protocol.errors import AccessDenied, DfsError
+from dfs.protocol.messages.cluster import ClusterStatus, Describe
+from dfs.protocol.requests import PROTOCOL_VERSION
+from dfs.protocol.sizes import format_size
 
 if TYPE_CHECKING:
-    from dfs.wire.real.vitals import Vitals
+    from dfs.runtime.vitals import Vitals
 
 commands = typer.Typer()
 
@@ -76,8 +76,8 @@ def visit(target: Target, token: str | None = None) -> Rounds:
     """With a `token`, that is what the nodes are asked with, once they have been found."""
     import asyncio
 
-    from dfs.wire.real import vitals
-    from dfs.wire.tasks import outcome
+    from dfs.protocol.tasks import outcome
+    from dfs.runtime import vitals
 
     async def ask_everyone() -> Rounds:
         host = target.host()
@@ -116,7 +116,7 @@ def diagnose(rounds: Rounds, *, is_local: bool) -> list[Finding]:
 
 
 def _cluster(rounds: Rounds) -> Iterator[Finding]:
-    from dfs.wire.real.vitals import members
+    from dfs.runtime.vitals import members
 
     if isinstance(status := rounds.status, DfsError):
         yield Finding("problem", "namenode", [], f"no namenode describes the cluster: {status}")
@@ -173,7 +173,7 @@ def _addresses(rounds: Rounds) -> Iterator[Finding]:
 
 
 def _versions(rounds: Rounds) -> Iterator[Finding]:
-    from dfs.wire.real.monitor import release
+    from dfs.runtime.monitor import release
 
     groups = defaultdict(list, {(release(), PROTOCOL_VERSION): ["this client"]})
     for node in rounds.vitals.values():

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import platformdirs
 
-from cli.lab.local import LocalCluster
 from cli.terminal import note
+from deploy.local.cluster import LocalCluster
 from dfs.client.filesystem import FileSystem
-from dfs.wire.errors import DfsError
+from dfs.protocol.errors import DfsError
 from mapreduce.engines.staging import RESULT_PREFIX
 
 

@@ -12,7 +12,7 @@ from cli.local_files import is_stream, whole_or_not_at_all
 from cli.terminal import connect, note
 
 if TYPE_CHECKING:
-    from cli.story.recording import Recording
+    from course.explain.recording import Recording
     from dfs.client.filesystem import FileSystem
 
 
@@ -20,7 +20,7 @@ def _checked(path: Path | None) -> Path | None:
     """Someone who takes the option for a flag must not lose the file that they name next."""
     if path is None or is_stream(str(path)):
         return path
-    from cli.story.formats import DIAGRAM
+    from course.explain.formats import DIAGRAM
 
     if not path.parent.is_dir():
         raise typer.BadParameter(f"{path.parent}: no such local folder")
@@ -54,7 +54,7 @@ def explained(
         if not (explain or diagram):
             yield fs
             return
-        from cli.story.recording import Recording
+        from course.explain.recording import Recording
 
         recording = Recording(fs, with_jobs=with_jobs)
         try:
@@ -67,7 +67,7 @@ def explained(
 
 
 def _tell(recording: "Recording", explain: bool, diagram: Path | None) -> None:
-    from cli.story import formats, wording
+    from course.explain import formats, wording
 
     steps = wording.steps_of(recording.events())
     sys.stdout.flush()

@@ -22,8 +22,8 @@ from cli.terminal import (
     print_json,
     shown_size,
 )
-from dfs.wire import paths
-from dfs.wire.errors import (
+from dfs.protocol import paths
+from dfs.protocol.errors import (
     AlreadyExists,
     DfsError,
     IsAFolder,
@@ -33,7 +33,7 @@ from dfs.wire.errors import (
     Unavailable,
     Unreachable,
 )
-from dfs.wire.messages.files import Status
+from dfs.protocol.messages.files import Status
 
 if TYPE_CHECKING:
     from dfs.client.filesystem import FileSystem

@@ -10,8 +10,8 @@ import typer
 
 from cli.terminal import HADOOP_PROGRAMS as PROGRAMS
 from cli.terminal import note
-from dfs.wire import paths
-from dfs.wire.errors import AlreadyExists, InvalidArgument
+from dfs.protocol import paths
+from dfs.protocol.errors import AlreadyExists, InvalidArgument
 
 commands = typer.Typer()
 

@@ -17,12 +17,12 @@ from cli.terminal import (
     print_json,
     print_table,
 )
-from dfs.wire.errors import InvalidArgument, Unavailable
-from dfs.wire.events import Event, handle_name
-from dfs.wire.messages import cluster
-from dfs.wire.messages.chunks import ChunkLocation, replica_file
-from dfs.wire.messages.files import MAX_REPLICATION, Layout
-from dfs.wire.sizes import format_size
+from dfs.protocol.errors import InvalidArgument, Unavailable
+from dfs.protocol.events import Event, handle_name
+from dfs.protocol.messages import cluster
+from dfs.protocol.messages.chunks import ChunkLocation, replica_file
+from dfs.protocol.messages.files import MAX_REPLICATION, Layout
+from dfs.protocol.sizes import format_size
 
 if TYPE_CHECKING:
     from dfs.client.filesystem import FileSystem

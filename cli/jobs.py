@@ -25,8 +25,8 @@ from cli.terminal import (
     print_table,
     size_option,
 )
-from dfs.wire.errors import DfsError, without_password
-from dfs.wire.sizes import format_size
+from dfs.protocol.errors import DfsError, without_password
+from dfs.protocol.sizes import format_size
 
 if TYPE_CHECKING:
     from mapreduce.engines.cluster import ClusterEngine

@@ -12,10 +12,10 @@ import typer
 from cli.demo import PANEL
 from cli.terminal import note, print_table
 from dfs.client.local_disk import naming_local
-from dfs.wire.errors import AlreadyExists, NotFound
+from dfs.protocol.errors import AlreadyExists, NotFound
 
 if TYPE_CHECKING:
-    from cli.lab.coding.marking import Lab, Row
+    from course.labs.marking import Lab, Row
 
 commands = typer.Typer()
 lab = typer.Typer(no_args_is_help=True, help="Coding labs: your function, inside the simulator.")
@@ -30,7 +30,7 @@ File = Annotated[Path | None, typer.Argument(dir_okay=False, help="By default, L
 @lab.command("list")
 def list_labs() -> None:
     """The labs, and the question that each asks."""
-    from cli.lab.coding import LABS
+    from course.labs import LABS
 
     print_table([(one.name, one.question) for one in LABS.values()])
     sys.stdout.flush()
@@ -62,7 +62,7 @@ def check(
 
     Exits with 1 unless it meets every goal. No real cluster is needed or touched.
     """
-    from cli.lab.coding.marking import BadAnswer, mark
+    from course.labs.marking import BadAnswer, mark
 
     chosen = _named(name)
     path = file or Path(chosen.file_name)
@@ -98,7 +98,7 @@ def _report(rows: "list[Row]") -> bool:
 
 
 def _named(name: str) -> "Lab":
-    from cli.lab.coding import LABS
+    from course.labs import LABS
 
     if name not in LABS:
         raise typer.BadParameter(f"there is no lab {name!r}; there are {', '.join(LABS)}")

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import IO
 
 from dfs.client.local_disk import naming_local
-from dfs.wire import paths
-from dfs.wire.errors import AlreadyExists, Conflict, InvalidArgument, IsAFolder, NotFound
+from dfs.protocol import paths
+from dfs.protocol.errors import AlreadyExists, Conflict, InvalidArgument, IsAFolder, NotFound
 
 STANDARD_OUTPUT = "standard output"  # Its name in an error.
 _DESCRIPTOR = re.compile(r"-|/dev/std(in|out|err)|/(dev|proc/self)/fd/\d+")

@@ -14,7 +14,7 @@ from typer.core import TyperGroup
 from cli.local_files import STANDARD_OUTPUT
 from cli.terminal import HADOOP_PROGRAMS, describe, note
 from dfs.client.local_disk import naming_local
-from dfs.wire.errors import InvalidArgument
+from dfs.protocol.errors import InvalidArgument
 
 # Modules of this package, each with its `commands`, in the order of the help.
 FAMILIES = (
@@ -32,7 +32,7 @@ FAMILIES = (
     "ui",
     "admin",
     "serve",
-    "hosts.commands",
+    "hosts",
     "doctor",
     "hadoop",
     "completion",

@@ -8,10 +8,10 @@ import typer
 
 from cli.terminal import Json, connect, local_time, note, plural, print_json
 from dfs.client.discovery import discover, home
-from dfs.wire.errors import AlreadyExists, NoCluster
-from dfs.wire.messages import cluster
-from dfs.wire.messages.files import Salvage
-from dfs.wire.sizes import format_size
+from dfs.protocol.errors import AlreadyExists, NoCluster
+from dfs.protocol.messages import cluster
+from dfs.protocol.messages.files import Salvage
+from dfs.protocol.sizes import format_size
 
 if TYPE_CHECKING:
     from dfs.client.filesystem import FileSystem
@@ -35,7 +35,7 @@ def backup(
 
     from dfs.client.backups import write_backup
     from dfs.client.local_disk import SCRATCH_PREFIX, naming_local
-    from dfs.wire.real.disk import RealDisk
+    from dfs.runtime.disk import RealDisk
 
     if file.is_dir() or (file.exists() and not force):
         raise AlreadyExists.unless_forced(file)
@@ -69,7 +69,7 @@ def restore(
     First start the namenode on an empty database, and the chunkservers. For the local cluster this
     command does that. A database that is in use is never overwritten.
     """
-    from cli.lab.local import LocalCluster
+    from deploy.local.cluster import LocalCluster
     from dfs.client.backups import prepare_restore, restore_to
 
     data = _read_backup(file) if file else None

@@ -20,9 +20,9 @@ from cli.terminal import (
     print_table,
     shown_size,
 )
-from dfs.wire import paths
-from dfs.wire.messages.cluster import Describe
-from dfs.wire.messages.files import Status
+from dfs.protocol import paths
+from dfs.protocol.messages.cluster import Describe
+from dfs.protocol.messages.files import Status
 
 if TYPE_CHECKING:
     from dfs.client.filesystem import FileSystem

@@ -56,8 +56,8 @@ def serve(
 
     Each option can also be set in the file: `--token-file` as `token_file`, and so on.
     """
-    from cli.hosts import settings
-    from cli.hosts.node import run
+    from deploy import settings
+    from deploy.node import run
 
     given: dict[str, object] = {
         "id": node,

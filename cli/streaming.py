@@ -8,7 +8,7 @@ from typer.core import TyperCommand
 from cli.job_engines import Venue
 from cli.jobs import PANEL
 from cli.terminal import describe, note
-from dfs.wire.errors import AlreadyExists
+from dfs.protocol.errors import AlreadyExists
 
 commands = typer.Typer()
 

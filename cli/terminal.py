@@ -12,10 +12,10 @@ import msgspec
 import typer
 
 import dfs
-from dfs.wire.errors import DfsError, InvalidArgument
-from dfs.wire.events import Event
-from dfs.wire.messages.files import Status, check_chunk_size
-from dfs.wire.sizes import format_size, parse_size
+from dfs.protocol.errors import DfsError, InvalidArgument
+from dfs.protocol.events import Event
+from dfs.protocol.messages.files import Status, check_chunk_size
+from dfs.protocol.sizes import format_size, parse_size
 
 if TYPE_CHECKING:
     from dfs.client.filesystem import FileSystem

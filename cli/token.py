@@ -10,7 +10,7 @@ import typer
 
 from cli.terminal import note
 from dfs.client.discovery import discover, home
-from dfs.wire.errors import InvalidArgument, NoCluster
+from dfs.protocol.errors import InvalidArgument, NoCluster
 
 commands = typer.Typer()
 
@@ -31,7 +31,7 @@ def token(
     ] = None,
 ) -> None:
     """Print the cluster's token. Whoever has it can read all files and run code on the cluster."""
-    from cli.lab.local import LocalCluster
+    from deploy.local.cluster import LocalCluster
 
     if hadoop:
         return _write_for_hadoop(hadoop, gateway)
@@ -45,8 +45,8 @@ def token(
 
 def _write_for_hadoop(file: Path, gateway: str | None) -> None:
     from cli.ui import gateway_url
-    from dfs.gateway.webhdfs.tokens import Claim, Token, token_file
-    from dfs.wire.real.disk import write_private_file
+    from dfs.runtime.disk import write_private_file
+    from gateway.webhdfs.tokens import Claim, Token, token_file
 
     target = discover()
     scheme, host, port = _parts(gateway or gateway_url(target))

@@ -21,9 +21,9 @@ from cli.terminal import (
     print_json,
 )
 from dfs.client.tally import Copied
-from dfs.wire import paths
-from dfs.wire.errors import AlreadyExists, InvalidArgument
-from dfs.wire.messages.files import MAX_REPLICATION
+from dfs.protocol import paths
+from dfs.protocol.errors import AlreadyExists, InvalidArgument
+from dfs.protocol.messages.files import MAX_REPLICATION
 
 if TYPE_CHECKING:
     from dfs.client.filesystem import FileSystem

@@ -8,11 +8,11 @@ import typer
 
 from cli.terminal import connect, note
 from dfs.client.discovery import Target, discover, home, user_name
-from dfs.wire.auth import Credentials
-from dfs.wire.errors import DfsError, NoCluster, Unreachable
+from dfs.protocol.auth import Credentials
+from dfs.protocol.errors import DfsError, NoCluster, Unreachable
 
 if TYPE_CHECKING:
-    from cli.lab.local import LocalCluster
+    from deploy.local.cluster import LocalCluster
 
 commands = typer.Typer()
 ASK_SECONDS = 30.0
@@ -36,8 +36,8 @@ def ui(
 
 
 def gateway_url(target: Target) -> str:
-    from cli.lab.local import LocalCluster
-    from dfs.gateway.core import SERVICE
+    from deploy.local.cluster import LocalCluster
+    from gateway.core import SERVICE
 
     if target.is_local:
         return _local_gateway(LocalCluster(home()))
@@ -61,7 +61,7 @@ def open_dashboard(local: "LocalCluster") -> str:
 def sign_in_link(url: str, credentials: Credentials, ca: str = "") -> str:
     """The ticket follows the #, so that it is in no request line."""
     from dfs.client.background import Background
-    from dfs.wire.real.network import RealNetwork, credential_headers
+    from dfs.runtime.network import RealNetwork, credential_headers
 
     network, background = RealNetwork(ca), Background()
     try:

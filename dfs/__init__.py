@@ -6,7 +6,7 @@ with dfs.connect() as fs, fs.open("/data/a.txt", "w") as file:
 
 from typing import TYPE_CHECKING
 
-from dfs.wire.errors import (
+from dfs.protocol.errors import (
     AccessDenied,
     AlreadyExists,
     Damaged,
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from dfs.client.filesystem import FileSystem
-    from dfs.wire.events import Event
+    from dfs.protocol.events import Event
 
 __all__ = [
     "AccessDenied",

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from dfs.wire.sizes import format_size
+from dfs.protocol.sizes import format_size
 from mapreduce.errors import InvalidJob, brief, printable
 from mapreduce.inputs.csv_layout import DELIMITERS
 from mapreduce.job import Job, defines

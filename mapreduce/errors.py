@@ -2,7 +2,7 @@
 
 import signal
 
-from dfs.wire.errors import DfsError, InvalidArgument
+from dfs.protocol.errors import DfsError, InvalidArgument
 from mapreduce.spec import JobStatus
 
 

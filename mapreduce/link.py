@@ -3,9 +3,9 @@
 from typing import TypeVar
 
 from dfs.client.link import Link, Patience
-from dfs.wire.errors import ProtocolError, Unavailable
-from dfs.wire.messages.cluster import Greet
-from dfs.wire.requests import Request
+from dfs.protocol.errors import ProtocolError, Unavailable
+from dfs.protocol.messages.cluster import Greet
+from dfs.protocol.requests import Request
 from mapreduce.messages import SERVICE
 
 T = TypeVar("T")

@@ -21,8 +21,8 @@ from posixpath import normpath
 from types import ModuleType
 from typing import Any
 
-from dfs.wire import paths
-from dfs.wire.errors import AccessDenied
+from dfs.protocol import paths
+from dfs.protocol.errors import AccessDenied
 from mapreduce.errors import InvalidJob
 from mapreduce.examples import BUILT_INS
 from mapreduce.job import Job

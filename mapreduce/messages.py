@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from dfs.wire.requests import Peer, Request
+from dfs.protocol.requests import Peer, Request
 from mapreduce.spec import JobSpec, JobStatus, Order, Outcome, Progress, Segment, Submission
 
 SERVICE = "jobmaster"  # The name under which the namenode knows the job master's URL.

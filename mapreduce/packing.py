@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from dfs.wire import paths
-from dfs.wire.errors import NotFound, without_password
+from dfs.protocol import paths
+from dfs.protocol.errors import NotFound, without_password
 from mapreduce.checking import SHUFFLE_PARTS, check_reducers
 from mapreduce.errors import InvalidJob
 from mapreduce.examples import built_in_name

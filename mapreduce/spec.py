@@ -8,8 +8,8 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from dfs.wire.messages.files import Layout
-from dfs.wire.requests import Peer
+from dfs.protocol.messages.files import Layout
+from dfs.protocol.requests import Peer
 from mapreduce.left_out import Account, Examples
 
 Phase = Literal["sample", "map", "reduce"]

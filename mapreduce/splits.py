@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from dfs.wire.messages.chunks import ChunkLocation
+from dfs.protocol.messages.chunks import ChunkLocation
 from mapreduce.spec import MAX_REDUCERS, MAX_TASKS, InputFile, Piece, Step
 
 MAX_SPLIT_BYTES = 64 << 20

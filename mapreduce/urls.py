@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from dfs.client.stores import Entry, remote
-from dfs.wire import paths
-from dfs.wire.sizes import format_size
+from dfs.protocol import paths
+from dfs.protocol.sizes import format_size
 from mapreduce.errors import InvalidJob
 from mapreduce.spec import MAX_SHIPPED_BYTES
 

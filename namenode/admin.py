@@ -2,9 +2,9 @@
 
 import msgspec
 
-from dfs.wire.auth import Principal
-from dfs.wire.errors import InvalidArgument
-from dfs.wire.messages.cluster import (
+from dfs.protocol.auth import Principal
+from dfs.protocol.errors import InvalidArgument
+from dfs.protocol.messages.cluster import (
     Checkpoint,
     ClusterStatus,
     Configure,
@@ -17,7 +17,7 @@ from dfs.wire.messages.cluster import (
     ReadLog,
     ServerStatus,
 )
-from dfs.wire.messages.files import MAX_BATCH, check_chunk_size, check_replication
+from dfs.protocol.messages.files import MAX_BATCH, check_chunk_size, check_replication
 from namenode.core import Core
 from namenode.full_disk import FullDisk
 from namenode.log.checkpoints import Checkpoints

@@ -10,9 +10,9 @@ snapshot shares, so appends wait for no repair and no copy.
 
 import itertools
 
-from dfs.wire.auth import Principal
-from dfs.wire.errors import InvalidArgument, Unavailable
-from dfs.wire.messages.chunks import (
+from dfs.protocol.auth import Principal
+from dfs.protocol.errors import InvalidArgument, Unavailable
+from dfs.protocol.messages.chunks import (
     FIRST_VERSION,
     ChunkLocation,
     Fence,
@@ -20,9 +20,9 @@ from dfs.wire.messages.chunks import (
     epoch_of,
     max_record_bytes,
 )
-from dfs.wire.messages.files import AppendTarget, LeaseAppend, Salvage, Settle
-from dfs.wire.sizes import format_size
-from dfs.wire.tasks import together
+from dfs.protocol.messages.files import AppendTarget, LeaseAppend, Salvage, Settle
+from dfs.protocol.sizes import format_size
+from dfs.protocol.tasks import together
 from namenode import placement
 from namenode.core import Core
 from namenode.fencing import Fencing

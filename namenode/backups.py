@@ -12,10 +12,17 @@ deletion is held until an operator has looked (`rollback.py`).
 import time
 from collections import defaultdict
 
-from dfs.wire.auth import Principal
-from dfs.wire.errors import Damaged, DfsError, DiskFailed, InvalidArgument, NotFound, WrongCluster
-from dfs.wire.messages.chunks import ListLogCopies, ReadLogCopy
-from dfs.wire.messages.cluster import (
+from dfs.protocol.auth import Principal
+from dfs.protocol.errors import (
+    Damaged,
+    DfsError,
+    DiskFailed,
+    InvalidArgument,
+    NotFound,
+    WrongCluster,
+)
+from dfs.protocol.messages.chunks import ListLogCopies, ReadLogCopy
+from dfs.protocol.messages.cluster import (
     Piece,
     PrepareRestore,
     ReadBackup,
@@ -24,8 +31,8 @@ from dfs.wire.messages.cluster import (
     RestorePoint,
     StageBackup,
 )
-from dfs.wire.requests import Peer
-from dfs.wire.tasks import outcome
+from dfs.protocol.requests import Peer
+from dfs.protocol.tasks import outcome
 from namenode import rollback
 from namenode.core import Core
 from namenode.log.archive import Archive, next_piece

@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import Iterator
 
-from dfs.wire.auth import Principal
-from dfs.wire.messages.cluster import Balance, Moved
+from dfs.protocol.auth import Principal
+from dfs.protocol.messages.cluster import Balance, Moved
 from namenode import placement, replication
 from namenode.core import Core
 from namenode.metadata.nodes import Chunk

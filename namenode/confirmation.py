@@ -9,12 +9,12 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
-from dfs.wire import paths
-from dfs.wire.errors import Damaged, DfsError, Unavailable
-from dfs.wire.events import handle_name
-from dfs.wire.messages.chunks import Holdings, ReplicaState
-from dfs.wire.messages.files import MAX_BATCH, WrittenChunk
-from dfs.wire.tasks import cancel, each, in_slices
+from dfs.protocol import paths
+from dfs.protocol.errors import Damaged, DfsError, Unavailable
+from dfs.protocol.events import handle_name
+from dfs.protocol.messages.chunks import Holdings, ReplicaState
+from dfs.protocol.messages.files import MAX_BATCH, WrittenChunk
+from dfs.protocol.tasks import cancel, each, in_slices
 from namenode import placement, replication
 from namenode.core import Core
 from namenode.metadata.nodes import Chunk, File, Node, walk

@@ -6,15 +6,15 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from dfs.wire.channels import Channels
-from dfs.wire.errors import DfsError, NoSpace, Unavailable
-from dfs.wire.fetch import Shunned
-from dfs.wire.messages.chunks import ChunkLocation, Copy, Grant, Holdings, Lease, Order
-from dfs.wire.ports import Host
-from dfs.wire.push import WriteFailed, blaming
-from dfs.wire.requests import Request
-from dfs.wire.sizes import format_size
-from dfs.wire.tasks import Locks, together
+from dfs.protocol.channels import Channels
+from dfs.protocol.errors import DfsError, NoSpace, Unavailable
+from dfs.protocol.fetch import Shunned
+from dfs.protocol.messages.chunks import ChunkLocation, Copy, Grant, Holdings, Lease, Order
+from dfs.protocol.ports import Host
+from dfs.protocol.push import WriteFailed, blaming
+from dfs.protocol.requests import Request
+from dfs.protocol.sizes import format_size
+from dfs.protocol.tasks import Locks, together
 from namenode import placement
 from namenode.leases import Leases
 from namenode.log.archive import Reached

@@ -14,11 +14,11 @@ from collections.abc import AsyncIterator
 
 from msgspec.structs import replace
 
-from dfs.wire import paths
-from dfs.wire.errors import DfsError, Unavailable
-from dfs.wire.events import handle_name
-from dfs.wire.messages.chunks import ChunkLocation, Fence, Length, ReplicaState
-from dfs.wire.tasks import each, outcome, together
+from dfs.protocol import paths
+from dfs.protocol.errors import DfsError, Unavailable
+from dfs.protocol.events import handle_name
+from dfs.protocol.messages.chunks import ChunkLocation, Fence, Length, ReplicaState
+from dfs.protocol.tasks import each, outcome, together
 from namenode import placement
 from namenode.core import Core
 from namenode.metadata.changes import ChunkClosed, VersionReserved

@@ -9,10 +9,10 @@ again. All returns to normal with the first write that finds room, and the role'
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from dfs.wire.errors import NoSpace, Unavailable
-from dfs.wire.messages import cluster, files
-from dfs.wire.requests import Request
-from dfs.wire.tasks import outcome
+from dfs.protocol.errors import NoSpace, Unavailable
+from dfs.protocol.messages import cluster, files
+from dfs.protocol.requests import Request
+from dfs.protocol.tasks import outcome
 from namenode.log.checkpoints import Checkpoints
 from namenode.log.store import LogStore, Room
 

@@ -9,10 +9,10 @@ Failed writes and abandoned uploads take the same road, so nothing else has to c
 import bisect
 import itertools
 
-from dfs.wire.auth import Principal
-from dfs.wire.messages.cluster import Collected, CollectGarbage, HiddenEntry, ListHidden
-from dfs.wire.messages.files import MAX_BATCH
-from dfs.wire.tasks import in_slices
+from dfs.protocol.auth import Principal
+from dfs.protocol.messages.cluster import Collected, CollectGarbage, HiddenEntry, ListHidden
+from dfs.protocol.messages.files import MAX_BATCH
+from dfs.protocol.tasks import in_slices
 from namenode.core import Core
 from namenode.metadata.changes import Purged, TimePassed
 from namenode.metadata.state import Hidden

@@ -7,7 +7,7 @@ when the namenode may stop waiting for a primary that it cannot reach.
 
 from dataclasses import dataclass
 
-from dfs.wire.messages.chunks import Lease
+from dfs.protocol.messages.chunks import Lease
 
 CLOCK_MARGIN = 0.25  # Of a term: a primary's clock may run slower than the namenode's.
 

@@ -13,7 +13,7 @@ import asyncio
 from collections import OrderedDict
 from typing import NamedTuple
 
-from dfs.wire.errors import Unavailable
+from dfs.protocol.errors import Unavailable
 from namenode.core import Core
 from namenode.metadata.changes import Purged
 from namenode.metadata.nodes import File

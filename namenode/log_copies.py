@@ -12,9 +12,9 @@ import asyncio
 import contextlib
 import itertools
 
-from dfs.wire.errors import Damaged, DfsError
-from dfs.wire.messages.chunks import DropLogCopies
-from dfs.wire.tasks import cancel, outcome, together
+from dfs.protocol.errors import Damaged, DfsError
+from dfs.protocol.messages.chunks import DropLogCopies
+from dfs.protocol.tasks import cancel, outcome, together
 from namenode import placement
 from namenode.core import Core
 from namenode.log.checkpoints import Checkpoints

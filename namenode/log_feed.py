@@ -12,11 +12,16 @@ import contextlib
 from collections.abc import Iterator
 from typing import Literal, TypeVar
 
-from dfs.wire.errors import Conflict
-from dfs.wire.messages.chunks import LOG_PIECE_BYTES, ReadLogCopyEnds, ResumeLogCopy, WriteLogCopy
-from dfs.wire.messages.cluster import Bookmark
-from dfs.wire.requests import Request
-from dfs.wire.tasks import together
+from dfs.protocol.errors import Conflict
+from dfs.protocol.messages.chunks import (
+    LOG_PIECE_BYTES,
+    ReadLogCopyEnds,
+    ResumeLogCopy,
+    WriteLogCopy,
+)
+from dfs.protocol.messages.cluster import Bookmark
+from dfs.protocol.requests import Request
+from dfs.protocol.tasks import together
 from namenode.core import Core
 from namenode.log import archive
 from namenode.log.store import LogReader, Row

@@ -12,8 +12,8 @@ import asyncio
 import contextlib
 from collections.abc import Iterator
 
-from dfs.wire.errors import NotActive, Unavailable
-from dfs.wire.ports import Host
+from dfs.protocol.errors import NotActive, Unavailable
+from dfs.protocol.ports import Host
 from namenode import placement
 from namenode.metadata.state import State
 from namenode.servers import Server, Servers

@@ -5,12 +5,21 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from dfs.wire import paths
-from dfs.wire.auth import Principal
-from dfs.wire.errors import InvalidArgument, NotAFolder
-from dfs.wire.messages.chunks import ChunkLocation
-from dfs.wire.messages.files import MAX_BATCH, Layout, List, Locate, LocateChunk, Page, Stat, Status
-from dfs.wire.tasks import each
+from dfs.protocol import paths
+from dfs.protocol.auth import Principal
+from dfs.protocol.errors import InvalidArgument, NotAFolder
+from dfs.protocol.messages.chunks import ChunkLocation
+from dfs.protocol.messages.files import (
+    MAX_BATCH,
+    Layout,
+    List,
+    Locate,
+    LocateChunk,
+    Page,
+    Stat,
+    Status,
+)
+from dfs.protocol.tasks import each
 from namenode.fencing import FENCES_AT_ONCE
 from namenode.metadata.nodes import Chunk, File, Folder, Node
 from namenode.metadata.state import State

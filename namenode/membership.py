@@ -8,9 +8,9 @@ has looked.
 
 from msgspec.structs import replace
 
-from dfs.wire.auth import Principal
-from dfs.wire.errors import InvalidArgument, NotFound, Unavailable, WrongCluster
-from dfs.wire.messages.cluster import (
+from dfs.protocol.auth import Principal
+from dfs.protocol.errors import InvalidArgument, NotFound, Unavailable, WrongCluster
+from dfs.protocol.messages.cluster import (
     Announce,
     DiskTroubleKind,
     Drain,
@@ -21,7 +21,7 @@ from dfs.wire.messages.cluster import (
     Welcome,
     Witness,
 )
-from dfs.wire.tasks import in_slices
+from dfs.protocol.tasks import in_slices
 from namenode import placement, rollback
 from namenode.core import Core
 from namenode.garbage import Garbage

@@ -11,8 +11,8 @@ import asyncio
 import contextlib
 from collections.abc import Iterator
 
-from dfs.wire import paths
-from dfs.wire.messages.files import FinishUpload, IfExists
+from dfs.protocol import paths
+from dfs.protocol.messages.files import FinishUpload, IfExists
 from namenode.core import Core
 from namenode.fencing import Fencing
 from namenode.metadata import deferred

@@ -4,11 +4,11 @@ import functools
 import itertools
 from collections.abc import Iterable
 
-from dfs.wire import modes, paths
-from dfs.wire.auth import MAX_USER_CHARS, Principal
-from dfs.wire.errors import Conflict, DfsError, Failure, InvalidArgument, NotFound, Unavailable
-from dfs.wire.messages.cluster import file_shape
-from dfs.wire.messages.files import (
+from dfs.protocol import modes, paths
+from dfs.protocol.auth import MAX_USER_CHARS, Principal
+from dfs.protocol.errors import Conflict, DfsError, Failure, InvalidArgument, NotFound, Unavailable
+from dfs.protocol.messages.cluster import file_shape
+from dfs.protocol.messages.files import (
     Delete,
     MakeFile,
     MakeFolder,
@@ -22,7 +22,7 @@ from dfs.wire.messages.files import (
     Undelete,
     check_replication,
 )
-from dfs.wire.tasks import together
+from dfs.protocol.tasks import together
 from namenode.confirmation import Confirmation
 from namenode.core import Core
 from namenode.fencing import Fencing

@@ -10,9 +10,9 @@ import contextlib
 import itertools
 from collections import OrderedDict, defaultdict
 
-from dfs.wire.errors import DfsError, Unavailable
-from dfs.wire.messages.files import MAX_REPLICATION
-from dfs.wire.tasks import cancel, in_slices
+from dfs.protocol.errors import DfsError, Unavailable
+from dfs.protocol.messages.files import MAX_REPLICATION
+from dfs.protocol.tasks import cancel, in_slices
 from namenode import placement, replication
 from namenode.core import Core
 from namenode.fencing import Fencing

@@ -11,7 +11,7 @@ import itertools
 import struct
 from collections.abc import Collection, Iterator, Mapping
 
-from dfs.wire.messages.chunks import ReplicaState
+from dfs.protocol.messages.chunks import ReplicaState
 from namenode.metadata.chunk_table import PAGE_BITS, PAGE_ROWS, ROW_MASK
 
 _ROW = struct.Struct("5I")  # Version, length, and three holders or zeros.

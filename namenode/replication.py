@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from dfs.wire.errors import Unavailable
-from dfs.wire.messages.chunks import Discard, Inspect
-from dfs.wire.tasks import outcome, together
+from dfs.protocol.errors import Unavailable
+from dfs.protocol.messages.chunks import Discard, Inspect
+from dfs.protocol.tasks import outcome, together
 from namenode import placement
 from namenode.core import Core
 from namenode.metadata.nodes import Chunk

@@ -9,10 +9,10 @@ for a while; see `lingering.py`.
 
 from typing import NamedTuple
 
-from dfs.wire.auth import Principal
-from dfs.wire.errors import Conflict, InvalidArgument, Unavailable
-from dfs.wire.messages.chunks import FIRST_VERSION, Commit, Fill, Lease, Patch, ReplicaState
-from dfs.wire.messages.files import PlanWrite, WriteAt, WritePlan
+from dfs.protocol.auth import Principal
+from dfs.protocol.errors import Conflict, InvalidArgument, Unavailable
+from dfs.protocol.messages.chunks import FIRST_VERSION, Commit, Fill, Lease, Patch, ReplicaState
+from dfs.protocol.messages.files import PlanWrite, WriteAt, WritePlan
 from namenode import placement
 from namenode.core import Core
 from namenode.fencing import Fencing

@@ -7,13 +7,13 @@ chunks become files, one each: in the open if they are salvaged, and hidden if t
 
 import asyncio
 
-from dfs.wire import paths
-from dfs.wire.auth import Principal
-from dfs.wire.errors import DfsError, Unavailable
-from dfs.wire.events import handle_name
-from dfs.wire.messages.chunks import epoch_of
-from dfs.wire.messages.cluster import ReleaseDeletion, SalvageUnclaimed
-from dfs.wire.tasks import in_slices
+from dfs.protocol import paths
+from dfs.protocol.auth import Principal
+from dfs.protocol.errors import DfsError, Unavailable
+from dfs.protocol.events import handle_name
+from dfs.protocol.messages.chunks import epoch_of
+from dfs.protocol.messages.cluster import ReleaseDeletion, SalvageUnclaimed
+from dfs.protocol.tasks import in_slices
 from namenode.core import Core
 from namenode.metadata import changes
 from namenode.metadata.state import State

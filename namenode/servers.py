@@ -7,10 +7,10 @@ of date, so nothing is deleted or committed on its word alone.
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
-from dfs.wire.messages.chunks import ChunkLocation, ReplicaState
-from dfs.wire.messages.cluster import Heartbeat, ServerState, Usage
-from dfs.wire.requests import Peer
-from dfs.wire.timers import Timers
+from dfs.protocol.messages.chunks import ChunkLocation, ReplicaState
+from dfs.protocol.messages.cluster import Heartbeat, ServerState, Usage
+from dfs.protocol.requests import Peer
+from dfs.protocol.timers import Timers
 from namenode.metadata.nodes import Chunk
 from namenode.replica_map import Holding, ReplicaMap
 

@@ -10,15 +10,15 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from dfs.wire.auth import Principal
-from dfs.wire.channels import Channels
-from dfs.wire.errors import DfsError, NotActive
-from dfs.wire.messages import files
-from dfs.wire.messages.chunks import ChunkLocation, Holdings, Length
-from dfs.wire.messages.cluster import Describe, Greet, Greeting
-from dfs.wire.ports import Host
-from dfs.wire.requests import Peer, Request
-from dfs.wire.tasks import together
+from dfs.protocol.auth import Principal
+from dfs.protocol.channels import Channels
+from dfs.protocol.errors import DfsError, NotActive
+from dfs.protocol.messages import files
+from dfs.protocol.messages.chunks import ChunkLocation, Holdings, Length
+from dfs.protocol.messages.cluster import Describe, Greet, Greeting
+from dfs.protocol.ports import Host
+from dfs.protocol.requests import Peer, Request
+from dfs.protocol.tasks import together
 from namenode.lookups import Lookups
 from namenode.metadata.nodes import Chunk
 from namenode.metadata.state import State

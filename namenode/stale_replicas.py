@@ -5,7 +5,7 @@ were most likely never acknowledged. But the chunk may have been closed too shor
 or after two disks lost their ends. So such a replica is hidden, like a deleted file.
 """
 
-from dfs.wire.messages.chunks import ChunkLocation, CompareStale, SetAside
+from dfs.protocol.messages.chunks import ChunkLocation, CompareStale, SetAside
 from namenode.core import Core
 from namenode.metadata.changes import ReplicaSetAside
 from namenode.servers import Server

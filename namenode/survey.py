@@ -12,16 +12,16 @@ from itertools import chain, groupby, islice
 
 from msgspec.structs import replace
 
-from dfs.wire import paths
-from dfs.wire.auth import Principal
-from dfs.wire.events import Event
-from dfs.wire.messages import survey
-from dfs.wire.messages.chunks import FIRST_VERSION
-from dfs.wire.messages.cluster import LogLine
-from dfs.wire.messages.files import MAX_BATCH
-from dfs.wire.messages.survey import MAX_VIEWS, ChunkView, Condition, Flaw, Health
-from dfs.wire.requests import encode
-from dfs.wire.tasks import in_slices
+from dfs.protocol import paths
+from dfs.protocol.auth import Principal
+from dfs.protocol.events import Event
+from dfs.protocol.messages import survey
+from dfs.protocol.messages.chunks import FIRST_VERSION
+from dfs.protocol.messages.cluster import LogLine
+from dfs.protocol.messages.files import MAX_BATCH
+from dfs.protocol.messages.survey import MAX_VIEWS, ChunkView, Condition, Flaw, Health
+from dfs.protocol.requests import encode
+from dfs.protocol.tasks import in_slices
 from namenode import placement
 from namenode.admin import log_line
 from namenode.core import Core

@@ -8,10 +8,10 @@ folder, which may be an older copy. It needs a second witness.
 
 from dataclasses import dataclass
 
-from dfs.wire.errors import DfsError, Unavailable
-from dfs.wire.events import handle_name
-from dfs.wire.messages.chunks import StopAppends, Testimony
-from dfs.wire.tasks import outcome, together
+from dfs.protocol.errors import DfsError, Unavailable
+from dfs.protocol.events import handle_name
+from dfs.protocol.messages.chunks import StopAppends, Testimony
+from dfs.protocol.tasks import outcome, together
 from namenode.core import Core
 from namenode.metadata.nodes import Chunk
 from namenode.servers import Server

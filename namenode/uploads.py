@@ -10,12 +10,12 @@ repaired like any other. Nothing is published before the servers have confirmed 
 
 from collections import defaultdict
 
-from dfs.wire import paths
-from dfs.wire.auth import Principal
-from dfs.wire.errors import InvalidArgument
-from dfs.wire.events import handle_name
-from dfs.wire.messages.chunks import FIRST_VERSION, MAX_CHUNK_BYTES, Lease
-from dfs.wire.messages.files import (
+from dfs.protocol import paths
+from dfs.protocol.auth import Principal
+from dfs.protocol.errors import InvalidArgument
+from dfs.protocol.events import handle_name
+from dfs.protocol.messages.chunks import FIRST_VERSION, MAX_CHUNK_BYTES, Lease
+from dfs.protocol.messages.files import (
     AbortUpload,
     AddFiles,
     AllocateChunks,
@@ -28,8 +28,8 @@ from dfs.wire.messages.files import (
     check_chunk_size,
     check_replication,
 )
-from dfs.wire.sizes import format_size
-from dfs.wire.tasks import together
+from dfs.protocol.sizes import format_size
+from dfs.protocol.tasks import together
 from namenode import merges
 from namenode.confirmation import Confirmation
 from namenode.core import Core

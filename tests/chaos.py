@@ -14,7 +14,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from dfs.wire.messages.cluster import CollectGarbage, Describe
+from dfs.protocol.messages.cluster import CollectGarbage, Describe
 from tests.load import Load
 from tests.support import KIB, Cluster, wait_for
 

@@ -5,8 +5,8 @@ import uuid
 import pytest
 from hypothesis import settings
 
-from cli.lab.sim.cluster import SimCluster
-from dfs.wire.paths import UPLOADS
+from dfs.protocol.paths import UPLOADS
+from simulator.cluster import SimCluster
 from tests.support import MIB, Cluster
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)

@@ -13,7 +13,7 @@ import urllib.error
 import urllib.request
 from pathlib import Path
 
-from cli.lab.local import LocalCluster
+from deploy.local.cluster import LocalCluster
 
 DFS = str(Path(sys.executable).with_name("dfs"))
 KIB = 1 << 10

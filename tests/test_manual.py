@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from cli.lab.coding import LABS
-from cli.lab.demos import DEMOS
+from course.demos import DEMOS
+from course.labs import LABS
 from tests.support import DFS, Shell
 
 ROOT = Path(__file__).parents[1]

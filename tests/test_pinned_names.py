@@ -6,12 +6,12 @@ import msgspec
 from msgspec import inspect
 
 from chunkserver.identity import Identity
-from cli.lab.layout import Config
+from deploy.local.layout import Config
 from dfs.client.fsck import Report
-from dfs.wire.errors import DfsError
-from dfs.wire.events import Event
-from dfs.wire.messages.chunks import JournalEntry
-from dfs.wire.messages.cluster import ClusterStatus, HiddenEntry, LogLine
+from dfs.protocol.errors import DfsError
+from dfs.protocol.events import Event
+from dfs.protocol.messages.chunks import JournalEntry
+from dfs.protocol.messages.cluster import ClusterStatus, HiddenEntry, LogLine
 from mapreduce import errors as job_errors
 from mapreduce.master import journal
 from namenode.log import archive, image

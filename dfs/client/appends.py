@@ -9,10 +9,10 @@ replica, or can never get there. Then it looks. Only if the record is absent doe
 from crc32c import crc32c
 
 from dfs.client.link import Link, Patience, naming, unknown_outcome
-from dfs.wire.errors import DfsError, InvalidArgument, NotFound, Unavailable
-from dfs.wire.messages.chunks import Append, Fault, FindRecord, Lease, Record, max_record_bytes
-from dfs.wire.messages.files import AppendTarget, LeaseAppend, MakeFile, Settle
-from dfs.wire.push import WriteFailed, blaming
+from dfs.protocol.errors import DfsError, InvalidArgument, NotFound, Unavailable
+from dfs.protocol.messages.chunks import Append, Fault, FindRecord, Lease, Record, max_record_bytes
+from dfs.protocol.messages.files import AppendTarget, LeaseAppend, MakeFile, Settle
+from dfs.protocol.push import WriteFailed, blaming
 
 MAX_CACHED_TARGETS = 1000
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import uvloop
 
-from dfs.wire.tasks import cancel
+from dfs.protocol.tasks import cancel
 
 T = TypeVar("T")
 

@@ -3,9 +3,9 @@
 from typing import TypeVar
 
 from dfs.client.link import Link, Patience
-from dfs.wire.errors import Conflict, Unavailable
-from dfs.wire.messages.chunks import LOG_PIECE_BYTES
-from dfs.wire.messages.cluster import (
+from dfs.protocol.errors import Conflict, Unavailable
+from dfs.protocol.messages.chunks import LOG_PIECE_BYTES
+from dfs.protocol.messages.cluster import (
     Checkpoint,
     PrepareRestore,
     ReadBackup,
@@ -13,8 +13,8 @@ from dfs.wire.messages.cluster import (
     RestorePoint,
     StageBackup,
 )
-from dfs.wire.ports import File
-from dfs.wire.requests import Request
+from dfs.protocol.ports import File
+from dfs.protocol.requests import Request
 
 T = TypeVar("T")
 

@@ -9,12 +9,12 @@ import struct
 from crc32c import crc32c
 
 from dfs.client.client import Client, batches
-from dfs.wire import checksums
-from dfs.wire.checksums import BLOCK_BYTES
-from dfs.wire.errors import DfsError
-from dfs.wire.messages.chunks import ChunkLocation, History
-from dfs.wire.messages.files import Layout
-from dfs.wire.tasks import outcome, together
+from dfs.protocol import checksums
+from dfs.protocol.checksums import BLOCK_BYTES
+from dfs.protocol.errors import DfsError
+from dfs.protocol.messages.chunks import ChunkLocation, History
+from dfs.protocol.messages.files import Layout
+from dfs.protocol.tasks import outcome, together
 
 ALGORITHM = "COMPOSITE-CRC32C"
 CHUNKS_AT_ONCE = 4

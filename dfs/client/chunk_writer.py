@@ -10,11 +10,11 @@ from typing import Self
 
 from dfs.client.link import Link, naming
 from dfs.client.uploads import Upload
-from dfs.wire.errors import InvalidArgument, IsAFolder
-from dfs.wire.messages.files import MAX_CHUNKS_PER_FILE, IfExists, NewFile, Stat, WrittenChunk
-from dfs.wire.ports import Bytes
-from dfs.wire.push import MemorySource, Source
-from dfs.wire.tasks import cancel, together
+from dfs.protocol.errors import InvalidArgument, IsAFolder
+from dfs.protocol.messages.files import MAX_CHUNKS_PER_FILE, IfExists, NewFile, Stat, WrittenChunk
+from dfs.protocol.ports import Bytes
+from dfs.protocol.push import MemorySource, Source
+from dfs.protocol.tasks import cancel, together
 
 
 class ChunkWriter:

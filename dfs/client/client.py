@@ -9,12 +9,12 @@ from dfs.client.appends import Appends
 from dfs.client.chunk_writer import ChunkWriter
 from dfs.client.link import Link, Patience, naming
 from dfs.client.uploads import Upload
-from dfs.wire import paths
-from dfs.wire.errors import DfsError, NotActive, NotFound
-from dfs.wire.messages import files
-from dfs.wire.messages.cluster import Greet, Greeting, Settings, file_shape
-from dfs.wire.messages.files import MAX_BATCH, IfExists, Layout, NewFile, Status
-from dfs.wire.ports import Bytes, Host
+from dfs.protocol import paths
+from dfs.protocol.errors import DfsError, NotActive, NotFound
+from dfs.protocol.messages import files
+from dfs.protocol.messages.cluster import Greet, Greeting, Settings, file_shape
+from dfs.protocol.messages.files import MAX_BATCH, IfExists, Layout, NewFile, Status
+from dfs.protocol.ports import Bytes, Host
 
 T = TypeVar("T")
 
@@ -47,7 +47,7 @@ class Client:
     def close(self) -> None:
         self.link.channels.close()
 
-    # Looking. See `dfs.wire.messages.files` for `exact`.
+    # Looking. See `dfs.protocol.messages.files` for `exact`.
 
     async def stat_all(self, names: Sequence[str], *, exact: bool = True) -> list[Status | None]:
         found = []

@@ -4,10 +4,10 @@ from dfs.client.client import Client
 from dfs.client.put_plan import STAGED, check_vacant, plan_names
 from dfs.client.tally import Copied
 from dfs.client.uploads import Upload
-from dfs.wire import paths
-from dfs.wire.errors import InvalidArgument
-from dfs.wire.messages.files import Status
-from dfs.wire.tasks import each
+from dfs.protocol import paths
+from dfs.protocol.errors import InvalidArgument
+from dfs.protocol.messages.files import Status
+from dfs.protocol.tasks import each
 
 SNAPSHOTS_AT_ONCE = 16
 

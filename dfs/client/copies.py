@@ -16,8 +16,8 @@ from dfs.client.digests import WHOLE, Digest, likely_part_sizes
 from dfs.client.stores import PIECE_BYTES, Cairn, Entry, Local, Store, joined, part_bytes
 from dfs.client.tally import Copied, Progress, counting
 from dfs.client.uploads import SMALL_CHUNKS_PER_BATCH
-from dfs.wire import paths
-from dfs.wire.errors import (
+from dfs.protocol import paths
+from dfs.protocol.errors import (
     AlreadyExists,
     Conflict,
     Damaged,
@@ -27,8 +27,8 @@ from dfs.wire.errors import (
     NotAFolder,
     NotFound,
 )
-from dfs.wire.real.threads import in_thread
-from dfs.wire.tasks import each
+from dfs.protocol.tasks import each
+from dfs.runtime.threads import in_thread
 
 if TYPE_CHECKING:
     from dfs.client.filesystem import FileSystem

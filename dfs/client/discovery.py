@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, TypeVar
 import msgspec
 import platformdirs
 
-from dfs.wire.auth import Credentials, read_secret
-from dfs.wire.errors import AccessDenied, InvalidArgument, NoCluster
-from dfs.wire.failover import split_urls
-from dfs.wire.timers import Timers
+from dfs.protocol.auth import Credentials, read_secret
+from dfs.protocol.errors import AccessDenied, InvalidArgument, NoCluster
+from dfs.protocol.failover import split_urls
+from dfs.protocol.timers import Timers
 
 if TYPE_CHECKING:
-    from dfs.wire.ports import Host
+    from dfs.protocol.ports import Host
 
 T = TypeVar("T")
 
@@ -47,7 +47,7 @@ class Target(msgspec.Struct, frozen=True):
         return TAKEOVER_SECONDS if self.ca else 0
 
     def host(self, name: str = "client") -> "Host":
-        from dfs.wire.real.host import real_host
+        from dfs.runtime.host import real_host
 
         host = real_host(name, self.credentials, Timers(), self.ca, self.gateway)
         host.may_lag = self.shadow

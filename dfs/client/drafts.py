@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 from dfs.client.local_disk import SCRATCH_PREFIX, LocalDisk, kind_of, naming_local
-from dfs.wire.errors import AlreadyExists
-from dfs.wire.ports import File
+from dfs.protocol.errors import AlreadyExists
+from dfs.protocol.ports import File
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer

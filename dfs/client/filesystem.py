@@ -23,8 +23,8 @@ from dfs.client.put_plan import plan_put
 from dfs.client.real_local_disk import LOCAL_DISK
 from dfs.client.streams import Appender, Reader, TextWriter, Writer
 from dfs.client.tally import Copied, Progress, counting
-from dfs.wire import paths
-from dfs.wire.errors import (
+from dfs.protocol import paths
+from dfs.protocol.errors import (
     InvalidArgument,
     NoCluster,
     NotFound,
@@ -32,11 +32,11 @@ from dfs.wire.errors import (
     Unreachable,
     Untrusted,
 )
-from dfs.wire.events import Event
-from dfs.wire.messages.cluster import Greeting
-from dfs.wire.messages.files import Layout, Status
-from dfs.wire.ports import Bytes
-from dfs.wire.requests import Request
+from dfs.protocol.events import Event
+from dfs.protocol.messages.cluster import Greeting
+from dfs.protocol.messages.files import Layout, Status
+from dfs.protocol.ports import Bytes
+from dfs.protocol.requests import Request
 
 T = TypeVar("T")
 PathLike = str | os.PathLike[str]
@@ -108,7 +108,7 @@ class FileSystem:
         return self._background.run(work)
 
     def call(self, request: Request[T]) -> T:
-        """Send any request of `dfs.wire.messages` to the namenode."""
+        """Send any request of `dfs.protocol.messages` to the namenode."""
         return self.run(self.client.link.call(request))
 
     def resolve(self, path: PathLike) -> str:

@@ -9,13 +9,13 @@ from dfs.client import trees
 from dfs.client.client import Client, batches
 from dfs.client.globs import glob
 from dfs.client.reads import CHUNKS_IN_FLIGHT
-from dfs.wire import paths
-from dfs.wire.errors import DfsError, NotFound
-from dfs.wire.events import handle_name
-from dfs.wire.messages.chunks import ChunkLocation, Inspect
-from dfs.wire.messages.cluster import Describe
-from dfs.wire.messages.files import Layout
-from dfs.wire.tasks import each, outcome, together
+from dfs.protocol import paths
+from dfs.protocol.errors import DfsError, NotFound
+from dfs.protocol.events import handle_name
+from dfs.protocol.messages.chunks import ChunkLocation, Inspect
+from dfs.protocol.messages.cluster import Describe
+from dfs.protocol.messages.files import Layout
+from dfs.protocol.tasks import each, outcome, together
 
 Kind = Literal["under_replicated", "missing", "corrupt"]
 

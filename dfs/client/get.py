@@ -11,11 +11,11 @@ from dfs.client.client import Client, batches
 from dfs.client.drafts import Draft, scratch_beside
 from dfs.client.local_disk import LocalDisk, kind_of, naming_local
 from dfs.client.reads import CHUNKS_IN_FLIGHT, read_chunk
-from dfs.wire import paths
-from dfs.wire.errors import AlreadyExists, InvalidArgument, IsAFolder, NotAFolder, NotFound
-from dfs.wire.fetch import FileSink
-from dfs.wire.messages.files import Layout, Status
-from dfs.wire.tasks import each
+from dfs.protocol import paths
+from dfs.protocol.errors import AlreadyExists, InvalidArgument, IsAFolder, NotAFolder, NotFound
+from dfs.protocol.fetch import FileSink
+from dfs.protocol.messages.files import Layout, Status
+from dfs.protocol.tasks import each
 
 FILES_IN_FLIGHT = 8  # For all sources together, since each takes a file descriptor.
 

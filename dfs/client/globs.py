@@ -9,9 +9,9 @@ from pathlib import PurePosixPath
 
 from dfs.client import trees
 from dfs.client.client import Client
-from dfs.wire import paths
-from dfs.wire.errors import InvalidArgument
-from dfs.wire.messages.files import Status
+from dfs.protocol import paths
+from dfs.protocol.errors import InvalidArgument
+from dfs.protocol.messages.files import Status
 
 MAX_ALTERNATIVES = 10_000
 _BRACES = re.compile(r"(?<!\\)\{([^{}]*,[^{}]*)\}")

@@ -5,13 +5,13 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-from dfs.wire.channels import Channels
-from dfs.wire.errors import DfsError, OutcomeUnknown, Unavailable, WrongCluster
-from dfs.wire.fetch import Fetcher
-from dfs.wire.messages.files import Mutating, Reading
-from dfs.wire.ports import Host
-from dfs.wire.push import WriteFailed
-from dfs.wire.requests import Request
+from dfs.protocol.channels import Channels
+from dfs.protocol.errors import DfsError, OutcomeUnknown, Unavailable, WrongCluster
+from dfs.protocol.fetch import Fetcher
+from dfs.protocol.messages.files import Mutating, Reading
+from dfs.protocol.ports import Host
+from dfs.protocol.push import WriteFailed
+from dfs.protocol.requests import Request
 
 T = TypeVar("T")
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import ParamSpec, Protocol, TypeVar
 
-from dfs.wire.ports import File
+from dfs.protocol.ports import File
 
 P = ParamSpec("P")
 T = TypeVar("T")

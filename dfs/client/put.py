@@ -14,12 +14,12 @@ from dfs.client.local_disk import LocalDisk, naming_local
 from dfs.client.put_plan import STAGED, Plan
 from dfs.client.reads import CHUNKS_IN_FLIGHT
 from dfs.client.uploads import INLINE_BYTES, SMALL_CHUNKS_PER_BATCH, Upload
-from dfs.wire import paths
-from dfs.wire.checksums import BLOCK_BYTES, block_checksums
-from dfs.wire.errors import Conflict, Damaged, InvalidArgument
-from dfs.wire.messages.files import MAX_CHUNKS_PER_FILE, IfExists, NewFile, WrittenChunk
-from dfs.wire.ports import File, Stream
-from dfs.wire.tasks import each
+from dfs.protocol import paths
+from dfs.protocol.checksums import BLOCK_BYTES, block_checksums
+from dfs.protocol.errors import Conflict, Damaged, InvalidArgument
+from dfs.protocol.messages.files import MAX_CHUNKS_PER_FILE, IfExists, NewFile, WrittenChunk
+from dfs.protocol.ports import File, Stream
+from dfs.protocol.tasks import each
 
 PIECE_BYTES = 16 * BLOCK_BYTES  # Read at a time for checksums, so that it stays in the CPU's cache.
 BATCHES_IN_FLIGHT = 2

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from dfs.client.client import Client
 from dfs.client.local_disk import LocalDisk
-from dfs.wire import paths
-from dfs.wire.errors import AlreadyExists, InvalidArgument, NotAFolder
-from dfs.wire.messages.files import IfExists
+from dfs.protocol import paths
+from dfs.protocol.errors import AlreadyExists, InvalidArgument, NotAFolder
+from dfs.protocol.messages.files import IfExists
 
 STAGED = "staged"  # In the upload's folder, what will be moved to the target.
 

@@ -3,11 +3,11 @@
 from msgspec.structs import replace
 
 from dfs.client.link import Link, Patience, naming
-from dfs.wire.checksums import block_start
-from dfs.wire.errors import Damaged, InvalidArgument, NotFound, Unavailable
-from dfs.wire.fetch import MemorySink, Sink
-from dfs.wire.messages.files import Layout, LocateChunk
-from dfs.wire.tasks import each
+from dfs.protocol.checksums import block_start
+from dfs.protocol.errors import Damaged, InvalidArgument, NotFound, Unavailable
+from dfs.protocol.fetch import MemorySink, Sink
+from dfs.protocol.messages.files import Layout, LocateChunk
+from dfs.protocol.tasks import each
 
 CHUNKS_IN_FLIGHT = 4
 

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
-from dfs.wire.ports import Bytes
-from dfs.wire.real.disk import RealFile
-from dfs.wire.real.threads import in_thread
+from dfs.protocol.ports import Bytes
+from dfs.runtime.disk import RealFile
+from dfs.runtime.threads import in_thread
 
 P = ParamSpec("P")
 T = TypeVar("T")

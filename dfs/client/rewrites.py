@@ -2,9 +2,9 @@
 
 from dfs.client.link import Link, Patience, naming, unknown_outcome
 from dfs.client.uploads import push
-from dfs.wire.errors import Conflict, DfsError, Unavailable, WrongCluster
-from dfs.wire.messages.files import PlanWrite, WriteAt, WritePlan
-from dfs.wire.push import MemorySource
+from dfs.protocol.errors import Conflict, DfsError, Unavailable, WrongCluster
+from dfs.protocol.messages.files import PlanWrite, WriteAt, WritePlan
+from dfs.protocol.push import MemorySource
 
 
 async def write_at(link: Link, path: str, offset: int, data: memoryview) -> None:

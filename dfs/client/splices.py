@@ -4,9 +4,9 @@ from dfs.client import reads
 from dfs.client.client import Client
 from dfs.client.link import naming
 from dfs.client.uploads import Upload
-from dfs.wire import paths
-from dfs.wire.errors import InvalidArgument
-from dfs.wire.messages.files import Layout, Splice
+from dfs.protocol import paths
+from dfs.protocol.errors import InvalidArgument
+from dfs.protocol.messages.files import Layout, Splice
 
 
 async def concat(client: Client, path: str, sources: list[str]) -> None:

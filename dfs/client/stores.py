@@ -17,9 +17,9 @@ from dfs.client.put import Put
 from dfs.client.put_plan import plan_put, scan
 from dfs.client.real_local_disk import LOCAL_DISK
 from dfs.client.uploads import INLINE_BYTES
-from dfs.wire import paths
-from dfs.wire.errors import AccessDenied, DfsError, InvalidArgument, NotFound, without_password
-from dfs.wire.messages.files import Status
+from dfs.protocol import paths
+from dfs.protocol.errors import AccessDenied, DfsError, InvalidArgument, NotFound, without_password
+from dfs.protocol.messages.files import Status
 
 if TYPE_CHECKING:
     from dfs.client.filesystem import FileSystem

@@ -11,10 +11,10 @@ from dfs.client import reads
 from dfs.client.background import Background
 from dfs.client.chunk_writer import ChunkBuffer, StreamWriter
 from dfs.client.client import Client
-from dfs.wire.errors import DfsError
-from dfs.wire.messages.chunks import max_record_bytes
-from dfs.wire.messages.files import Layout, Status
-from dfs.wire.push import Source
+from dfs.protocol.errors import DfsError
+from dfs.protocol.messages.chunks import max_record_bytes
+from dfs.protocol.messages.files import Layout, Status
+from dfs.protocol.push import Source
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer, WriteableBuffer

@@ -9,9 +9,9 @@ from collections.abc import AsyncIterator
 import msgspec
 
 from dfs.client.client import Client
-from dfs.wire import paths
-from dfs.wire.errors import NotAFolder, NotFound
-from dfs.wire.messages.files import List, Status
+from dfs.protocol import paths
+from dfs.protocol.errors import NotAFolder, NotFound
+from dfs.protocol.messages.files import List, Status
 
 
 class Total(msgspec.Struct):

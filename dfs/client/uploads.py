@@ -12,11 +12,18 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Sequence
 
 from dfs.client.link import Link, Patience, unknown_outcome
-from dfs.wire import paths
-from dfs.wire.checksums import block_checksums
-from dfs.wire.errors import DfsError, NotActive, NotFound, Unavailable, Unreachable, WrongCluster
-from dfs.wire.messages.chunks import Commit, CommitSmall, Fill, Lease, Push, SmallChunk
-from dfs.wire.messages.files import (
+from dfs.protocol import paths
+from dfs.protocol.checksums import block_checksums
+from dfs.protocol.errors import (
+    DfsError,
+    NotActive,
+    NotFound,
+    Unavailable,
+    Unreachable,
+    WrongCluster,
+)
+from dfs.protocol.messages.chunks import Commit, CommitSmall, Fill, Lease, Push, SmallChunk
+from dfs.protocol.messages.files import (
     AbortUpload,
     AddFiles,
     AllocateChunks,
@@ -29,9 +36,9 @@ from dfs.wire.messages.files import (
     RenewUpload,
     WrittenChunk,
 )
-from dfs.wire.push import Source, WriteFailed, blaming, check, pushing
-from dfs.wire.requests import Peer, Request
-from dfs.wire.tasks import cancel, each
+from dfs.protocol.push import Source, WriteFailed, blaming, check, pushing
+from dfs.protocol.requests import Peer, Request
+from dfs.protocol.tasks import cancel, each
 
 INLINE_BYTES = 128 << 10  # Up to here, the bytes ride with the commit.
 SMALL_CHUNKS_PER_BATCH = 100  # So many always fit in a frame.

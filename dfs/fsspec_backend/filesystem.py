@@ -30,9 +30,9 @@ from dfs.client.globs import literal_start
 from dfs.client.streams import Reader
 from dfs.client.tally import Progress
 from dfs.fsspec_backend.files import InputFile, OutputFile, is_upload_of_failed_cache_file
-from dfs.wire import paths
-from dfs.wire.errors import InvalidArgument, IsAFolder, NotAFolder, NotFound
-from dfs.wire.messages.files import IfExists, Rename, SetAttributes, Status
+from dfs.protocol import paths
+from dfs.protocol.errors import InvalidArgument, IsAFolder, NotAFolder, NotFound
+from dfs.protocol.messages.files import IfExists, Rename, SetAttributes, Status
 
 _URL = re.compile(r"dfs://(?:([^/]*:\d+)(?=/|$))?(.*)", re.DOTALL)
 _CACHING = ("cache_type", "cache_options", "block_size")

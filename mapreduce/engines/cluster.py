@@ -6,10 +6,10 @@ from typing import IO, TypeVar
 from msgspec.structs import replace
 
 from dfs.client.filesystem import FileSystem
-from dfs.wire.errors import DfsError
-from dfs.wire.frames import MAX_BODY_BYTES
-from dfs.wire.messages.files import Status
-from dfs.wire.requests import Request, encode
+from dfs.protocol.errors import DfsError
+from dfs.protocol.frames import MAX_BODY_BYTES
+from dfs.protocol.messages.files import Status
+from dfs.protocol.requests import Request, encode
 from mapreduce import messages
 from mapreduce.engines import Watcher
 from mapreduce.errors import InvalidJob

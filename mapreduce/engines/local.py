@@ -19,9 +19,9 @@ from msgspec.structs import replace
 
 import dfs
 from dfs.client import reads
-from dfs.wire import paths
-from dfs.wire.errors import DfsError, InvalidArgument, NotAFolder
-from dfs.wire.requests import Peer
+from dfs.protocol import paths
+from dfs.protocol.errors import DfsError, InvalidArgument, NotAFolder
+from dfs.protocol.requests import Peer
 from mapreduce.errors import JobFailed
 from mapreduce.inputs.listing import Entry, is_passed_over, vacant
 from mapreduce.inputs.unpacking import HEAD_BYTES, is_plain

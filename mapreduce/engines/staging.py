@@ -13,9 +13,9 @@ from dfs.client import stores
 from dfs.client.copies import Copy, Item
 from dfs.client.filesystem import FileSystem
 from dfs.client.uploads import Upload
-from dfs.wire import paths
-from dfs.wire.errors import DfsError, without_password
-from dfs.wire.sizes import format_size
+from dfs.protocol import paths
+from dfs.protocol.errors import DfsError, without_password
+from dfs.protocol.sizes import format_size
 from mapreduce.engines import Engine
 from mapreduce.inputs.listing import list_inputs, vacant
 from mapreduce.inputs.outside import WithUrls

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator
 from itertools import accumulate, chain
 from typing import NamedTuple
 
-from dfs.wire.sizes import format_size
+from dfs.protocol.sizes import format_size
 from mapreduce.errors import Hopeless
 
 BLOCK_BYTES = 1 << 20

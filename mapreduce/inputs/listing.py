@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import IO, NamedTuple, Protocol
 
-from dfs.wire import paths
-from dfs.wire.errors import AlreadyExists, InvalidArgument, IsAFolder, NotFound
-from dfs.wire.messages.chunks import MAX_CHUNK_BYTES
+from dfs.protocol import paths
+from dfs.protocol.errors import AlreadyExists, InvalidArgument, IsAFolder, NotFound
+from dfs.protocol.messages.chunks import MAX_CHUNK_BYTES
 from mapreduce import left_out
 from mapreduce.errors import InvalidJob
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, NamedTuple
 
 from dfs.client import stores
-from dfs.wire import paths
-from dfs.wire.errors import AccessDenied, InvalidArgument, NotFound, without_password
+from dfs.protocol import paths
+from dfs.protocol.errors import AccessDenied, InvalidArgument, NotFound, without_password
 from mapreduce.inputs.files import as_file
 from mapreduce.inputs.listing import Entry, Storage
 

@@ -13,7 +13,7 @@ from functools import partial
 from itertools import chain
 from typing import IO, NamedTuple
 
-from dfs.wire.errors import DfsError
+from dfs.protocol.errors import DfsError
 from mapreduce.errors import Hopeless
 from mapreduce.inputs.compression import CODECS, FORMAT_ERRORS, codec_named, codec_shown, expanded
 from mapreduce.inputs.lines import BLOCK_BYTES

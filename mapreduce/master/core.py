@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Callable
 
 from dfs.client.client import Client
-from dfs.wire.ports import Disk, Host
+from dfs.protocol.ports import Disk, Host
 from mapreduce.master.scheduler import Scheduler
 
 MIN_LOST_SECONDS = 3.0

@@ -2,8 +2,8 @@
 
 from dfs.client.client import Client
 from dfs.client.uploads import Upload
-from dfs.wire import paths
-from dfs.wire.tasks import each
+from dfs.protocol import paths
+from dfs.protocol.tasks import each
 from mapreduce.master.jobs import JobRun
 
 GATHERED = "output"

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from dfs.client.client import Client
-from dfs.wire import paths
-from dfs.wire.errors import DfsError
-from dfs.wire.tasks import each, outcome
+from dfs.protocol import paths
+from dfs.protocol.errors import DfsError
+from dfs.protocol.tasks import each, outcome
 from mapreduce import splits
 from mapreduce.errors import JobFailed
 from mapreduce.inputs.unpacking import HEAD_BYTES, is_plain

@@ -1,8 +1,8 @@
 """What the job master keeps on disk, so that it can finish after a restart what it had accepted.
 
-Each job has a journal, in the record format of `dfs.wire.journal`. Winners are noted as they come
-but synced only before anything depends on them: to forget one costs no more than running its task
-again. When the job ends, its journal is replaced by one `Ended` record.
+Each job has a journal, in the record format of `dfs.protocol.journal`. Winners are noted as they
+come but synced only before anything depends on them: to forget one costs no more than running its
+task again. When the job ends, its journal is replaced by one `Ended` record.
 """
 
 from collections.abc import Callable, Iterable
@@ -10,10 +10,10 @@ from contextlib import closing
 
 import msgspec
 
-from dfs.wire.errors import DfsError, NoSpace, as_dfs_error
-from dfs.wire.journal import encode_record, read_records
-from dfs.wire.ports import Disk
-from dfs.wire.requests import Peer
+from dfs.protocol.errors import DfsError, NoSpace, as_dfs_error
+from dfs.protocol.journal import encode_record, read_records
+from dfs.protocol.ports import Disk
+from dfs.protocol.requests import Peer
 from mapreduce.messages import AttemptLog
 from mapreduce.spec import InputFile, JobStatus, Phase, Result, Submission
 

@@ -21,8 +21,8 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from dfs.client.uploads import Upload
-from dfs.wire.errors import AlreadyExists, NotFound, OutcomeUnknown, Unavailable
-from dfs.wire.messages.files import RenewUpload
+from dfs.protocol.errors import AlreadyExists, NotFound, OutcomeUnknown, Unavailable
+from dfs.protocol.messages.files import RenewUpload
 from mapreduce import splits
 from mapreduce.errors import JobFailed
 from mapreduce.inputs.listing import output_exists

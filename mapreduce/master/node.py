@@ -6,12 +6,12 @@ from msgspec.structs import replace
 
 from dfs.client.link import Patience
 from dfs.client.uploads import Upload
-from dfs.wire.auth import Principal
-from dfs.wire.errors import AlreadyExists, DfsError, NotFound, Unavailable
-from dfs.wire.messages.cluster import Announce
-from dfs.wire.ports import Disk, Host, Routes
-from dfs.wire.tasks import Locks, cancel, outcome, together
-from dfs.wire.tracing import followed
+from dfs.protocol.auth import Principal
+from dfs.protocol.errors import AlreadyExists, DfsError, NotFound, Unavailable
+from dfs.protocol.messages.cluster import Announce
+from dfs.protocol.ports import Disk, Host, Routes
+from dfs.protocol.tasks import Locks, cancel, outcome, together
+from dfs.protocol.tracing import followed
 from mapreduce import messages
 from mapreduce.ids import is_job_id, job_number, new_job_id
 from mapreduce.master.core import Core

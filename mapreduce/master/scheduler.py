@@ -10,7 +10,7 @@ import itertools
 import math
 from dataclasses import dataclass, field
 
-from dfs.wire.events import EventLog
+from dfs.protocol.events import EventLog
 from mapreduce.master import locality
 from mapreduce.master.backups import stragglers
 from mapreduce.master.steps import StepRun

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
-from dfs.wire.requests import Peer
+from dfs.protocol.requests import Peer
 from mapreduce import splits
 from mapreduce.errors import InvalidJob, too_many_skipped
 from mapreduce.left_out import SKIPPED, Account

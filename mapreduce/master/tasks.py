@@ -8,7 +8,7 @@ from collections import OrderedDict, defaultdict
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from dfs.wire.requests import Peer
+from dfs.protocol.requests import Peer
 from mapreduce.spec import Phase, Progress, Result
 from mapreduce.splits import Split
 

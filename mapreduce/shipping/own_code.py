@@ -14,10 +14,8 @@ SCRIPTS = ("__main__", PRIVATE_NAME)  # No import statement finds their files by
 
 _SITES = ("site-packages", "dist-packages")
 _STANDARD_LIBRARY = f"{Path(functools.__file__).parent}/"
-_CAIRN = {
-    Path(__file__).parents[2] / package
-    for package in ("chunkserver", "cli", "dfs", "mapreduce", "namenode")
-}
+_PACKAGES = "chunkserver cli course deploy dfs gateway mapreduce namenode simulator"
+_CAIRN = {Path(__file__).parents[2] / package for package in _PACKAGES.split()}
 
 
 def own_modules(job_module: str) -> dict[str, Path | None]:

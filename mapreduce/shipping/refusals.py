@@ -5,7 +5,7 @@ from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
-from dfs.wire.sizes import format_size
+from dfs.protocol.sizes import format_size
 from mapreduce.shipping.own_code import SCRIPTS
 from mapreduce.shipping.pickler import JobPickler, TooLarge, global_names, nested_code
 from mapreduce.spec import MAX_SHIPPED_BYTES

@@ -25,7 +25,7 @@ from typing import Any, NamedTuple
 
 from crc32c import crc32c
 
-from dfs.wire.errors import Damaged
+from dfs.protocol.errors import Damaged
 from mapreduce.errors import Hopeless, MapOutputLost
 from mapreduce.shuffle.classes import PicklerWithIds
 

@@ -6,8 +6,8 @@ from itertools import islice
 from pathlib import Path
 from xml.etree import ElementTree
 
-from dfs.wire.errors import NotFound
-from dfs.wire.sizes import parse_size
+from dfs.protocol.errors import NotFound
+from dfs.protocol.sizes import parse_size
 from mapreduce.checking import check_reducers, checked_settings
 from mapreduce.errors import InvalidJob
 from mapreduce.inputs.lines import BLOCK_BYTES, line_blocks

@@ -8,7 +8,7 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any, Protocol
 
-from dfs.wire.sizes import format_size
+from dfs.protocol.sizes import format_size
 from mapreduce import left_out
 from mapreduce.errors import Hopeless, TaskFailed, brief
 from mapreduce.shuffle.runs import MAP_OUTPUT, Run, RunWriter

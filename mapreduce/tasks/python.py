@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from itertools import chain, groupby, islice
 from typing import Any
 
-from dfs.wire.errors import DfsError
+from dfs.protocol.errors import DfsError
 from mapreduce.errors import Hopeless, brief, too_many_skipped
 from mapreduce.inputs.csv_rows import CsvRows
 from mapreduce.inputs.lines import with_lf

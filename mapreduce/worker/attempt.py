@@ -15,7 +15,7 @@ import msgspec
 
 from dfs.client.discovery import Target, discover
 from dfs.client.filesystem import FileSystem
-from dfs.wire.errors import InvalidArgument, NotFound
+from dfs.protocol.errors import InvalidArgument, NotFound
 from mapreduce import loading
 from mapreduce.errors import Hopeless, MapOutputLost, TaskFailed, printable
 from mapreduce.shipping.environment import read_at_start, set_variables

@@ -22,7 +22,7 @@ import sys
 import traceback
 from pathlib import Path
 
-import dfs.wire.real.host  # noqa: F401  A client leaves this and idna until it connects.
+import dfs.runtime.host  # noqa: F401  A client leaves this and idna until it connects.
 import mapreduce.shipping.pickler  # noqa: F401  A job's pickles refer to it and cloudpickle.
 from mapreduce.worker import attempt, folders
 from mapreduce.worker.processes import kill_group

@@ -10,9 +10,9 @@ from collections.abc import Callable
 from typing import Protocol
 
 from dfs.client.link import Link
-from dfs.wire.errors import AccessDenied, DfsError
-from dfs.wire.ports import Host
-from dfs.wire.tasks import cancel
+from dfs.protocol.errors import AccessDenied, DfsError
+from dfs.protocol.ports import Host
+from dfs.protocol.tasks import cancel
 from mapreduce.link import MasterLink
 from mapreduce.messages import Heartbeat, Orders, Report, WorkerInfo
 from mapreduce.spec import JobSpec, Order, Outcome, Progress

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from dfs.wire.real.threads import in_thread
-from dfs.wire.tasks import outlast
+from dfs.protocol.tasks import outlast
+from dfs.runtime.threads import in_thread
 from mapreduce.errors import how_it_ended
 from mapreduce.messages import WorkerInfo
 from mapreduce.shuffle.runs import MAP_OUTPUT

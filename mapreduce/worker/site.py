@@ -12,12 +12,12 @@ from dfs.client.client import batches
 from dfs.client.filesystem import FileSystem
 from dfs.client.link import Link
 from dfs.client.uploads import Upload
-from dfs.wire import paths
-from dfs.wire.errors import DfsError
-from dfs.wire.ports import File
-from dfs.wire.real.disk import RealFile
-from dfs.wire.requests import Peer
-from dfs.wire.tasks import each
+from dfs.protocol import paths
+from dfs.protocol.errors import DfsError
+from dfs.protocol.ports import File
+from dfs.protocol.requests import Peer
+from dfs.protocol.tasks import each
+from dfs.runtime.disk import RealFile
 from mapreduce.errors import MapOutputLost, TaskFailed
 from mapreduce.messages import Fetch
 from mapreduce.shuffle.runs import Run

@@ -10,10 +10,10 @@ import asyncio
 import msgspec
 from msgspec.structs import replace
 
-from dfs.wire import journal
-from dfs.wire.errors import Conflict, Damaged, WrongCluster
-from dfs.wire.messages.cluster import Bookmark, Mark, Piece
-from dfs.wire.requests import encode
+from dfs.protocol import journal
+from dfs.protocol.errors import Conflict, Damaged, WrongCluster
+from dfs.protocol.messages.cluster import Bookmark, Mark, Piece
+from dfs.protocol.requests import encode
 from namenode.log.replay import ENTRIES_PER_READ
 from namenode.log.store import FORMAT, MISSING, CheckpointInfo, LogReader, Row
 from namenode.metadata.state import State

@@ -10,8 +10,8 @@ import contextlib
 import math
 from collections.abc import AsyncGenerator, Callable, Iterable
 
-from dfs.wire.errors import Damaged, Unavailable
-from dfs.wire.ports import Host
+from dfs.protocol.errors import Damaged, Unavailable
+from dfs.protocol.ports import Host
 from namenode.log import image
 from namenode.log.oplog import OpLog
 from namenode.log.replay import recover

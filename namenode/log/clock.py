@@ -9,7 +9,7 @@ on a machine that has stayed on counts the gap too. After a reboot or a failover
 long the gap was, and the clock goes on from the last entry. It can thus be late, but never early.
 """
 
-from dfs.wire.ports import Host
+from dfs.protocol.ports import Host
 from namenode.metadata.changes import Boot
 from namenode.metadata.state import State
 

@@ -13,9 +13,9 @@ from collections.abc import AsyncGenerator
 
 import msgspec
 
-from dfs.wire.errors import DfsError, Failure
-from dfs.wire.real.threads import in_thread
-from dfs.wire.requests import encode
+from dfs.protocol.errors import DfsError, Failure
+from dfs.protocol.requests import encode
+from dfs.runtime.threads import in_thread
 from namenode.log.checkpoints import compact
 from namenode.log.databases import database_at
 from namenode.log.sql import SqlLogStore

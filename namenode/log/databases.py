@@ -11,10 +11,10 @@ from typing import Any
 
 import sqlalchemy as sql
 
-from dfs.wire.errors import Damaged, DfsError, InvalidArgument, Unavailable
-from dfs.wire.messages.cluster import DiskTroubleKind
-from dfs.wire.real import descriptors
-from dfs.wire.real.disk import sync_path
+from dfs.protocol.errors import Damaged, DfsError, InvalidArgument, Unavailable
+from dfs.protocol.messages.cluster import DiskTroubleKind
+from dfs.runtime import descriptors
+from dfs.runtime.disk import sync_path
 from namenode.log.reserve import NO_SPACE, Reserve
 from namenode.log.store import RESTORE_ADVICE, Room, Write
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import msgspec
 from msgspec.structs import replace
 
-from dfs.wire.messages.cluster import Settings
-from dfs.wire.messages.files import DEFAULT_GROUP
-from dfs.wire.requests import encode
+from dfs.protocol.messages.cluster import Settings
+from dfs.protocol.messages.files import DEFAULT_GROUP
+from dfs.protocol.requests import encode
 from namenode.metadata.changes import Boot
 from namenode.metadata.nodes import Chunk, File, Folder, Node, attributes, node_count, walk
 from namenode.metadata.state import Epoch, Hidden, Outcome, State

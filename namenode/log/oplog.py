@@ -18,11 +18,11 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from dfs.wire.errors import DfsError, InvalidArgument, NotActive, OutcomeUnknown, Unavailable
-from dfs.wire.ports import Host
-from dfs.wire.requests import encode
-from dfs.wire.tasks import Locks
-from dfs.wire.timers import REQUEST_MEMORY_SECONDS
+from dfs.protocol.errors import DfsError, InvalidArgument, NotActive, OutcomeUnknown, Unavailable
+from dfs.protocol.ports import Host
+from dfs.protocol.requests import encode
+from dfs.protocol.tasks import Locks
+from dfs.protocol.timers import REQUEST_MEMORY_SECONDS
 from namenode.log.clock import LogClock
 from namenode.log.role import RENEWALS_PER_TERM, Role
 from namenode.log.store import Row, Write

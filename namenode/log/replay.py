@@ -8,7 +8,7 @@ import asyncio
 
 import msgspec
 
-from dfs.wire.errors import Damaged, DfsError
+from dfs.protocol.errors import Damaged, DfsError
 from namenode.log import image
 from namenode.log.store import MISSING, RESTORE_ADVICE, CheckpointInfo, LogReader, Row
 from namenode.metadata.apply import apply

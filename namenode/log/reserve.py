@@ -21,7 +21,7 @@ from pathlib import Path
 
 import sqlalchemy as sql
 
-from dfs.wire.real.disk import RealFile
+from dfs.runtime.disk import RealFile
 from namenode.log.store import Room, Write
 
 RESERVE_BYTES = 8 << 20  # Besides the room for a new checkpoint.

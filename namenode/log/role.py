@@ -11,8 +11,8 @@ still for a term and a quarter.
 
 import asyncio
 
-from dfs.wire.errors import NotActive
-from dfs.wire.ports import Host
+from dfs.protocol.errors import NotActive
+from dfs.protocol.ports import Host
 from namenode.leases import CLOCK_MARGIN
 from namenode.log.store import LogStore, RoleRow, Write
 

@@ -6,8 +6,8 @@ from typing import TypeVar
 
 import sqlalchemy as sql
 
-from dfs.wire.errors import DfsError, WrongCluster
-from dfs.wire.real.threads import in_thread
+from dfs.protocol.errors import DfsError, WrongCluster
+from dfs.runtime.threads import in_thread
 from namenode.log.databases import Database
 from namenode.log.store import FORMAT, CheckpointInfo, RoleRow, Room, Row, Write, rows_that_fit
 

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 
 from crc32c import crc32c
 
-from dfs.wire.errors import Damaged
+from dfs.protocol.errors import Damaged
 
 FORMAT = 2  # What this release writes. It reads every earlier format too.
 READ_BYTES = 1 << 19

@@ -10,7 +10,7 @@ Each kind of entry has one rule. Those for the cluster as a whole are here. The 
 
 from msgspec.structs import replace
 
-from dfs.wire.errors import DfsError
+from dfs.protocol.errors import DfsError
 from namenode.metadata import changes, chunk_rules, namespace_rules, upload_rules  # noqa: F401
 from namenode.metadata.changes import Entry
 from namenode.metadata.edit import Edit, rule

@@ -8,9 +8,9 @@ import re
 
 import msgspec
 
-from dfs.wire.errors import Failure
-from dfs.wire.messages.cluster import Settings
-from dfs.wire.messages.files import IfExists, NewFile
+from dfs.protocol.errors import Failure
+from dfs.protocol.messages.cluster import Settings
+from dfs.protocol.messages.files import IfExists, NewFile
 
 
 class _Change(msgspec.Struct, tag_field="change"):

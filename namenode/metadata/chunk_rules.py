@@ -1,7 +1,7 @@
 """What each log entry about a chunk does to the metadata. See `apply.py`."""
 
-from dfs.wire.events import handle_name
-from dfs.wire.messages.chunks import MAX_CHUNK_BYTES
+from dfs.protocol.events import handle_name
+from dfs.protocol.messages.chunks import MAX_CHUNK_BYTES
 from namenode.metadata import changes
 from namenode.metadata.edit import Edit, rule
 from namenode.metadata.nodes import Chunk, new_chunk

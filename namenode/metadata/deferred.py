@@ -17,7 +17,7 @@ import asyncio
 import bisect
 from collections import OrderedDict
 
-from dfs.wire.errors import Failure, Unavailable
+from dfs.protocol.errors import Failure, Unavailable
 from namenode.metadata.nodes import Folder, Node
 
 STEPS_PER_TURN = 250  # A step is the work for about one file. A tree this small is changed at once.

@@ -2,8 +2,8 @@
 
 import functools
 
-from dfs.wire import paths
-from dfs.wire.messages.files import DEFAULT_GROUP, IfExists
+from dfs.protocol import paths
+from dfs.protocol.messages.files import DEFAULT_GROUP, IfExists
 from namenode.metadata.changes import Entry
 from namenode.metadata.deferred import Busy
 from namenode.metadata.nodes import Chunk, File, Folder, Node, attributes, dismantle, files_in

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from dfs.wire import modes, paths
-from dfs.wire.errors import Conflict, InvalidArgument, NotEmpty, NotFound, Unavailable
+from dfs.protocol import modes, paths
+from dfs.protocol.errors import Conflict, InvalidArgument, NotEmpty, NotFound, Unavailable
 from namenode.metadata import changes, tree_changes
 from namenode.metadata.edit import Edit, rule
 from namenode.metadata.nodes import Attributes, File, Folder, Node

@@ -16,7 +16,7 @@ from typing import Protocol
 
 import msgspec
 
-from dfs.wire.messages.chunks import FIRST_VERSION
+from dfs.protocol.messages.chunks import FIRST_VERSION
 
 _NAME = operator.attrgetter("name")
 WALK_PAGE = 100  # How many children a walk brings up to date at once.

@@ -10,12 +10,12 @@ from typing import Literal
 
 import msgspec
 
-from dfs.wire import paths
-from dfs.wire.errors import AccessDenied, Failure, NotFound
-from dfs.wire.events import handle_name
-from dfs.wire.messages.chunks import epoch_of
-from dfs.wire.messages.cluster import Mark, Settings
-from dfs.wire.timers import REQUEST_MEMORY_SECONDS
+from dfs.protocol import paths
+from dfs.protocol.errors import AccessDenied, Failure, NotFound
+from dfs.protocol.events import handle_name
+from dfs.protocol.messages.chunks import epoch_of
+from dfs.protocol.messages.cluster import Mark, Settings
+from dfs.protocol.timers import REQUEST_MEMORY_SECONDS
 from namenode.metadata.changes import Boot
 from namenode.metadata.chunk_table import ChunkTable
 from namenode.metadata.deferred import Deferred

@@ -5,9 +5,9 @@ atomic uploads, job output and deletion are all built on. One event loop changes
 at a time, so it needs no locks.
 """
 
-from dfs.wire import paths
-from dfs.wire.errors import AlreadyExists, InvalidArgument, IsAFolder, NotAFolder, NotFound
-from dfs.wire.messages.files import DEFAULT_GROUP, MAX_CHUNKS_PER_FILE, IfExists
+from dfs.protocol import paths
+from dfs.protocol.errors import AlreadyExists, InvalidArgument, IsAFolder, NotAFolder, NotFound
+from dfs.protocol.messages.files import DEFAULT_GROUP, MAX_CHUNKS_PER_FILE, IfExists
 from namenode.metadata.nodes import File, Folder, Node, attributes, dismantle
 
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
-from dfs.wire import paths
-from dfs.wire.errors import DfsError, InvalidArgument
-from dfs.wire.events import handle_name
-from dfs.wire.messages.files import MAX_BATCH
+from dfs.protocol import paths
+from dfs.protocol.errors import DfsError, InvalidArgument
+from dfs.protocol.events import handle_name
+from dfs.protocol.messages.files import MAX_BATCH
 from namenode.metadata import changes, tree_changes
 from namenode.metadata.edit import Edit, rule
 from namenode.metadata.nodes import File, Folder, new_chunk

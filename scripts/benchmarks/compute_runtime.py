@@ -13,8 +13,8 @@ from benchmarks import compute_inputs
 from benchmarks.compute import JOBS, SIZE, take_output
 from benchmarks.harness import GIB, MIB, Bench, report, timed
 from dfs.client.filesystem import FileSystem
-from dfs.wire.messages.chunks import Traffic
-from dfs.wire.messages.cluster import Describe
+from dfs.protocol.messages.chunks import Traffic
+from dfs.protocol.messages.cluster import Describe
 from mapreduce.driver import Finished
 from mapreduce.engines.cluster import ClusterEngine
 from mapreduce.messages import ListJobs, Watch

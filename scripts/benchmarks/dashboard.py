@@ -10,11 +10,11 @@ import httpx
 from benchmarks.harness import Bench, Cairn, report
 from chunkserver.replica import journal_file
 from dfs.client.uploads import Upload
-from dfs.wire.checksums import block_checksums
-from dfs.wire.journal import encode_record
-from dfs.wire.messages.chunks import FIRST_VERSION, JournalEntry, Lease, replica_file
-from dfs.wire.messages.files import MAX_BATCH, NewFile, WrittenChunk
-from dfs.wire.requests import encode
+from dfs.protocol.checksums import block_checksums
+from dfs.protocol.journal import encode_record
+from dfs.protocol.messages.chunks import FIRST_VERSION, JournalEntry, Lease, replica_file
+from dfs.protocol.messages.files import MAX_BATCH, NewFile, WrittenChunk
+from dfs.protocol.requests import encode
 
 CHUNKS = 100_000
 DATA = bytes(1024)

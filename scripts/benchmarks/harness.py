@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from cli.lab.local import LocalCluster
+from deploy.local.cluster import LocalCluster
 
 DFS = str(Path(sys.executable).with_name("dfs"))
 MIB = 1 << 20

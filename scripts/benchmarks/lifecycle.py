@@ -11,8 +11,8 @@ from pathlib import Path
 
 from benchmarks import hdfs
 from benchmarks.harness import MIB, Bench, Cairn, report, report_ratio, timed
-from cli.lab.layout import SUPERVISOR, Layout
-from dfs.wire.timers import Timers
+from deploy.local.layout import SUPERVISOR, Layout
+from dfs.protocol.timers import Timers
 
 TEXT = "the first write\n"
 IDLE_SECONDS = 20

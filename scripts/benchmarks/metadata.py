@@ -19,12 +19,12 @@ import uvloop
 from benchmarks import hdfs
 from benchmarks.harness import Bench, Cairn, report, timed
 from dfs.client.filesystem import FileSystem
-from dfs.wire.auth import Credentials
-from dfs.wire.messages.files import MAX_BATCH, MakeFolder, Stat
-from dfs.wire.real.http_client import parse_url
-from dfs.wire.real.network import CALL_PATH, credential_headers
-from dfs.wire.requests import Request, decode_reply, encode
-from dfs.wire.tasks import each
+from dfs.protocol.auth import Credentials
+from dfs.protocol.messages.files import MAX_BATCH, MakeFolder, Stat
+from dfs.protocol.requests import Request, decode_reply, encode
+from dfs.protocol.tasks import each
+from dfs.runtime.http_client import parse_url
+from dfs.runtime.network import CALL_PATH, credential_headers
 
 CONNECTIONS = 16
 SINGLES = 20_000  # A round. The first, which does not count, lets Java compile what it runs.

@@ -21,8 +21,8 @@ from dfs.client.discovery import discover
 from dfs.client.filesystem import FileSystem
 from dfs.client.link import Patience
 from dfs.client.uploads import Upload
-from dfs.wire.messages.cluster import CollectGarbage, Describe
-from dfs.wire.messages.files import (
+from dfs.protocol.messages.cluster import CollectGarbage, Describe
+from dfs.protocol.messages.files import (
     MAX_BATCH,
     AbortUpload,
     AddFiles,
@@ -38,10 +38,10 @@ from dfs.wire.messages.files import (
     Undelete,
     WrittenChunk,
 )
-from dfs.wire.paths import UPLOADS
-from dfs.wire.real import sockets, tls
-from dfs.wire.requests import Peer, Request
-from dfs.wire.tasks import together
+from dfs.protocol.paths import UPLOADS
+from dfs.protocol.requests import Peer, Request
+from dfs.protocol.tasks import together
+from dfs.runtime import sockets, tls
 
 FILES = int(os.environ.get("BENCH_FILES", 1_000_000))
 NESTED = bool(

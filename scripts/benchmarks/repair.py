@@ -4,7 +4,7 @@ import statistics
 import time
 
 from benchmarks.harness import GIB, MIB, Bench, report, timed
-from dfs.wire.messages.cluster import Describe, ReadEvents
+from dfs.protocol.messages.cluster import Describe, ReadEvents
 
 
 def copy_rate(bench: Bench) -> None:

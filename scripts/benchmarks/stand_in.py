@@ -8,15 +8,15 @@ import contextlib
 import itertools
 
 from chunkserver.heartbeats import REGISTER_RETRY_SECONDS, REPORT_REPLICAS
-from dfs.wire.channels import Channel, ChannelServer
-from dfs.wire.checksums import block_checksums
-from dfs.wire.errors import DfsError
-from dfs.wire.journal import read_records
-from dfs.wire.messages import chunks
-from dfs.wire.messages.chunks import FIRST_VERSION, Blocks, ReplicaState
-from dfs.wire.messages.cluster import Heartbeat, Register, Usage
-from dfs.wire.ports import Host
-from dfs.wire.requests import Peer
+from dfs.protocol.channels import Channel, ChannelServer
+from dfs.protocol.checksums import block_checksums
+from dfs.protocol.errors import DfsError
+from dfs.protocol.journal import read_records
+from dfs.protocol.messages import chunks
+from dfs.protocol.messages.chunks import FIRST_VERSION, Blocks, ReplicaState
+from dfs.protocol.messages.cluster import Heartbeat, Register, Usage
+from dfs.protocol.ports import Host
+from dfs.protocol.requests import Peer
 
 SPACE = Usage(1 << 44, 1 << 43)
 

@@ -13,17 +13,17 @@ from typing import Any
 
 from benchmarks.harness import Bench, report
 from benchmarks.stand_in import StandIn, length_of
-from cli.lab.sim import loop
-from cli.lab.sim.cluster import NAMENODE, Machine, SimCluster
 from dfs.client.client import Client
 from dfs.client.uploads import Upload
-from dfs.wire.messages.chunks import MAX_CHUNK_BYTES
-from dfs.wire.messages.cluster import Describe
-from dfs.wire.messages.files import MAX_BATCH, NewFile, WrittenChunk
-from dfs.wire.ports import Host
-from dfs.wire.requests import Peer
-from dfs.wire.timers import Timers
+from dfs.protocol.messages.chunks import MAX_CHUNK_BYTES
+from dfs.protocol.messages.cluster import Describe
+from dfs.protocol.messages.files import MAX_BATCH, NewFile, WrittenChunk
+from dfs.protocol.ports import Host
+from dfs.protocol.requests import Peer
+from dfs.protocol.timers import Timers
 from namenode.metadata import changes
+from simulator import loop
+from simulator.cluster import NAMENODE, Machine, SimCluster
 
 SERVERS, RACKS = 1000, 25
 CHUNKS = (10_000, 1_000_000)

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from benchmarks.harness import DFS, GIB, Bench, Cairn, report
 from benchmarks.storage import checked, fresh_put
-from dfs.wire.real import certificates
-from dfs.wire.real.disk import write_private_file
-from dfs.wire.real.sockets import LOOPBACK
+from dfs.runtime import certificates
+from dfs.runtime.disk import write_private_file
+from dfs.runtime.sockets import LOOPBACK
 
 CHUNKSERVERS = 4
 

@@ -16,12 +16,12 @@ from crc32c import crc32c
 from benchmarks.harness import DFS, GIB, MIB, Bench, Cairn, report, run, timed
 from chunkserver import replica
 from chunkserver.store import Store
-from dfs.wire.auth import Credentials
-from dfs.wire.checksums import block_checksums
-from dfs.wire.messages.chunks import REPLICA_FOLDER, SmallChunk
-from dfs.wire.real.disk import RealDisk
-from dfs.wire.real.host import real_host
-from dfs.wire.timers import Timers
+from dfs.protocol.auth import Credentials
+from dfs.protocol.checksums import block_checksums
+from dfs.protocol.messages.chunks import REPLICA_FOLDER, SmallChunk
+from dfs.protocol.timers import Timers
+from dfs.runtime.disk import RealDisk
+from dfs.runtime.host import real_host
 
 MEMORY_LIMIT_MIB = 200
 REPLICAS = 100_000

@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from cli.ui import sign_in_link
-from dfs.wire.auth import Credentials
+from dfs.protocol.auth import Credentials
 from tests.gateway.conftest import cluster  # noqa: F401
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]

@@ -8,9 +8,9 @@ import time
 import pytest
 from playwright.sync_api import expect
 
-from dfs.wire.events import handle_name
-from dfs.wire.messages.cluster import Describe, ReadEvents
-from dfs.wire.messages.survey import MAX_VIEWS
+from dfs.protocol.events import handle_name
+from dfs.protocol.messages.cluster import Describe, ReadEvents
+from dfs.protocol.messages.survey import MAX_VIEWS
 from tests.browser.conftest import go, link_to, press, region
 from tests.support import KIB, noise, wait_for
 

@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler
 import pytest
 from playwright.sync_api import expect
 
-from dfs.wire.events import handle_name
+from dfs.protocol.events import handle_name
 from tests.browser.conftest import go, link_to, press, region
 from tests.support import KIB, noise, serving, wait_for
 

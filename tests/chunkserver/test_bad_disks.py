@@ -7,14 +7,14 @@ import pytest
 
 from chunkserver.replica import journal_file
 from chunkserver.reserve import RESERVE_FILE
-from cli.lab.sim.cluster import LIMITS, NAMENODE
-from cli.lab.sim.disk import SimDisk
-from cli.lab.sim.sick_node import AILMENTS
 from dfs.client.fsck import fsck
-from dfs.wire.errors import InvalidArgument, NoSpace
-from dfs.wire.messages.cluster import Checkpoint, Drain, Heartbeat
-from dfs.wire.timers import Timers
-from tests.sim.scenario import (
+from dfs.protocol.errors import InvalidArgument, NoSpace
+from dfs.protocol.messages.cluster import Checkpoint, Drain, Heartbeat
+from dfs.protocol.timers import Timers
+from simulator.cluster import LIMITS, NAMENODE
+from simulator.disk import SimDisk
+from simulator.sick_node import AILMENTS
+from tests.simulator.scenario import (
     CHUNK,
     collect_now,
     contents,
@@ -184,7 +184,7 @@ async def test_appends_stay_in_one_chunk_while_one_of_three_servers_is_full(sim,
 
 
 async def test_gc_now_is_advised_only_where_it_frees_enough(sim, monkeypatch):
-    monkeypatch.setattr("cli.lab.sim.cluster.LIMITS", LIMITS._replace(capacity_bytes=2 * CHUNK))
+    monkeypatch.setattr("simulator.cluster.LIMITS", LIMITS._replace(capacity_bytes=2 * CHUNK))
     client = await up(sim, servers=3)
     for path, size in {"/whole": CHUNK, "/most": CHUNK - 10, "/little": 10}.items():
         await client.write(path, noise(size))

@@ -8,13 +8,13 @@ from msgspec.structs import replace
 from chunkserver.replica import journal_file
 from chunkserver.scrubber import SCRUB_BYTES_PER_SECOND
 from chunkserver.store import STAGING_FOLDER
-from cli.lab.sim.cluster import TIMERS
 from dfs.client.fsck import fsck
-from dfs.wire.checksums import BLOCK_BYTES, block_checksums
-from dfs.wire.errors import Damaged
-from dfs.wire.messages.chunks import replica_file
-from dfs.wire.push import MemorySource
-from tests.sim.scenario import contents, events, flip, healthy, ids, on_disk, up
+from dfs.protocol.checksums import BLOCK_BYTES, block_checksums
+from dfs.protocol.errors import Damaged
+from dfs.protocol.messages.chunks import replica_file
+from dfs.protocol.push import MemorySource
+from simulator.cluster import TIMERS
+from tests.simulator.scenario import contents, events, flip, healthy, ids, on_disk, up
 from tests.support import MIB, noise
 
 DATA = noise(3 * BLOCK_BYTES + 10)

@@ -8,11 +8,11 @@ from random import Random
 import pytest
 
 from chunkserver import replica as files
-from cli.lab.sim.disk import Platter, SimDisk
-from cli.lab.sim.loop import Process
-from dfs.wire.checksums import BLOCK_BYTES, block_checksums, covering
-from dfs.wire.errors import Damaged
-from dfs.wire.messages.chunks import UNREADABLE, JournalEntry, SmallChunk, replica_file
+from dfs.protocol.checksums import BLOCK_BYTES, block_checksums, covering
+from dfs.protocol.errors import Damaged
+from dfs.protocol.messages.chunks import UNREADABLE, JournalEntry, SmallChunk, replica_file
+from simulator.disk import Platter, SimDisk
+from simulator.loop import Process
 from tests.support import noise
 
 HANDLE = 7

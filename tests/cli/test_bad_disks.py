@@ -12,8 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from dfs.wire.errors import NoSpace
-from dfs.wire.messages.cluster import Describe
+from dfs.protocol.errors import NoSpace
+from dfs.protocol.messages.cluster import Describe
 from tests import mounts
 from tests.support import KIB, MIB, Shell, noise, wait_for
 

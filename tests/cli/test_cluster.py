@@ -9,9 +9,9 @@ import subprocess
 import psutil
 import pytest
 
-from cli.lab.layout import SUPERVISOR, Layout
-from cli.lab.local import LocalCluster
-from dfs.wire.real import vitals
+from deploy.local.cluster import LocalCluster
+from deploy.local.layout import SUPERVISOR, Layout
+from dfs.runtime import vitals
 from tests.support import MIB, Shell, noise, wait_for
 
 

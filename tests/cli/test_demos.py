@@ -9,8 +9,8 @@ import psutil
 import pytest
 from typer.testing import CliRunner
 
-from cli.lab.demos import DEMOS
 from cli.main import app
+from course.demos import DEMOS
 from dfs.client import appends
 from dfs.client.filesystem import FileSystem
 from tests.support import Shell, wait_for

@@ -8,9 +8,9 @@ import sys
 import psutil
 import pytest
 
-from dfs.wire.messages.chunks import Traffic
-from dfs.wire.messages.cluster import Describe
-from dfs.wire.real import descriptors
+from dfs.protocol.messages.chunks import Traffic
+from dfs.protocol.messages.cluster import Describe
+from dfs.runtime import descriptors
 from tests.support import page, wait_for
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it sets another process's limit")

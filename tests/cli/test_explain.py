@@ -7,13 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from cli.story import formats
-from cli.story.recording import Recording
-from cli.story.wording import Step, steps_of
-from dfs.wire.events import short_name
-from dfs.wire.messages.cluster import ReadEvents, ReadLog
-from dfs.wire.messages.files import MAX_BATCH, Stat
-from dfs.wire.requests import encode
+from course.explain import formats
+from course.explain.recording import Recording
+from course.explain.wording import Step, steps_of
+from dfs.protocol.events import short_name
+from dfs.protocol.messages.cluster import ReadEvents, ReadLog
+from dfs.protocol.messages.files import MAX_BATCH, Stat
+from dfs.protocol.requests import encode
 from tests.support import MIB, noise, wait_for
 
 LINE = re.compile(r" *(\d+)\. +([\d.]+) m?s  (\S+(?: -> \S+)?) +(.*)")

@@ -4,8 +4,8 @@ import shutil
 
 import psutil
 
-from cli.lab import shared_database
-from dfs.wire.messages.cluster import Describe
+from deploy.local import shared_database
+from dfs.protocol.messages.cluster import Describe
 from tests.load import Load
 from tests.support import KIB, noise, wait_for
 

@@ -5,7 +5,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from dfs.wire.messages.cluster import Describe
+from dfs.protocol.messages.cluster import Describe
 from tests.support import MIB, noise, wait_for
 
 DATA = noise(6 * MIB)

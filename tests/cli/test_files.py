@@ -5,8 +5,8 @@ import subprocess
 from pathlib import Path
 
 from dfs.client.discovery import user_name
-from dfs.wire.events import handle_name
-from dfs.wire.messages.files import MAX_BATCH
+from dfs.protocol.events import handle_name
+from dfs.protocol.messages.files import MAX_BATCH
 from tests.support import KIB, MIB, noise, wait_for
 
 

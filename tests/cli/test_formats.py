@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from cli.lab.local import LocalCluster
+from deploy.local.cluster import LocalCluster
 from tests.support import Shell, noise
 
 FIXTURE = Path(__file__).parents[1] / "fixtures/format-1"

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from cli.lab.coding import LABS
-from cli.lab.coding.marking import BadAnswer, mark
+from course.labs import LABS
+from course.labs.marking import BadAnswer, mark
 from tests.support import Shell
 
 SOLUTIONS = Path(__file__).parents[2] / "docs/course/solutions"

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from dfs.wire.paths import UPLOADS
+from dfs.protocol.paths import UPLOADS
 from tests.support import MIB, noise, wait_for
 
 DATA = noise(2 * MIB)

@@ -6,8 +6,8 @@ import threading
 
 import pytest
 
-from dfs.wire.messages.cluster import CollectGarbage, Describe
-from dfs.wire.messages.files import Delete, MakeFolders, Snapshot
+from dfs.protocol.messages.cluster import CollectGarbage, Describe
+from dfs.protocol.messages.files import Delete, MakeFolders, Snapshot
 from namenode.log.databases import Sqlite
 from namenode.log.sql import SqlLogStore
 from namenode.log.store import Write

@@ -2,9 +2,9 @@
 
 import pytest
 
-from cli.lab.layout import Config
-from cli.lab.settings import add_chunkserver
-from dfs.wire.errors import InvalidArgument
+from deploy.local.layout import Config
+from deploy.local.settings import add_chunkserver
+from dfs.protocol.errors import InvalidArgument
 from tests.support import Shell
 
 

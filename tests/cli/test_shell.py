@@ -19,7 +19,7 @@ from cli.main import app
 from cli.terminal import shown_size
 from dfs.client import put
 from dfs.client.discovery import user_name
-from dfs.wire.errors import DfsError, InvalidArgument
+from dfs.protocol.errors import DfsError, InvalidArgument
 from tests.support import DFS, MIB
 
 

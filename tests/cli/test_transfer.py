@@ -13,8 +13,8 @@ import pytest
 import dfs
 from dfs.client import real_local_disk
 from dfs.client.get import Plan
-from dfs.wire.messages.cluster import Describe
-from dfs.wire.messages.files import AbortUpload, Status
+from dfs.protocol.messages.cluster import Describe
+from dfs.protocol.messages.files import AbortUpload, Status
 from tests.support import MIB, noise, wait_for
 
 TREE = {

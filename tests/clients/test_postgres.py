@@ -10,12 +10,12 @@ import psycopg
 import pytest
 
 import dfs
-from dfs.wire.auth import Credentials
-from dfs.wire.errors import Damaged, Unavailable
-from dfs.wire.messages.cluster import Describe
-from dfs.wire.real.host import real_host
-from dfs.wire.tasks import outcome
-from dfs.wire.timers import Timers
+from dfs.protocol.auth import Credentials
+from dfs.protocol.errors import Damaged, Unavailable
+from dfs.protocol.messages.cluster import Describe
+from dfs.protocol.tasks import outcome
+from dfs.protocol.timers import Timers
+from dfs.runtime.host import real_host
 from namenode.log.databases import database_at
 from namenode.log.role import Role
 from namenode.log.sql import SqlLogStore

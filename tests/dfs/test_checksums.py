@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dfs.wire.checksums import BLOCK_BYTES, block_checksums, covering, extended, mismatches
+from dfs.protocol.checksums import BLOCK_BYTES, block_checksums, covering, extended, mismatches
 from tests.support import noise
 
 DATA = noise(3 * BLOCK_BYTES + 5)

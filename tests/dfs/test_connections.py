@@ -8,10 +8,10 @@ import fastapi
 import pytest
 import uvloop
 
-from dfs.wire.auth import Credentials, authenticate, monitor_token
-from dfs.wire.errors import AccessDenied
-from dfs.wire.real import http_connections, sockets
-from dfs.wire.tasks import cancel
+from dfs.protocol.auth import Credentials, authenticate, monitor_token
+from dfs.protocol.errors import AccessDenied
+from dfs.protocol.tasks import cancel
+from dfs.runtime import http_connections, sockets
 
 GET = b"GET / HTTP/1.1\r\n\r\n"
 

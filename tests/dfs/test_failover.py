@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 
-from dfs.wire.errors import DfsError, NotActive, Unreachable, Untrusted
-from dfs.wire.failover import Finder
+from dfs.protocol.errors import DfsError, NotActive, Unreachable, Untrusted
+from dfs.protocol.failover import Finder
 
 
 @pytest.mark.parametrize("other", [Untrusted, Unreachable, NotActive])

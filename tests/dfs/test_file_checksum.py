@@ -5,8 +5,8 @@ from crc32c import crc32c
 from msgspec.structs import replace
 
 from dfs.client.checksum import file_checksum
-from dfs.wire.channels import Channel, Hello
-from dfs.wire.messages.chunks import History
+from dfs.protocol.channels import Channel, Hello
+from dfs.protocol.messages.chunks import History
 from tests.support import KIB, MIB, noise
 
 

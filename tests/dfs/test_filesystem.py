@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import dfs
-from dfs.wire.messages.files import MAX_BATCH
+from dfs.protocol.messages.files import MAX_BATCH
 from tests.support import KIB, MIB, noise, wait_for
 
 

@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dfs.wire import frames
-from dfs.wire.errors import NotFound, ProtocolError
-from dfs.wire.messages import chunks, files
-from dfs.wire.requests import decode, decode_reply, encode, encode_reply, request_decoder
+from dfs.protocol import frames
+from dfs.protocol.errors import NotFound, ProtocolError
+from dfs.protocol.messages import chunks, files
+from dfs.protocol.requests import decode, decode_reply, encode, encode_reply, request_decoder
 
 REQUESTS = request_decoder([chunks.Read, chunks.Append, files.AddFiles])
 

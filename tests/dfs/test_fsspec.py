@@ -20,8 +20,8 @@ from fsspec.tests import abstract
 
 import dfs
 from dfs.fsspec_backend import CairnFileSystem
-from dfs.wire import paths
-from dfs.wire.messages.files import AbortUpload
+from dfs.protocol import paths
+from dfs.protocol.messages.files import AbortUpload
 from tests.support import KIB, MIB, noise
 
 

@@ -8,16 +8,16 @@ import psutil
 import pytest
 
 import dfs
-from dfs.wire import frames
-from dfs.wire.auth import Credentials
-from dfs.wire.channels import ChannelServer, Hello
-from dfs.wire.errors import AccessDenied, InvalidArgument, ProtocolError, Unreachable
-from dfs.wire.messages import chunks, files
-from dfs.wire.messages.cluster import Describe, Greet
-from dfs.wire.real.host import real_host
-from dfs.wire.real.network import CALL_PATH
-from dfs.wire.requests import decode_reply, encode
-from dfs.wire.timers import Timers
+from dfs.protocol import frames
+from dfs.protocol.auth import Credentials
+from dfs.protocol.channels import ChannelServer, Hello
+from dfs.protocol.errors import AccessDenied, InvalidArgument, ProtocolError, Unreachable
+from dfs.protocol.messages import chunks, files
+from dfs.protocol.messages.cluster import Describe, Greet
+from dfs.protocol.requests import decode_reply, encode
+from dfs.protocol.timers import Timers
+from dfs.runtime.host import real_host
+from dfs.runtime.network import CALL_PATH
 
 
 def listening(cluster, *roles):

@@ -6,10 +6,10 @@ import contextlib
 import pytest
 import uvloop
 
-from dfs.wire.errors import AccessDenied, InvalidArgument, Unreachable
-from dfs.wire.real import http_client
-from dfs.wire.real.http_client import HttpClient, parse_url
-from dfs.wire.tasks import cancel
+from dfs.protocol.errors import AccessDenied, InvalidArgument, Unreachable
+from dfs.protocol.tasks import cancel
+from dfs.runtime import http_client
+from dfs.runtime.http_client import HttpClient, parse_url
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
 CLOSING = b"HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 2\r\n\r\nok"

@@ -1,6 +1,6 @@
 import itertools
 
-from dfs.wire.journal import SECTOR_BYTES, encode_record, last_record, read_records
+from dfs.protocol.journal import SECTOR_BYTES, encode_record, last_record, read_records
 
 BODIES = [b"first", b"", b"\0\0\0", b"last one\0"]
 JOURNAL = b"".join(map(encode_record, BODIES))
@@ -39,7 +39,7 @@ def test_the_last_record_counts_only_if_all_before_it_are_whole(monkeypatch):
     def last_of(data):
         return last_record(lambda offset, length: data[offset : offset + length], len(data))
 
-    monkeypatch.setattr("dfs.wire.journal._PIECE_BYTES", 7)
+    monkeypatch.setattr("dfs.protocol.journal._PIECE_BYTES", 7)
     assert last_of(JOURNAL) == BODIES[-1]
     for at in range(len(JOURNAL)):
         assert last_of(JOURNAL[:at] + bytes([JOURNAL[at] ^ 1]) + JOURNAL[at + 1 :]) is None

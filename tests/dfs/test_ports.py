@@ -11,22 +11,22 @@ from types import SimpleNamespace
 import pytest
 import uvloop
 
-from cli.lab.sim.disk import Platter, SimDisk
-from cli.lab.sim.logstore import Database, SimLogStore
-from cli.lab.sim.loop import Process, VirtualLoop
-from cli.lab.sim.network import Fabric, SimNetwork
-from dfs.wire.auth import Credentials
-from dfs.wire.checksums import block_checksums
-from dfs.wire.errors import AccessDenied, Damaged, NotFound, Unreachable
-from dfs.wire.messages.files import Rename
-from dfs.wire.real import certificates, sockets, tls
-from dfs.wire.real.disk import RealDisk
-from dfs.wire.real.http_connections import serve_app
-from dfs.wire.real.http_server import make_app
-from dfs.wire.real.network import RealNetwork
-from dfs.wire.tasks import cancel
+from dfs.protocol.auth import Credentials
+from dfs.protocol.checksums import block_checksums
+from dfs.protocol.errors import AccessDenied, Damaged, NotFound, Unreachable
+from dfs.protocol.messages.files import Rename
+from dfs.protocol.tasks import cancel
+from dfs.runtime import certificates, sockets, tls
+from dfs.runtime.disk import RealDisk
+from dfs.runtime.http_connections import serve_app
+from dfs.runtime.http_server import make_app
+from dfs.runtime.network import RealNetwork
 from namenode.log.databases import Sqlite
 from namenode.log.sql import SqlLogStore
+from simulator.disk import Platter, SimDisk
+from simulator.logstore import Database, SimLogStore
+from simulator.loop import Process, VirtualLoop
+from simulator.network import Fabric, SimNetwork
 from tests.namenode.log_contract import check_log_store
 from tests.support import MIB, noise
 

@@ -4,7 +4,7 @@ import asyncio
 
 from dfs.client.backups import take_checkpoint
 from namenode.log.checkpoints import Checkpoints
-from tests.sim.scenario import up
+from tests.simulator.scenario import up
 
 
 async def test_the_operator_waits_for_it_and_asks_once(sim, monkeypatch):

@@ -4,9 +4,9 @@ import pytest
 
 from dfs.client import globs, trees
 from dfs.client.fsck import fsck
-from dfs.wire.errors import NotFound
-from dfs.wire.messages.files import MAX_BATCH, List
-from tests.sim.scenario import another_client, up
+from dfs.protocol.errors import NotFound
+from dfs.protocol.messages.files import MAX_BATCH, List
+from tests.simulator.scenario import another_client, up
 
 
 async def with_a_doomed_folder(sim):

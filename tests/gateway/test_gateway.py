@@ -11,9 +11,9 @@ import httpx
 import psutil
 import pytest
 
-from dfs.gateway.access import Passes, SignedOut
-from dfs.wire.events import handle_name
-from dfs.wire.paths import UPLOADS
+from dfs.protocol.events import handle_name
+from dfs.protocol.paths import UPLOADS
+from gateway.dashboard.access import Passes, SignedOut
 from tests.support import KIB, MIB, noise, wait_for
 
 HANDLE = "0" * 16

@@ -9,8 +9,8 @@ import httpx
 import pytest
 
 from cli.ui import sign_in_link
-from dfs.wire.auth import Credentials
-from dfs.wire.errors import DfsError, NoCluster
+from dfs.protocol.auth import Credentials
+from dfs.protocol.errors import DfsError, NoCluster
 from tests.support import wait_for
 
 

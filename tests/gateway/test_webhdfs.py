@@ -11,11 +11,11 @@ import httpx
 import psutil
 import pytest
 
-from dfs.gateway.webhdfs.errors import remote_exception
-from dfs.gateway.webhdfs.tokens import Claim, Token
-from dfs.wire.errors import Unavailable
-from dfs.wire.messages.files import MAX_BATCH
-from dfs.wire.paths import UPLOADS
+from dfs.protocol.errors import Unavailable
+from dfs.protocol.messages.files import MAX_BATCH
+from dfs.protocol.paths import UPLOADS
+from gateway.webhdfs.errors import remote_exception
+from gateway.webhdfs.tokens import Claim, Token
 from tests.support import KIB, MIB, noise, wait_for
 
 JAVA = {"user-agent": "Java/17.0.1"}

@@ -12,7 +12,7 @@ import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
-from cli.hosts import bundles
+from deploy.hosts import bundles
 from tests.ports import reserved_port
 from tests.support import DFS, Shell, wait_for
 

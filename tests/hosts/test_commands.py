@@ -14,10 +14,11 @@ import pytest
 from msgspec.structs import replace
 
 import dfs
-from cli.hosts import bundles, joining, logs, node, settings, systemd
-from dfs.wire.errors import WrongCluster
-from dfs.wire.real import certificates
-from dfs.wire.real.disk import write_private_file
+from deploy import logs, node, settings
+from deploy.hosts import bundles, joining, systemd
+from dfs.protocol.errors import WrongCluster
+from dfs.runtime import certificates
+from dfs.runtime.disk import write_private_file
 from tests.hosts.site import Site
 
 BUNDLE = bundles.Bundle("https://127.0.0.1:7870", "precious", *certificates.make_authority())
@@ -221,7 +222,7 @@ def test_a_python_that_the_nodes_user_cannot_run_is_noticed(tmp_path, monkeypatc
 
 
 def test_a_log_file_is_rotated(tmp_path):
-    script = "from cli.hosts.logs import Log; list(map(Log('log').add, ['x' * 2**20] * 50))"
+    script = "from deploy.logs import Log; list(map(Log('log').add, ['x' * 2**20] * 50))"
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["log", "log.1", "log.2"]
     assert all(path.stat().st_size <= logs.LOG_BYTES for path in tmp_path.iterdir())

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from cli import doctor
 from dfs.client.discovery import Target
-from dfs.wire.real import sockets
+from dfs.runtime import sockets
 from tests.support import wait_for
 
 

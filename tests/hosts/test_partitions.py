@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from dfs.client.filesystem import FileSystem
-from dfs.wire.messages.cluster import Describe
+from dfs.protocol.messages.cluster import Describe
 from tests.hosts.netns import NetnsSite
 from tests.hosts.site import STORAGE
 from tests.load import Load

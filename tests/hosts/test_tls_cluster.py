@@ -15,20 +15,20 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import dfs
 from dfs.client.filesystem import FileSystem
-from dfs.wire import frames
-from dfs.wire.auth import Credentials
-from dfs.wire.channels import Hello
-from dfs.wire.checksums import block_checksums
-from dfs.wire.errors import ProtocolError, Unreachable, Untrusted
-from dfs.wire.messages import chunks
-from dfs.wire.messages.cluster import Greet
-from dfs.wire.real import certificates, network, sockets, tls
-from dfs.wire.requests import decode_reply, encode
+from dfs.protocol import frames
+from dfs.protocol.auth import Credentials
+from dfs.protocol.channels import Hello
+from dfs.protocol.checksums import block_checksums
+from dfs.protocol.errors import ProtocolError, Unreachable, Untrusted
+from dfs.protocol.messages import chunks
+from dfs.protocol.messages.cluster import Greet
+from dfs.protocol.requests import decode_reply, encode
+from dfs.runtime import certificates, network, sockets, tls
 from tests.support import MIB, noise, wait_for
 
 PAGE = Path(__file__).parents[2] / "docs/hosts.md"
 PUSH = chunks.Push("slow", 4, block_checksums(b"data"), [], None)
-PATIENT_DFS = "import cli.hosts.node, cli.main; cli.hosts.node.GRACE_SECONDS = 60; cli.main.main()"
+PATIENT_DFS = "import deploy.node, cli.main; cli.hosts.node.GRACE_SECONDS = 60; cli.main.main()"
 
 
 def get(site, url, token):

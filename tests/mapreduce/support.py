@@ -7,7 +7,7 @@ from random import Random
 
 import psutil
 
-from dfs.wire.paths import UPLOADS
+from dfs.protocol.paths import UPLOADS
 from mapreduce.engines.cluster import ClusterEngine
 from mapreduce.messages import Watch
 from tests.support import wait_for

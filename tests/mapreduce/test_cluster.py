@@ -20,13 +20,13 @@ import pytest
 import dfs
 import mapreduce
 from cli import jobs
-from dfs.wire.auth import Credentials
-from dfs.wire.channels import Channels
-from dfs.wire.messages.chunks import Traffic
-from dfs.wire.messages.cluster import Describe
-from dfs.wire.real.host import real_host
-from dfs.wire.requests import Peer
-from dfs.wire.timers import Timers
+from dfs.protocol.auth import Credentials
+from dfs.protocol.channels import Channels
+from dfs.protocol.messages.chunks import Traffic
+from dfs.protocol.messages.cluster import Describe
+from dfs.protocol.requests import Peer
+from dfs.protocol.timers import Timers
+from dfs.runtime.host import real_host
 from mapreduce.engines.cluster import ClusterEngine
 from mapreduce.examples import BUILT_INS
 from mapreduce.examples.samples import SAMPLES

@@ -6,7 +6,7 @@ import signal
 import psutil
 import pytest
 
-from dfs.wire.paths import UPLOADS
+from dfs.protocol.paths import UPLOADS
 from mapreduce.engines.cluster import ClusterEngine
 from mapreduce.worker import machine
 from tests.mapreduce.support import (

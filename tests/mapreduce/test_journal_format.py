@@ -10,7 +10,7 @@ from typing import get_args
 
 import msgspec
 
-from dfs.wire.journal import read_records
+from dfs.protocol.journal import read_records
 from mapreduce.master.journal import Record
 from tests.mapreduce.support import output_of
 

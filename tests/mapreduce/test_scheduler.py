@@ -2,10 +2,10 @@
 
 import pytest
 
-from dfs.wire.events import EventLog
-from dfs.wire.messages.chunks import ChunkLocation
-from dfs.wire.messages.files import Layout, Status
-from dfs.wire.requests import Peer
+from dfs.protocol.events import EventLog
+from dfs.protocol.messages.chunks import ChunkLocation
+from dfs.protocol.messages.files import Layout, Status
+from dfs.protocol.requests import Peer
 from mapreduce import splits
 from mapreduce.master.scheduler import Scheduler
 from mapreduce.master.steps import StepRun

@@ -4,10 +4,10 @@ import asyncio
 
 import pytest
 
-from dfs.wire.auth import Credentials
-from dfs.wire.errors import Damaged, WrongCluster
-from dfs.wire.real.host import real_host
-from dfs.wire.timers import Timers
+from dfs.protocol.auth import Credentials
+from dfs.protocol.errors import Damaged, WrongCluster
+from dfs.protocol.timers import Timers
+from dfs.runtime.host import real_host
 from namenode.log.role import Role
 from namenode.log.store import FORMAT, READ_BYTES, CheckpointInfo, RoleRow, Row, Write
 

@@ -6,11 +6,11 @@ import pytest
 
 from chunkserver import primary
 from chunkserver.replica import journal_file
-from cli.lab.sim.cluster import NAMENODE
-from dfs.wire.errors import OutcomeUnknown, Refused, Unavailable
-from dfs.wire.messages.chunks import Length, Read
-from dfs.wire.messages.files import Salvage
-from tests.sim.scenario import (
+from dfs.protocol.errors import OutcomeUnknown, Refused, Unavailable
+from dfs.protocol.messages.chunks import Length, Read
+from dfs.protocol.messages.files import Salvage
+from simulator.cluster import NAMENODE
+from tests.simulator.scenario import (
     CHUNK,
     another_client,
     collect_now,

@@ -4,18 +4,18 @@ import asyncio
 
 import pytest
 
-from cli.lab.sim.cluster import NAMENODE
-from cli.lab.sim.run import run_trial
-from dfs.wire.errors import OutcomeUnknown
-from dfs.wire.messages.cluster import Checkpoint, ListHidden
-from dfs.wire.messages.files import MakeFolder
-from dfs.wire.real.host import RealClock
+from dfs.protocol.errors import OutcomeUnknown
+from dfs.protocol.messages.cluster import Checkpoint, ListHidden
+from dfs.protocol.messages.files import MakeFolder
+from dfs.runtime.host import RealClock
 from namenode.garbage import CLOCK_ENTRY_SECONDS
 from namenode.log.clock import LogClock
 from namenode.metadata import changes
 from namenode.metadata.apply import apply
 from namenode.metadata.state import State
-from tests.sim.scenario import active, restart_namenode, up
+from simulator.cluster import NAMENODE
+from simulator.run import run_trial
+from tests.simulator.scenario import active, restart_namenode, up
 
 DAY = 24 * 3600
 YEAR = 365 * DAY

@@ -5,17 +5,17 @@ import copy
 
 import pytest
 
-from cli.lab.sim.cluster import SimCluster
-from cli.lab.sim.logstore import Database, SimLogStore
-from dfs.wire.errors import AlreadyExists, NotActive, Unavailable
-from dfs.wire.messages.cluster import Checkpoint
-from dfs.wire.messages.files import MakeFolder, Stat
-from dfs.wire.tasks import outcome
-from dfs.wire.timers import Timers
+from dfs.protocol.errors import AlreadyExists, NotActive, Unavailable
+from dfs.protocol.messages.cluster import Checkpoint
+from dfs.protocol.messages.files import MakeFolder, Stat
+from dfs.protocol.tasks import outcome
+from dfs.protocol.timers import Timers
 from namenode.log.store import Write
 from namenode.metadata.changes import FolderMade
-from namenode.node import Namenode
-from tests.sim.scenario import (
+from namenode.namenode import Namenode
+from simulator.cluster import SimCluster
+from simulator.logstore import Database, SimLogStore
+from tests.simulator.scenario import (
     CHUNK,
     another_client,
     contents,

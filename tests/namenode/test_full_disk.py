@@ -4,13 +4,13 @@ import asyncio
 
 import pytest
 
-from dfs.wire.errors import NoSpace, NotFound, Unavailable
-from dfs.wire.messages.cluster import Checkpoint, CollectGarbage, Describe
-from dfs.wire.messages.files import MakeFolder, MakeFolders
-from dfs.wire.tasks import outcome
-from dfs.wire.timers import REQUEST_MEMORY_SECONDS
+from dfs.protocol.errors import NoSpace, NotFound, Unavailable
+from dfs.protocol.messages.cluster import Checkpoint, CollectGarbage, Describe
+from dfs.protocol.messages.files import MakeFolder, MakeFolders
+from dfs.protocol.tasks import outcome
+from dfs.protocol.timers import REQUEST_MEMORY_SECONDS
 from namenode.log import checkpoints
-from tests.sim.scenario import (
+from tests.simulator.scenario import (
     collect_now,
     contents,
     describe,

@@ -5,11 +5,11 @@ import copy
 
 import pytest
 
-from cli.lab.sim.cluster import NAMENODE
-from cli.lab.sim.logstore import Database
-from dfs.wire.errors import AlreadyExists, DfsError, NotFound
-from dfs.wire.messages.cluster import CollectGarbage, ListHidden, ReleaseDeletion
-from tests.sim.scenario import (
+from dfs.protocol.errors import AlreadyExists, DfsError, NotFound
+from dfs.protocol.messages.cluster import CollectGarbage, ListHidden, ReleaseDeletion
+from simulator.cluster import NAMENODE
+from simulator.logstore import Database
+from tests.simulator.scenario import (
     another_client,
     collect_now,
     contents,

@@ -6,18 +6,25 @@ import subprocess
 
 import pytest
 
-from cli.lab.sim.disk import SimDisk
 from dfs.client.uploads import Upload
-from dfs.wire.errors import DfsError, NoSpace
-from dfs.wire.messages.chunks import ReplicaState
-from dfs.wire.messages.cluster import CollectGarbage, Register, ReleaseDeletion
-from dfs.wire.messages.files import NewFile
-from dfs.wire.tasks import outcome
+from dfs.protocol.errors import DfsError, NoSpace
+from dfs.protocol.messages.chunks import ReplicaState
+from dfs.protocol.messages.cluster import CollectGarbage, Register, ReleaseDeletion
+from dfs.protocol.messages.files import NewFile
+from dfs.protocol.tasks import outcome
 from namenode import rollback
 from namenode.log.compactor import compact_apart
 from namenode.metadata.changes import DeletionHeld, Undeleted
 from namenode.replica_map import ReplicaMap
-from tests.sim.scenario import collect_now, contents, describe, replica_count, restart_namenode, up
+from simulator.disk import SimDisk
+from tests.simulator.scenario import (
+    collect_now,
+    contents,
+    describe,
+    replica_count,
+    restart_namenode,
+    up,
+)
 
 
 async def small_files(upload, prefix, count, replication):

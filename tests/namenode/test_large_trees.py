@@ -6,20 +6,27 @@ from random import Random
 import msgspec
 import pytest
 
-from cli.lab.sim.cluster import NAMENODE
-from cli.lab.sim.run import run_trial
-from cli.lab.sim.trees import tiny_slices
-from dfs.wire import paths
-from dfs.wire.errors import AlreadyExists, DfsError, InvalidArgument, IsAFolder
-from dfs.wire.messages import files
-from dfs.wire.messages.cluster import Checkpoint, ListHidden
-from dfs.wire.requests import encode
+from dfs.protocol import paths
+from dfs.protocol.errors import AlreadyExists, DfsError, InvalidArgument, IsAFolder
+from dfs.protocol.messages import files
+from dfs.protocol.messages.cluster import Checkpoint, ListHidden
+from dfs.protocol.requests import encode
 from namenode.log import image
 from namenode.metadata import changes, deferred
 from namenode.metadata.apply import apply
 from namenode.metadata.nodes import Folder, walk
 from namenode.metadata.state import State
-from tests.sim.scenario import another_client, collect_now, contents, healthy, replica_count, up
+from simulator.cluster import NAMENODE
+from simulator.run import run_trial
+from simulator.trees import tiny_slices
+from tests.simulator.scenario import (
+    another_client,
+    collect_now,
+    contents,
+    healthy,
+    replica_count,
+    up,
+)
 
 
 def do(state, change):

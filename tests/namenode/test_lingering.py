@@ -4,9 +4,16 @@ import asyncio
 
 import pytest
 
-from cli.lab.sim.cluster import LIMITS
-from dfs.wire.errors import NotFound
-from tests.sim.scenario import CHUNK, another_client, contents, replica_count, restart_namenode, up
+from dfs.protocol.errors import NotFound
+from simulator.cluster import LIMITS
+from tests.simulator.scenario import (
+    CHUNK,
+    another_client,
+    contents,
+    replica_count,
+    restart_namenode,
+    up,
+)
 from tests.support import noise
 
 
@@ -18,7 +25,7 @@ def no_floor(monkeypatch):
 
 def with_capacity(monkeypatch, chunks):
     small = LIMITS._replace(capacity_bytes=chunks * CHUNK)
-    monkeypatch.setattr("cli.lab.sim.cluster.LIMITS", small)
+    monkeypatch.setattr("simulator.cluster.LIMITS", small)
 
 
 async def most_copies_during_writes(sim, client, paths):

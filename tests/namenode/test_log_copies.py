@@ -5,16 +5,16 @@ import copy
 
 import pytest
 
-from cli.lab.sim.disk import Platter
-from dfs.wire.errors import OutcomeUnknown, Refused
-from dfs.wire.messages.chunks import DropLogCopies
-from dfs.wire.messages.cluster import Checkpoint, Drain
+from dfs.protocol.errors import OutcomeUnknown, Refused
+from dfs.protocol.messages.chunks import DropLogCopies
+from dfs.protocol.messages.cluster import Checkpoint, Drain
 from namenode.log.archive import Archive
 from namenode.log.replay import recover
 from namenode.log_feed import LogFeed
 from namenode.metadata.changes import FolderMade
+from simulator.disk import Platter
 from tests.namenode.test_restore import copies, lose_the_database, names, restore
-from tests.sim.scenario import contents, describe, events, replica_count, restart_namenode, up
+from tests.simulator.scenario import contents, describe, events, replica_count, restart_namenode, up
 
 
 def synced_positions(sim):

@@ -4,18 +4,18 @@ import asyncio
 
 import pytest
 
-from cli.lab.sim.disk import Platter
 from dfs.client import splices
 from dfs.client.chunk_writer import ChunkWriter, StreamWriter
 from dfs.client.fsck import fsck
 from dfs.client.link import MAX_IDLE_CHANNELS
 from dfs.client.uploads import COMMITS_AT_ONCE, Upload
-from dfs.wire.errors import Conflict, Damaged, DfsError, InvalidArgument, Unavailable
-from dfs.wire.messages.files import NewFile, WrittenChunk
-from dfs.wire.push import MemorySource
+from dfs.protocol.errors import Conflict, Damaged, DfsError, InvalidArgument, Unavailable
+from dfs.protocol.messages.files import NewFile, WrittenChunk
+from dfs.protocol.push import MemorySource
 from namenode.core import Core
 from namenode.metadata.upload_rules import LOOSE_CHUNKS
-from tests.sim.scenario import (
+from simulator.disk import Platter
+from tests.simulator.scenario import (
     CHUNK,
     contents,
     events,

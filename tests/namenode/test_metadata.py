@@ -6,10 +6,10 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from dfs.wire import paths
-from dfs.wire.errors import DfsError
-from dfs.wire.messages.files import NewFile, WrittenChunk
-from dfs.wire.requests import encode
+from dfs.protocol import paths
+from dfs.protocol.errors import DfsError
+from dfs.protocol.messages.files import NewFile, WrittenChunk
+from dfs.protocol.requests import encode
 from namenode.log import image
 from namenode.metadata import changes
 from namenode.metadata.apply import apply

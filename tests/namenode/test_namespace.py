@@ -2,8 +2,8 @@
 
 import pytest
 
-from dfs.wire.auth import Credentials
-from dfs.wire.errors import (
+from dfs.protocol.auth import Credentials
+from dfs.protocol.errors import (
     AccessDenied,
     AlreadyExists,
     Conflict,
@@ -11,9 +11,9 @@ from dfs.wire.errors import (
     IsAFolder,
     NotAFolder,
 )
-from dfs.wire.messages.cluster import Checkpoint
-from dfs.wire.messages.files import Rename, SetAttributes, Splice
-from tests.sim.scenario import CHUNK, contents, restart_namenode, up
+from dfs.protocol.messages.cluster import Checkpoint
+from dfs.protocol.messages.files import Rename, SetAttributes, Splice
+from tests.simulator.scenario import CHUNK, contents, restart_namenode, up
 from tests.support import noise
 
 

@@ -5,14 +5,14 @@ import asyncio
 import pytest
 
 from chunkserver.replica import journal_file
-from dfs.wire.errors import Damaged, NotFound, Unavailable
-from dfs.wire.messages.chunks import replica_file
-from dfs.wire.messages.cluster import Describe, ListHidden
-from dfs.wire.messages.files import Salvage
-from dfs.wire.tasks import outcome
+from dfs.protocol.errors import Damaged, NotFound, Unavailable
+from dfs.protocol.messages.chunks import replica_file
+from dfs.protocol.messages.cluster import Describe, ListHidden
+from dfs.protocol.messages.files import Salvage
+from dfs.protocol.tasks import outcome
 from namenode.fencing import Fencing
 from namenode.metadata.changes import Deleted, Purged
-from tests.sim.scenario import contents, healthy, ids, on_disk, up
+from tests.simulator.scenario import contents, healthy, ids, on_disk, up
 
 RECORDS = [b"%03d\n" % number for number in range(100)]
 

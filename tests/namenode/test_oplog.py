@@ -4,17 +4,17 @@ import asyncio
 
 import pytest
 
-from cli.lab.sim.cluster import NAMENODE
-from cli.lab.sim.logstore import SimLogStore
-from cli.lab.sim.loop import Process
-from dfs.wire.errors import AlreadyExists, Damaged, NotFound, OutcomeUnknown
-from dfs.wire.messages.cluster import Checkpoint
-from dfs.wire.messages.files import MakeFolder, Rename
-from dfs.wire.timers import REQUEST_MEMORY_SECONDS
+from dfs.protocol.errors import AlreadyExists, Damaged, NotFound, OutcomeUnknown
+from dfs.protocol.messages.cluster import Checkpoint
+from dfs.protocol.messages.files import MakeFolder, Rename
+from dfs.protocol.timers import REQUEST_MEMORY_SECONDS
 from namenode.log import checkpoints, image
 from namenode.log.replay import recover
 from namenode.membership import Membership
-from tests.sim.scenario import (
+from simulator.cluster import NAMENODE
+from simulator.logstore import SimLogStore
+from simulator.loop import Process
+from tests.simulator.scenario import (
     CHUNK,
     another_client,
     contents,

@@ -7,8 +7,8 @@ from random import Random
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dfs.wire.messages.cluster import Usage
-from dfs.wire.requests import Peer
+from dfs.protocol.messages.cluster import Usage
+from dfs.protocol.requests import Peer
 from namenode import placement
 from namenode.servers import Server
 

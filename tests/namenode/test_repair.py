@@ -6,14 +6,14 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
-from cli.lab.sim.cluster import NAMENODE, TIMERS
 from dfs.client.fsck import fsck
-from dfs.wire.errors import InvalidArgument, Refused, WrongCluster
-from dfs.wire.messages.chunks import Discard, Inspect
-from dfs.wire.messages.cluster import Balance, Drain, Register
-from dfs.wire.requests import Peer
+from dfs.protocol.errors import InvalidArgument, Refused, WrongCluster
+from dfs.protocol.messages.chunks import Discard, Inspect
+from dfs.protocol.messages.cluster import Balance, Drain, Register
+from dfs.protocol.requests import Peer
 from namenode.repair import COPIES_PER_SERVER
-from tests.sim.scenario import (
+from simulator.cluster import NAMENODE, TIMERS
+from tests.simulator.scenario import (
     CHUNK,
     contents,
     describe,

@@ -6,8 +6,8 @@ import sys
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dfs.wire.messages.chunks import ReplicaState
-from dfs.wire.messages.files import NewFile, WrittenChunk
+from dfs.protocol.messages.chunks import ReplicaState
+from dfs.protocol.messages.files import NewFile, WrittenChunk
 from namenode.metadata import changes
 from namenode.metadata.apply import apply
 from namenode.metadata.state import State

@@ -6,12 +6,9 @@ import re
 
 import pytest
 
-from cli.lab.sim.disk import Platter, SimDisk
-from cli.lab.sim.logstore import Database
-from cli.lab.sim.loop import Process
 from dfs.client.backups import prepare_restore, restore_to, write_backup
 from dfs.client.uploads import Upload
-from dfs.wire.errors import (
+from dfs.protocol.errors import (
     Damaged,
     DfsError,
     InvalidArgument,
@@ -20,12 +17,15 @@ from dfs.wire.errors import (
     OutcomeUnknown,
     WrongCluster,
 )
-from dfs.wire.messages.cluster import Checkpoint, ReleaseDeletion, SalvageUnclaimed
-from dfs.wire.tasks import outcome
+from dfs.protocol.messages.cluster import Checkpoint, ReleaseDeletion, SalvageUnclaimed
+from dfs.protocol.tasks import outcome
 from namenode.log import image
 from namenode.log.archive import Archive
 from namenode.log.replay import decode_entry
-from tests.sim.scenario import (
+from simulator.disk import Platter, SimDisk
+from simulator.logstore import Database
+from simulator.loop import Process
+from tests.simulator.scenario import (
     CHUNK,
     collect_now,
     contents,

@@ -4,10 +4,18 @@ import asyncio
 
 import pytest
 
-from cli.lab.sim.cluster import NAMENODE
-from dfs.wire.errors import NotFound
+from dfs.protocol.errors import NotFound
 from namenode.fencing import Fencing
-from tests.sim.scenario import CHUNK, another_client, contents, ids, on_disk, replica_count, up
+from simulator.cluster import NAMENODE
+from tests.simulator.scenario import (
+    CHUNK,
+    another_client,
+    contents,
+    ids,
+    on_disk,
+    replica_count,
+    up,
+)
 from tests.support import noise
 
 

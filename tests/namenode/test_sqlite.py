@@ -11,8 +11,8 @@ from contextlib import closing
 
 import pytest
 
-from dfs.wire.errors import Unavailable
-from dfs.wire.real.disk import sync_path
+from dfs.protocol.errors import Unavailable
+from dfs.runtime.disk import sync_path
 from namenode.log.databases import Sqlite
 from namenode.log.sql import SqlLogStore
 from namenode.log.store import RoleRow, Row, Write

@@ -3,11 +3,11 @@
 import asyncio
 
 from dfs.client.fsck import fsck
-from dfs.wire.messages.chunks import Inspect
-from dfs.wire.messages.cluster import Checkpoint
-from dfs.wire.messages.survey import MAX_VIEWS, ReadStory, SearchLog, Survey, SurveyFile
+from dfs.protocol.messages.chunks import Inspect
+from dfs.protocol.messages.cluster import Checkpoint
+from dfs.protocol.messages.survey import MAX_VIEWS, ReadStory, SearchLog, Survey, SurveyFile
 from namenode.survey import Tally
-from tests.sim.scenario import CHUNK, collect_now, events, flip, healthy, restart_namenode, up
+from tests.simulator.scenario import CHUNK, collect_now, events, flip, healthy, restart_namenode, up
 from tests.support import noise
 
 

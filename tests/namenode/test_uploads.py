@@ -4,14 +4,14 @@ import asyncio
 
 import pytest
 
-from cli.lab.sim.cluster import NAMENODE
 from dfs.client.uploads import Upload, push
-from dfs.wire.checksums import block_checksums
-from dfs.wire.errors import NoSpace, NotFound, Refused, Unavailable
-from dfs.wire.messages.chunks import CommitSmall, SmallChunk, replica_file
-from dfs.wire.messages.files import NewFile
-from dfs.wire.push import MemorySource, WriteFailed
-from tests.sim.scenario import contents, events, ids, replica_count, restart_namenode, up
+from dfs.protocol.checksums import block_checksums
+from dfs.protocol.errors import NoSpace, NotFound, Refused, Unavailable
+from dfs.protocol.messages.chunks import CommitSmall, SmallChunk, replica_file
+from dfs.protocol.messages.files import NewFile
+from dfs.protocol.push import MemorySource, WriteFailed
+from simulator.cluster import NAMENODE
+from tests.simulator.scenario import contents, events, ids, replica_count, restart_namenode, up
 from tests.support import KIB, noise
 
 BIG = 200 * KIB  # Large enough to be pushed along a chain.

@@ -16,8 +16,8 @@ from pyspark import SparkContext
 
 from dfs.client.filesystem import FileSystem
 from dfs.client.uploads import Upload
-from dfs.wire.errors import AlreadyExists
-from dfs.wire.requests import Peer
+from dfs.protocol.errors import AlreadyExists
+from dfs.protocol.requests import Peer
 from mapreduce import splits
 from mapreduce.engines import Watcher
 from mapreduce.engines.cluster import ClusterStorage

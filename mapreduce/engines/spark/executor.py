@@ -24,9 +24,9 @@ from msgspec.structs import replace
 from pyspark import Broadcast, TaskContext
 
 from dfs.client.discovery import Target
-from dfs.wire.requests import Peer
-from dfs.wire.tasks import cancel
-from dfs.wire.timers import Timers
+from dfs.protocol.requests import Peer
+from dfs.protocol.tasks import cancel
+from dfs.protocol.timers import Timers
 from mapreduce.errors import TaskFailed
 from mapreduce.messages import WorkerInfo
 from mapreduce.spec import JobSpec, Order, Outcome, Segment

@@ -17,7 +17,7 @@ from py4j.protocol import Py4JError  # type: ignore[import, unused-ignore]
 from pyspark import SparkConf, SparkContext
 from pyspark.errors import PySparkRuntimeError
 
-from dfs.wire.errors import Unavailable
+from dfs.protocol.errors import Unavailable
 from mapreduce.engines.spark.executor import FAILURE_MARK
 from mapreduce.errors import InvalidJob, JobFailed
 

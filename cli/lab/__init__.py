@@ -1,1 +1,0 @@
-"""Clusters on one machine: of real processes, and simulated."""

@@ -1,0 +1,1 @@
+"""Learning GFS and MapReduce from Cairn: demos, coding labs, and `--explain`."""

@@ -1,0 +1,236 @@
+"""Demos of files that grow: versions, leases and record append."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+from typing import TypeVar
+
+from crc32c import crc32c
+
+from course.demos.stage import Stage
+from dfs.client.filesystem import FileSystem
+from dfs.protocol.channels import Channels
+from dfs.protocol.errors import DfsError, Refused, Unreachable
+from dfs.protocol.events import Event
+from dfs.protocol.messages.chunks import Append, Fault, Inspect, Lease, Read, Record
+from dfs.protocol.messages.cluster import Describe
+from dfs.protocol.messages.files import LeaseAppend
+from dfs.protocol.requests import Peer, Request
+from dfs.protocol.tasks import outcome
+
+T = TypeVar("T")
+
+DEPOSITS = 20
+
+
+def stale_replica(stage: Stage) -> None:
+    """A replica that missed a write has an old version number, and is never served."""
+    fs, records = stage.fs, [b"first\n", b"second\n"]
+    stage.scene("Append a record")
+    fs.record_append("/log", records[0])
+    [old] = stage.show_chunks("/log")
+    stage.say("The version rises whenever the chunk gets a new lease, or its lease runs out.")
+    *others, sleeper = sorted(stage.servers())
+
+    stage.scene(f"Kill {sleeper}, and append another")
+    stage.local.kill([sleeper])
+    stage.await_events("server dead", server=sleeper)
+    with stage.local.connect() as other:  # The first client may still remember the old lease.
+        other.record_append("/log", records[1])
+    stage.await_events("appended")
+    stage.show(stage.events("server dead", "fenced", "chunk closed", "lease granted", "appended"))
+    chunk = fs.locate("/log").chunks[0]
+    stage.table((name, repr(data)) for name, data in stage.on_disk(old.handle).items())
+    stage.check(
+        f"The chunk went from version {old.version} to {chunk.version} without {sleeper}.",
+        chunk.version > old.version and stage.on_disk(old.handle)[sleeper] == records[0],
+    )
+
+    stage.scene(f"Kill {' and '.join(others)}, and start {sleeper}: only the stale copy is left")
+    stage.local.kill(others)
+    for name in others:
+        stage.await_events("server dead", server=name)
+    stage.local.start([sleeper])
+    [peer] = [s.peer for s in fs.call(Describe()).servers if s.peer.id == sleeper]
+    held = fs.run(fs.client.link.channels.call(peer, Inspect(old.handle))).state
+    chunk = fs.locate("/log", exact=False).chunks[0]
+    stage.check(
+        f"{sleeper} reports version {held.version} and the log says {chunk.version}, so the "
+        "namenode names no replica at all, rather than an old one.",
+        held.version < chunk.version and not chunk.replicas + chunk.fallbacks,
+    )
+    read = Read(chunk.handle, chunk.version, 0, held.length, None)
+    reply = stage.answer(lambda: _ask(fs, peer, read))
+    stage.check(f'Asked directly, {sleeper} refuses: "{reply}".', isinstance(reply, Refused))
+
+    stage.scene(f"Start {' and '.join(others)} again")
+    stage.local.start(others)
+    whole = b"".join(records)
+    stage.await_events("replica copied")
+    stage.show(stage.events("registered", "version reserved", "copy ordered", "replica copied"))
+    stage.eventually(
+        f"The stale replica has been replaced: {sleeper} holds both records.",
+        lambda: stage.on_disk(old.handle).get(sleeper) == whole,
+    )
+    stage.check("A reader sees both records.", fs.read_bytes("/log") == whole)
+
+
+def lease_expiry(stage: Stage) -> None:
+    """A frozen primary loses its lease, and cannot write when it wakes."""
+    fs, term, written = stage.fs, stage.timers.lease, list[bytes]()
+
+    def append() -> None:
+        written.append(record := b"record %d\n" % len(written))
+        fs.record_append("/log", record)
+
+    def one_lease_outlasts_its_term() -> bool:
+        time.sleep(term / 10)
+        asked_at = time.time()
+        append()
+        return asked_at - stage.events("lease granted")[-1].time > 1.5 * term
+
+    def since_the_freeze(kind: str) -> list[Event]:
+        return [event for event in stage.events(kind) if event.time > frozen_at]
+
+    stage.scene(f"Append for longer than a lease's term of {term:g} s, then freeze the primary")
+    stage.eventually(
+        f"One lease has covered {1.5 * term:g} s of appends, since heartbeats renewed it.",
+        one_lease_outlasts_its_term,
+    )
+    old = _lease(fs, "/log")
+    stage.local.pause([old.primary.id])
+    frozen_at = time.time()
+    stage.show(stage.events("lease granted"))
+    stage.say(f"{old.primary.id} has been sent SIGSTOP. The namenode cannot tell it from dead.")
+    stage.until("a fence", lambda: since_the_freeze("chunk closed"))
+    [fence, *_] = since_the_freeze("version reserved")
+    stage.show(stage.events("server silent", "server dead", "version reserved", "chunk closed"))
+    stage.check(
+        f"The namenode let the lease run out, and raised the version "
+        f"{fence.time - frozen_at:.1f} s after the freeze.",
+        fence.why == "its lease ran out",
+    )
+
+    stage.scene("Append again")
+    append()
+    new = _lease(fs, "/log")
+    stage.show(stage.events("version reserved", "lease granted"))
+    stage.check(
+        f"{new.primary.id} is the primary now, for version {new.version}.",
+        new.primary != old.primary and new.version > old.version,
+    )
+
+    stage.scene(f"Wake {old.primary.id}, and send it a record under its old lease")
+    stage.local.start([old.primary.id])
+    reply = stage.answer(lambda: _ask(fs, old.primary, _append(fs, old, b"from the past\n")))
+    stage.check(f'It is refused: "{reply}".', isinstance(reply, Refused | Fault))
+    stage.say("Had its clock misled it, the other replicas would have refused the old version.")
+    stage.check(
+        f"The file holds the {len(written)} acknowledged records, in order, and nothing else.",
+        fs.read_bytes("/log") == b"".join(written),
+    )
+
+
+def record_append(stage: Stage) -> None:
+    """Record append loses no concurrent write, and a retry with its id doubles none."""
+    with stage.local.connect() as alice, stage.local.connect() as bob:
+        _read_modify_write(stage, alice, bob)
+        _append_together(stage, alice, bob)
+        _retry_without_id(stage, alice)
+        _retry_with_id(stage, bob)
+
+
+def _read_modify_write(stage: Stage, alice: FileSystem, bob: FileSystem) -> None:
+    stage.scene("Two clients deposit into one account: read the balance, add, write it back")
+    stage.fs.write_bytes("/balance", b"100")
+    deposits = [("Alice", alice, 10), ("Bob", bob, 20)]
+    seen = {name: int(fs.read_bytes("/balance")) for name, fs, _ in deposits}
+    stage.say(f"Alice reads {seen['Alice']}. Before she has written, Bob reads {seen['Bob']}.")
+    for name, fs, amount in deposits:
+        fs.write_at("/balance", 0, b"%d" % (seen[name] + amount))
+        stage.say(f"{name} adds {amount}, and writes {seen[name] + amount}.")
+    balance = int(stage.fs.read_bytes("/balance"))
+    stage.check(f"The balance is {balance}, not 130. Alice's deposit is lost.", balance == 120)
+
+
+def _append_together(stage: Stage, alice: FileSystem, bob: FileSystem) -> None:
+    stage.scene(f"Each appends {DEPOSITS} deposits to a ledger instead, at the same time")
+    stage.fs.record_append("/ledger", b"opening 100\n")
+
+    def deposit(fs: FileSystem, record: bytes) -> dict[int, bytes]:
+        return {fs.record_append("/ledger", record): record for _ in range(DEPOSITS)}
+
+    with ThreadPoolExecutor() as pool:
+        hers, his = pool.map(deposit, (alice, bob), (b"Alice 10\n", b"Bob 20\n"))
+    placed, ledger = sorted((hers | his).items()), stage.fs.read_bytes("/ledger")
+    stage.table([("OFFSET", "RECORD"), *((at, line.decode().strip()) for at, line in placed[:6])])
+    turns = sum(one[1] != other[1] for one, other in pairwise(placed))
+    stage.say(f"The primary chose every offset. The writer changes {turns} times along the file.")
+    stage.check(
+        f"All {2 * DEPOSITS} records are whole, each where its writer was told.",
+        len(placed) == 2 * DEPOSITS and all(ledger.startswith(line, at) for at, line in placed),
+    )
+    total = sum(map(int, ledger.split()[1::2]))
+    stage.check(f"The balance is {total}. No deposit is lost.", total == 100 + 30 * DEPOSITS)
+
+
+def _retry_without_id(stage: Stage, fs: FileSystem) -> None:
+    stage.scene("A reply is lost, and the client simply sends its record again, as in GFS")
+    fs.run(fs.client.touch("/gfs"))
+    _lose_next_reply(fs)
+    for which in ("first", "second"):
+        lease = _lease(fs, "/gfs")
+        reply = _ask(fs, lease.primary, _append(fs, lease, b"Alice 10\n"))
+        stage.say(f"The {which} try: {f'offset {reply}' if isinstance(reply, int) else reply}.")
+    found = fs.read_bytes("/gfs")
+    stage.check(f"One deposit is in the file twice: {found!r}.", found == b"Alice 10\n" * 2)
+
+
+def _retry_with_id(stage: Stage, fs: FileSystem) -> None:
+    stage.scene("The same reply is lost to Cairn's client, whose record has an id")
+    fs.record_append("/cairn", b"opening 100\n")
+    channels = _lose_next_reply(fs)
+    stage.explain(lambda: fs.record_append("/cairn", b"Bob 20\n"), fs)
+    found = fs.read_bytes("/cairn")
+    stage.check(
+        f"The reply was lost, and the deposit is in the file once: {found!r}.",
+        channels.lost and found == b"opening 100\nBob 20\n",
+    )
+
+
+class _Lossy(Channels):
+    """A network that delivers the next append, and drops its reply."""
+
+    lost = False
+
+    async def call(self, peer: Peer, request: Request[T]) -> T:
+        reply = await super().call(peer, request)
+        if isinstance(request, Append) and not self.lost:
+            self.lost = True
+            raise Unreachable("its reply never arrived")
+        return reply
+
+
+def _lose_next_reply(fs: FileSystem) -> _Lossy:
+    async def swap() -> _Lossy:
+        link = fs.client.link
+        link.channels.close()
+        link.channels = lossy = _Lossy(link.host)
+        return lossy
+
+    return fs.run(swap())
+
+
+def _lease(fs: FileSystem, path: str) -> Lease:
+    return fs.call(LeaseAppend(path, 1, None, [])).lease
+
+
+def _append(fs: FileSystem, lease: Lease, data: bytes) -> Append:
+    """Under a new id, so no server can know it for a repeat."""
+    record = Record(fs.client.link.host.new_id(), data, crc32c(data))
+    return Append(lease.handle, lease.version, record)
+
+
+def _ask(fs: FileSystem, peer: Peer, request: Request[T]) -> T | DfsError:
+    """One call to a chunkserver, with none of the client's care."""
+    return fs.run(outcome(fs.client.link.channels.call(peer, request)))

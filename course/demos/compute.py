@@ -1,0 +1,204 @@
+"""Demos of MapReduce: what keeps bytes off the network, and what keeps a job going."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from course.demos.stage import KIB, MIB, ClaimFailed, Stage
+from dfs.protocol.messages.chunks import Traffic
+from dfs.protocol.messages.cluster import Describe
+from dfs.protocol.sizes import format_size
+from mapreduce import Plan
+from mapreduce.engines.cluster import ClusterEngine
+from mapreduce.examples.samples import sample_files
+from mapreduce.loading import named_job
+from mapreduce.messages import Watch
+from mapreduce.spec import AttemptStatus, JobStatus, Settings
+
+JOBS = Path(__file__).with_name("word_counts.py")
+INPUT = "/text"
+MIN_STALL_SECONDS = 8
+JOB_SECONDS = 120.0
+
+
+def locality(stage: Stage) -> None:
+    """Running each map beside its chunk keeps most of the input off the network."""
+    stage.scene("Store 16 chunks of text")
+    text = _store_text(stage, 16, MIB, replication=1)
+    stage.say("Each has one replica here. With three on four servers, most maps are local by luck.")
+    pattern, moved = "vindor ka", {}
+    matches = sorted(line for line in text.splitlines() if pattern.encode() in line)
+    for on, title in [(False, "on whichever worker is free"), (True, "beside their data")]:
+        stage.scene(f"Run grep, with maps {title}")
+        before = _bytes_sent_away(stage)
+        job = _submit(stage, "grep", f"/{on}", {"pattern": pattern}, locality=on)
+        maps = _finish(stage, job).maps
+        moved[on] = _bytes_sent_away(stage) - before
+        stage.show(stage.events("attempt started"), most=4)
+        stage.say(
+            f"{maps.node_local} maps ran on their chunk's node, {maps.rack_local} on its rack and "
+            f"{maps.remote} elsewhere. Chunkservers sent {format_size(moved[on])} to other nodes."
+        )
+        found = sorted(_output(stage, f"/{on}"))
+        stage.check(f"It found the {len(matches):,} matching lines.", found == matches)
+    stage.say("A few bytes always move: a map reads on into the next chunk to end its last line.")
+    stage.check(
+        f"Locality cut the bytes moved from {format_size(moved[False])} to "
+        f"{format_size(moved[True])}.",
+        moved[True] < moved[False] / 2,
+    )
+
+
+def _bytes_sent_away(stage: Stage) -> int:
+    fs = stage.fs
+    peers = [server.peer for server in fs.call(Describe()).servers]
+    return sum(fs.run(fs.client.link.channels.call(peer, Traffic())).far for peer in peers)
+
+
+def combiner(stage: Stage) -> None:
+    """Adding up counts on the map side shrinks the shuffle, and changes no answer."""
+    stage.scene("Store four chunks of text")
+    text, shuffled = _store_text(stage, 4, MIB), {}
+    for name, title in [("Plain", "with no combiner"), ("Combined", "with `combiner = reducer`")]:
+        stage.scene(f"Count its words, {title}")
+        counters = _finish(stage, _submit(stage, f"{JOBS}:{name}", f"/{name}")).counters
+        shown = ("map_output_records", "shuffle_bytes", "output_records")
+        stage.table((counter, f"{counters[counter]:>9,}") for counter in shown)
+        shuffled[name] = counters["shuffle_bytes"]
+        _check_counts(stage, f"/{name}", text)
+    stage.check(
+        f"The combiner cut the bytes shuffled from {format_size(shuffled['Plain'])} to "
+        f"{format_size(shuffled['Combined'])}: each map sent one count for each distinct word.",
+        shuffled["Combined"] < shuffled["Plain"] / 5,
+    )
+
+
+def straggler(stage: Stage) -> None:
+    """One slow worker holds up a whole job, unless a backup attempt races it."""
+    stage.scene("Count the words of six chunks, on healthy workers")
+    text = _store_text(stage, 6, 128 * KIB)
+    healthy = _finish(stage, _submit(stage, f"{JOBS}:Combined", "/healthy"))
+    _show_timeline(stage, healthy)
+    stall = float(max(MIN_STALL_SECONDS, round(3 * _seconds(healthy))))  # Slow for this machine.
+    params = {"worker": "w1", "seconds": stall}
+
+    stage.scene(f"Make each map on w1 stall for {stall:g} s, and run without backups")
+    unaided = _finish(stage, _submit(stage, f"{JOBS}:Hampered", "/unaided", params))
+    _show_timeline(stage, unaided)
+    stage.check("The whole job waited for w1.", _seconds(unaided) >= stall)
+
+    stage.scene("Run it again, with backups")
+    job = _submit(stage, f"{JOBS}:Hampered", "/aided", params, map_backups=True)
+    _show_timeline(stage, aided := _finish(stage, job))
+    stopped = {_task(a) for a in aided.attempts if a.worker == "w1" and a.state == "stopped"}
+    rescued = {_task(a) for a in aided.attempts if a.backup and a.state == "succeeded"}
+    stage.check("A backup finished first, and the attempt on w1 was stopped.", stopped & rescued)
+    stage.check(
+        f"The job took {_seconds(aided):.1f} s in place of {_seconds(unaided):.1f} s.",
+        _seconds(aided) < _seconds(unaided),
+    )
+    _check_counts(stage, "/aided", text)
+
+
+def worker_failure(stage: Stage) -> None:
+    """A dead worker's maps run again, even finished ones, and the answer is the same."""
+    stage.scene("Start a word count, and hold its last map back")
+    text, gate = _store_text(stage, 6, 128 * KIB, last=b"\nwait\n"), stage.local.home / "gate"
+    job = _submit(stage, f"{JOBS}:Held", "/counts", {"gate": str(gate)}, timeout_seconds=0)
+    finished = stage.await_events("attempt succeeded", 5)
+    stage.show(finished)
+    [(victim, held)] = Counter(str(event.details["on"]) for event in finished).most_common(1)
+
+    stage.scene(f"Kill {victim}, whose disk holds the output of {held} finished maps")
+    stage.local.kill([victim])
+    lost = stage.await_events("map output lost", held, on=victim)
+    stage.show(stage.events("worker lost", "attempt lost", "map output lost", "attempt started"))
+    stage.check("Nothing of the job's output is visible yet.", not stage.fs.exists("/counts"))
+
+    stage.scene("Let the last map go")
+    gate.touch()
+    _show_timeline(stage, status := _finish(stage, job))
+    redone = {_task(a) for a in status.attempts if a.state == "succeeded" and a.worker != victim}
+    stage.check(
+        f"The {held} maps that {victim} had finished were run again elsewhere.",
+        {str(event.task).rpartition(".")[0] for event in lost} <= redone,
+    )
+    lines = len(text.splitlines())
+    stage.check(
+        f"Each of the {lines:,} lines was counted once, though some were mapped twice.",
+        status.counters["map_input_records"] == lines,
+    )
+    _check_counts(stage, "/counts", text)
+
+
+def _store_text(
+    stage: Stage, chunks: int, chunk_size: int, replication: int = 3, last: bytes = b"\n"
+) -> bytes:
+    sample = b"".join(line for file in sample_files("wordcount", 200_000).values() for line in file)
+    size = chunks * chunk_size
+    text = (sample * (size // len(sample) + 1))[: size - len(last)].rstrip() + last
+    stage.fs.write_bytes(INPUT, text, replication=replication, chunk_size=chunk_size)
+    stage.say(f"{INPUT} has {format_size(len(text))} in {chunks} chunks: one map for each.")
+    return text
+
+
+def _submit(
+    stage: Stage, job: str, output: str, params: dict[str, Any] | None = None, **settings: Any
+) -> str:
+    """Backups are off unless asked for, since they would blur what is being measured."""
+    engine, chunk_size = ClusterEngine(stage.fs), stage.fs.stat(INPUT).chunk_size
+    usual: dict[str, Any] = {
+        "map_backups": False,
+        "reduce_backups": False,
+        "split_bytes": chunk_size,
+    }
+    plan = Plan(engine, [INPUT], Settings(**(usual | settings)))
+    with named_job(job) as kind:
+        return engine.submit(plan.submission(kind, output, params or {}, None))
+
+
+def _finish(stage: Stage, job: str) -> JobStatus:
+    engine = ClusterEngine(stage.fs)
+    stage.until(f"{job} to end", lambda: engine.call(Watch(job, 1)).state != "running", JOB_SECONDS)
+    status = engine.call(Watch(job, with_attempts=True))
+    if status.state != "succeeded":
+        raise ClaimFailed(f"{job} did not succeed: {status.error}")
+    stage.await_events("job succeeded")
+    return status
+
+
+def _output(stage: Stage, folder: str) -> list[bytes]:
+    parts = stage.fs.glob(f"{folder}/part-*")
+    return [line for part in parts for line in stage.fs.read_bytes(part.path).splitlines()]
+
+
+def _check_counts(stage: Stage, folder: str, text: bytes) -> None:
+    expected = sorted(b"%s\t%d" % pair for pair in Counter(text.split()).items())
+    stage.check(
+        f"The counts of all {len(expected):,} words match those of a plain Python loop.",
+        sorted(_output(stage, folder)) == expected,
+    )
+
+
+def _show_timeline(stage: Stage, status: JobStatus, width: int = 40) -> None:
+    """A job of up to ten seconds is drawn to the same scale as any other."""
+    scale = width / max(_seconds(status), 10)
+    rows = []
+    for attempt in sorted(status.attempts, key=lambda attempt: attempt.started):
+        took = (attempt.ended or attempt.started) - attempt.started
+        bar = " " * int((attempt.started - status.submitted) * scale) + "#" * (
+            int(took * scale) or 1
+        )
+        fate = attempt.state + " (backup)" * attempt.backup
+        name = attempt.id.removeprefix(f"{status.id}.")
+        rows.append((name, attempt.worker, f"|{bar:<{width}}|", f"{took:.1f} s", fate))
+    stage.table(rows)
+    stage.say(f"{status.id} took {_seconds(status):.1f} s.")
+
+
+def _seconds(status: JobStatus) -> float:
+    return (status.ended or status.submitted) - status.submitted
+
+
+def _task(attempt: AttemptStatus) -> str:
+    return attempt.id.rpartition(".")[0]

@@ -1,0 +1,165 @@
+"""Gathering events from the namenode, where every node's arrive: all of them, or one operation's.
+
+Other nodes send their events with their next heartbeat. To know that it has them all, a reader
+makes each node emit a marker, and waits for the markers.
+"""
+
+import contextlib
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+from dfs.client.filesystem import FileSystem
+from dfs.protocol.errors import DfsError
+from dfs.protocol.events import TRACE, Event, Trace
+from dfs.protocol.messages.chunks import Traffic
+from dfs.protocol.messages.cluster import Describe, EventPage, ReadEvents
+from dfs.protocol.tasks import outcome, together
+from dfs.protocol.tracing import ANSWERED, ASKED
+from mapreduce.messages import SERVICE, ListJobs
+
+POLL_SECONDS = 0.05
+MAX_EVENTS = 20_000
+CLIENT = "client"
+
+
+class Feed:
+    """The cluster's events, each given once, across restarts of the namenode."""
+
+    def __init__(self) -> None:
+        self._next = ReadEvents()
+        self.missed = False  # Whether some left the namenode's ring before they were read.
+
+    def read(self, call: Callable[[ReadEvents], EventPage]) -> list[Event]:
+        asked = self._next
+        page = call(asked)
+        if page.epoch == asked.epoch:
+            self.missed |= page.position - asked.position > len(page.events)
+        self._next = ReadEvents(page.epoch, page.position)
+        return page.events
+
+
+@contextlib.contextmanager
+def _tracing(name: str) -> Iterator[None]:
+    token = TRACE.set(Trace(name, CLIENT))
+    try:
+        yield
+    finally:
+        TRACE.reset(token)
+
+
+class Recording:
+    """What is done inside `with recording.following():`, and all that it causes elsewhere."""
+
+    def __init__(self, fs: FileSystem, *, with_jobs: bool = False) -> None:
+        self._fs = fs
+        self._with_jobs = with_jobs
+        self._host = fs.client.link.host
+        self._id, self._marker = self._host.new_id(), self._host.new_id()
+        self._feed = Feed()
+        self._jobs: set[str] = set()
+        self._marked: set[str] = set()
+        self._unanswered = Counter[str]()
+        self._batches: dict[int | None, list[Event]] = {}  # By the chunk that is appended to.
+        self._kept: list[Event] = []
+        self.gaps: list[str] = []  # Why the story may be incomplete.
+
+    @contextlib.contextmanager
+    def following(self) -> Iterator[None]:
+        self._feed.read(self._fs.call)  # This one waits out a fault, as the command itself would.
+        done = threading.Event()
+
+        def keep_up() -> None:
+            while not done.wait(self._host.timers.heartbeat / 2):
+                with contextlib.suppress(DfsError):
+                    self._read()
+
+        reader = threading.Thread(target=keep_up, daemon=True)
+        reader.start()
+        self._host.events.listeners.append(self._take)
+        try:
+            with _tracing(self._id):
+                yield
+        finally:
+            self._host.events.listeners.remove(self._take)
+            done.set()
+            reader.join()
+
+    def events(self) -> list[Event]:
+        """Wait for the last of them, and return them in order of time."""
+        try:
+            self._catch_up()
+        except DfsError as error:
+            self.gaps.append(f"the namenode could not be asked for them ({error})")
+        if self._feed.missed:
+            self.gaps.append("the cluster made events faster than they could be read")
+        if len(self._kept) >= MAX_EVENTS:
+            self.gaps.append(f"only {MAX_EVENTS:,} events are kept")
+        return sorted(self._kept + self._shared_batches(), key=lambda event: event.time)
+
+    def _catch_up(self) -> None:
+        fs, host = self._fs, self._host
+        status = fs.run(host.call(fs.url, Describe()))
+        peers = [server.peer for server in status.servers if server.state == "live"]
+        master = status.services.get(SERVICE) if self._with_jobs else None
+
+        async def mark() -> None:
+            calls = (outcome(fs.client.link.channels.call(peer, Traffic())) for peer in peers)
+            await together(*calls)
+            if master:
+                await outcome(host.call(master, ListJobs()))
+
+        def awaited() -> set[str]:
+            marking = {peer.id for peer in peers} | ({SERVICE} if master else set())
+            return (marking - self._marked) | set(+self._unanswered)
+
+        with _tracing(self._marker):
+            fs.run(mark())
+        deadline = time.monotonic() + host.timers.avoid + host.timers.heartbeat
+        while awaited() and time.monotonic() < deadline:
+            time.sleep(POLL_SECONDS)
+            self._read()
+        if late := sorted(awaited()):
+            self.gaps.append(f"{', '.join(late)} did not report")
+
+    def _read(self) -> None:
+        """One try, so that a failed command does not wait for the namenode twice."""
+        fs = self._fs
+        for event in self._feed.read(lambda request: fs.run(self._host.call(fs.url, request))):
+            self._take(event)
+
+    def _take(self, event: Event) -> None:
+        if event.trace == self._marker:
+            self._marked.add(SERVICE if event.details.get("request") == "ListJobs" else event.node)
+        elif self._is_ours(event):
+            self._unanswered[event.node] += (event.what == ASKED) - (event.what == ANSWERED)
+            if event.details.get("request") == "Append":
+                self._batches.setdefault(event.chunk, [])
+            if len(self._kept) < MAX_EVENTS:
+                self._kept.append(event)
+        elif event.what == "appended" and self._unanswered[event.node]:
+            self._batches.get(event.chunk, []).append(event)
+
+    def _is_ours(self, event: Event) -> bool:
+        """One job's progress sets off the scheduling of others, so tasks go by their names."""
+        if event.what == "job accepted" and event.trace == self._id:
+            self._jobs.add(str(event.task))
+        if event.task:
+            return event.task.partition(".")[0] in self._jobs
+        return event.trace == self._id
+
+    def _shared_batches(self) -> list[Event]:
+        """A record can share the mutation, and so the serial number, of another writer's."""
+        offsets = [
+            (event.chunk, offset)
+            for event in self._kept
+            if event.details.get("request") == "Append"
+            and isinstance(offset := event.details.get("reply"), int)
+        ]
+        return [
+            batch
+            for chunk, offset in offsets
+            for batch in self._batches[chunk]
+            if int(batch.details["offset"]) <= offset < int(batch.details["length"])
+        ]

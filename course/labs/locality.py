@@ -1,0 +1,141 @@
+"""The locality lab: the student's `pick` stands in for `mapreduce.master.locality.choose_task`."""
+
+from collections import Counter
+from collections.abc import Collection
+from functools import partial
+from unittest import mock
+
+from course.labs import views
+from course.labs.marking import BadAnswer, Goal, Lab, Score, Student
+from dfs.client.client import Client
+from dfs.protocol.messages.chunks import MIN_CHUNK_BYTES
+from dfs.protocol.messages.cluster import Settings as StorageSettings
+from dfs.protocol.ports import Host
+from mapreduce.link import MasterLink
+from mapreduce.master import locality
+from mapreduce.master.node import JobMaster
+from mapreduce.master.tasks import PhaseRun, TaskRun
+from mapreduce.messages import Submit, Watch, WorkerInfo
+from mapreduce.spec import InputFile, JobSpec, PythonProgram, Settings, Step, Submission
+from simulator.cluster import CREDENTIALS, NAMENODE, Machine, SimCluster
+from simulator.disk import SimDisk
+from simulator.jobs import MASTER
+from simulator.jobs_worker import Mishaps, run_worker
+
+SERVERS = 8
+JOBS = [(4, 2)] * 10 + [(32, 1)]  # Chunks, and replicas of each.
+STUCK_SECONDS = 120
+SPEC = JobSpec(
+    "lab",
+    PythonProgram("", "", b""),
+    [Step("scan", reducers=0)],
+    [],
+    Settings(split_bytes=MIN_CHUNK_BYTES, map_backups=False),
+)
+
+
+class _Scheduling:
+    """Has the decision made, and notes what came of it."""
+
+    def __init__(self, student: Student | None) -> None:
+        self._student = student
+        self._ours = locality.choose_task
+        self.off_node: list[str] = []
+        self.off_rack: list[str] = []
+        self.waiting: list[views.Task] = []
+
+    def choose(
+        self, phase: PhaseRun, worker: WorkerInfo, workers: Collection[WorkerInfo], waited: float
+    ) -> TaskRun | None:
+        real = {views.Task(t.name, t.split.nodes, t.split.racks): t for t in phase.idle.values()}
+        self.waiting = shown = list(real)
+
+        def objection(answer: object) -> str | None:
+            return None if answer in [None, *shown] else "it must return one of `tasks`, or None"
+
+        student, view = self._student, views.Worker(worker.peer.id, worker.near, worker.peer.rack)
+        answer = student and student.ask(objection, tasks=shown, worker=view, waited=waited)
+        if student and not student.failure:
+            task = real.get(answer) if answer else None
+        else:
+            task = self._ours(phase, worker, workers, waited)
+        if task and (place := locality.locality_of(task, worker)) != "node_local":
+            story = (
+                f"after {waited:.1f} s, {view.name} (beside {view.node}, {view.rack}) took "
+                f"{task.name}, whose input is on {_places(task.split.nodes, task.split.racks)}"
+            )
+            self.off_node.append(story)
+            self.off_rack += [story] * (place == "remote")
+        return task
+
+
+def _places(nodes: frozenset[str], racks: frozenset[str]) -> str:
+    return f"{' and '.join(sorted(nodes))} ({', '.join(sorted(racks))})"
+
+
+async def _run(cluster: SimCluster, student: Student | None) -> list[Score]:
+    client = await cluster.up(SERVERS, 2, StorageSettings(MIN_CHUNK_BYTES))
+    for number, (chunks, replicas) in enumerate(JOBS):
+        await client.write(f"/in{number}", bytes(chunks * MIN_CHUNK_BYTES), replication=replicas)
+    # The server with no worker is the one that has the only replica of the most input.
+    lone = (await client.locate(f"/in{len(JOBS) - 1}")).chunks
+    [(unmanned, _)] = Counter(chunk.replicas[0].id for chunk in lone).most_common(1)
+    cluster.add(MASTER, "rack1", partial(_run_master, cluster))
+    for server in cluster.servers():
+        if server != unmanned:
+            boot = partial(run_worker, cluster, {}, Mishaps())
+            cluster.add(f"w{server[2:]}", cluster.machines[server].rack, boot)
+
+    async def have_joined() -> bool:
+        return sum(event.what == "worker joined" for event in cluster.trace) == SERVERS - 1
+
+    await cluster.until(have_joined, "the workers to join")
+    scheduling, began = _Scheduling(student), cluster.loop.now
+    with mock.patch.object(locality, "choose_task", scheduling.choose):
+        for number in range(len(JOBS)):
+            if not await _finishes(cluster, client, number):
+                task = scheduling.waiting[0]
+                raise BadAnswer(
+                    f"A job was still not done after {STUCK_SECONDS} s. No worker takes "
+                    f"{task.name}, whose input is on {_places(task.nodes, task.racks)}.\n"
+                    f"There is no worker beside {unmanned}."
+                )
+    seconds = round(cluster.loop.now - began, 1)
+    return [
+        Score(len(scheduling.off_node), scheduling.off_node),
+        Score(len(scheduling.off_rack), scheduling.off_rack),
+        Score(seconds, ["workers stood idle while maps waited; a map takes about one second"]),
+    ]
+
+
+async def _run_master(cluster: SimCluster, host: Host, machine: Machine) -> None:
+    master = JobMaster(host, SimDisk(machine.platter, machine.process), NAMENODE)
+    await master.load()
+    cluster.fabric.serve_http(machine.process, master.routes, CREDENTIALS.token)
+    await master.run(MASTER)
+
+
+async def _finishes(cluster: SimCluster, client: Client, number: int) -> bool:
+    master, deadline = MasterLink(client.link), cluster.loop.now + STUCK_SECONDS
+    submission = Submission(SPEC, [InputFile(f"/in{number}", 0)], f"/out{number}")
+    job = await master.call(Submit(f"request{number}", submission))
+    while (status := await master.call(Watch(job, 1))).state == "running":
+        if cluster.loop.now > deadline:
+            return False
+    assert status.state == "succeeded", status.error
+    return True
+
+
+LAB = Lab(
+    "locality",
+    "Which map does a free worker take, and when does it wait?",
+    "pick",
+    f"{SERVERS} chunkservers are on 2 racks, and all but one have a worker. {len(JOBS) - 1} small "
+    f"jobs and a large one run in turn, with {sum(chunks for chunks, _ in JOBS)} maps in all.",
+    [
+        Goal("Maps away from their input's node", lambda ours: ours + 8),
+        Goal("Maps away from their input's rack", lambda ours: max(ours, 1)),
+        Goal("Virtual seconds for all the jobs", lambda ours: ours * 1.5),
+    ],
+    _run,
+)

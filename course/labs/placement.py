@@ -1,0 +1,96 @@
+"""The placement lab: the student's `place` stands in for `namenode.placement.choose`."""
+
+from collections import Counter
+from collections.abc import Sequence
+from random import Random
+from typing import Any
+from unittest import mock
+
+from course.labs import views
+from course.labs.marking import Goal, Lab, Score, Student
+from dfs.protocol.messages.chunks import MIN_CHUNK_BYTES
+from dfs.protocol.messages.cluster import Settings
+from namenode import placement
+from namenode.servers import Server
+from simulator.cluster import SimCluster
+
+SERVERS, RACKS = 9, 3
+FIRST_CHUNKS, LATER_CHUNKS = 150, 60
+
+
+async def _run(cluster: SimCluster, student: Student | None) -> list[Score]:
+    ours, chosen = placement.choose, list[list[Server]]()
+
+    def choose(candidates: Sequence[Server], count: int, rng: Random, **more: Any) -> list[Server]:
+        if more.get("placed"):  # A repair. Only new chunks are the student's.
+            return ours(candidates, count, rng, **more)
+        theirs = student and _ask(student, candidates, count, rng)
+        chosen.append(theirs or ours(candidates, count, rng, **more))
+        return chosen[-1]
+
+    async def has_joined() -> bool:
+        return any(s.id == new and s.reported for s in servers.usable())
+
+    client = await cluster.up(SERVERS, RACKS, Settings(MIN_CHUNK_BYTES))
+    servers = cluster.core.servers
+    with mock.patch.object(placement, "choose", choose):
+        await client.write("/first", bytes(FIRST_CHUNKS * MIN_CHUNK_BYTES))
+        held = Counter(server.id for group in chosen for server in group)
+        first_count, new = len(chosen), cluster.add_chunkserver("rack1")
+        await cluster.until(has_joined, f"{new} to join")
+        await client.write("/later", bytes(LATER_CHUNKS * MIN_CHUNK_BYTES))
+
+    [(fullest, most)], mean = held.most_common(1), held.total() / SERVERS
+    rush = sum(server.id == new for group in chosen[first_count:] for server in group)
+    return [
+        _on_racks(chosen, 1, "one failed switch takes every copy"),
+        _on_racks(chosen, 3, "its bytes crossed between racks twice"),
+        Score(
+            round(100 * (most / mean - 1)),
+            [f"{fullest} was given {most} of the first replicas; the average is {mean:.0f}"],
+        ),
+        Score(
+            round(100 * rush / LATER_CHUNKS),
+            [f"{rush} of the {LATER_CHUNKS} writes after {new} joined waited for its one disk"],
+        ),
+    ]
+
+
+def _ask(student: Student, candidates: Sequence[Server], count: int, rng: Random) -> list[Server]:
+    real = {views.Server(s.id, s.rack, len(s.replicas), s.load): s for s in candidates}
+    shown = list(real)
+
+    def objection(answer: object) -> str | None:
+        if not isinstance(answer, list | tuple) or any(item not in shown for item in answer):
+            return "it must return a list of servers, taken from `servers`"
+        if len(set(answer)) < len(answer):
+            return "two replicas on one server die together"
+        return None if len(answer) == count else f"{count} servers are wanted"
+
+    answer = student.ask(objection, servers=shown, count=count, rng=rng)
+    return [] if student.failure else [real[view] for view in answer]
+
+
+def _on_racks(chosen: list[list[Server]], racks: int, harm: str) -> Score:
+    mistakes = [
+        f"chunk {number} went to {', '.join(f'{s.id} ({s.rack})' for s in group)}: {harm}"
+        for number, group in enumerate(chosen, start=1)
+        if len(placement.racks(group)) == racks
+    ]
+    return Score(len(mistakes), mistakes)
+
+
+LAB = Lab(
+    "placement",
+    "Which servers get a new chunk's replicas?",
+    "place",
+    f"{SERVERS} servers on {RACKS} racks take {FIRST_CHUNKS} chunks. Then an empty server joins, "
+    f"and {LATER_CHUNKS} more chunks are written.",
+    [
+        Goal("Chunks on one rack", lambda ours: 0),
+        Goal("Chunks on three racks", lambda ours: 0),
+        Goal("Fullest server, % over the average", lambda ours: max(ours, 25)),
+        Goal("Later writes that hit the new server, %", lambda ours: max(ours, 50)),
+    ],
+    _run,
+)

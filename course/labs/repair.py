@@ -1,0 +1,94 @@
+"""The repair lab: the student's `urgency` stands in for `namenode.repair.urgency_of`."""
+
+import math
+from collections import Counter
+from itertools import combinations
+from unittest import mock
+
+from course.labs import views
+from course.labs.marking import Goal, Lab, Score, Student
+from dfs.client.fsck import fsck
+from dfs.protocol.events import Event, short_name
+from dfs.protocol.messages.chunks import MIN_CHUNK_BYTES, ChunkLocation
+from dfs.protocol.messages.cluster import Settings
+from namenode import repair
+from namenode.replication import Census
+from simulator.cluster import NAMENODE, SimCluster
+
+SERVERS = 8
+FILES = {"/popular": (5, 60), "/ordinary": (3, 120)}  # Replication, and chunks.
+
+
+async def _run(cluster: SimCluster, student: Student | None) -> list[Score]:
+    ours = repair.urgency_of
+
+    def urgency(census: Census) -> float:
+        chunk = views.Chunk(len(census.good), census.replication)
+        answer: float = student.ask(_objection, chunk=chunk) if student else 0
+        return answer if student and not student.failure else ours(census)
+
+    async def is_mended() -> bool:
+        return (await fsck(client, "/", deep=False)).healthy
+
+    client = await cluster.up(SERVERS, 2, Settings(MIN_CHUNK_BYTES))
+    for path, (replication, count) in FILES.items():
+        await client.write(path, bytes(count * MIN_CHUNK_BYTES), replication=replication)
+    chunks = [chunk for layout in await client.locate_all(list(FILES)) for chunk in layout.chunks]
+    dead = _worst_pair(chunks)
+    left = {c.handle: sum(peer.id not in dead for peer in c.replicas) for c in chunks}
+
+    # With the namenode restarted, it finds both dead at once and faces all the work together.
+    with mock.patch.object(repair, "urgency_of", urgency):
+        for name in (*dead, NAMENODE):
+            cluster.cut_power(name)
+        cluster.start(NAMENODE)
+        await cluster.until(is_mended, "the repairs to end", every=4)
+    return _scores(cluster.trace, left, {chunk.handle: chunk.replication for chunk in chunks})
+
+
+def _objection(answer: object) -> str | None:
+    is_number = isinstance(answer, int) or (isinstance(answer, float) and not math.isnan(answer))
+    return None if is_number else "it must return a number"
+
+
+def _worst_pair(chunks: list[ChunkLocation]) -> tuple[str, str]:
+    """The two servers whose loss leaves the most chunks with one copy."""
+    holders = (sorted(peer.id for peer in c.replicas) for c in chunks if c.replication == 3)
+    return Counter(pair for ids in holders for pair in combinations(ids, 2)).most_common(1)[0][0]
+
+
+def _scores(trace: list[Event], left: dict[int, int], wanted: dict[int, int]) -> list[Score]:
+    """Go through the copies in the order that they were begun."""
+    lone = {handle for handle, copies in left.items() if copies == 1}
+    orders = [e.chunk for e in trace if e.what == "copy ordered" and e.chunk is not None]
+    enough = len(lone)
+    exposed = sorted(lone - set(orders[:enough]))
+    jumped = []
+    for handle in orders:
+        if lone and handle not in lone:
+            jumped.append(
+                f"chunk {short_name(handle)}, with {left[handle]} of {wanted[handle]} copies, went "
+                f"ahead of {len(lone)} chunks that had only one"
+            )
+        lone.discard(handle)
+        left[handle] += 1
+    risks = [
+        f"{enough} copies could have given every chunk a second, but chunk {short_name(handle)} "
+        f"waited for copy number {orders.index(handle) + 1}"
+        for handle in exposed
+    ]
+    return [Score(len(jumped), jumped), Score(len(risks), risks)]
+
+
+LAB = Lab(
+    "repair",
+    "Which chunk is copied first, when many are short of replicas?",
+    "urgency",
+    f"{SERVERS} servers hold {FILES['/ordinary'][1]} chunks with 3 replicas and "
+    f"{FILES['/popular'][1]} with 5. The power fails, and two servers do not come back.",
+    [
+        Goal("Copies made ahead of a last replica's", lambda ours: ours + 3),
+        Goal("Chunks left on one replica for too long", lambda ours: ours + 3),
+    ],
+    _run,
+)

@@ -1,0 +1,75 @@
+"""A cluster's secrets, in the files that its operator keeps and hands out.
+
+join.toml       for hosts: the namenodes' URLs, the token, the CA, its key, and the database
+client.toml     for people: the first three
+ca.pem          for browsers, curl and Prometheus
+monitor-token   for Prometheus
+"""
+
+import json
+import secrets
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+
+from dfs.client.discovery import Target, clean_urls, decode_toml, read_toml, user_name
+from dfs.protocol.auth import MAX_SECRET_BYTES, Credentials, monitor_token, secret_text
+from dfs.runtime.disk import make_private_folder, write_private_file
+
+JOIN_FILE = "join.toml"
+CLIENT_FILE = "client.toml"
+
+Text = Annotated[str, msgspec.Meta(min_length=1)]
+
+
+class Bundle(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    url: Text
+    token: Text
+    ca: Text
+    ca_key: str = ""
+    database: str = ""
+
+    def __repr__(self) -> str:
+        return f"Bundle(url={self.url!r})"
+
+    def target(self, gateway: str = "") -> Target:
+        credentials = Credentials(self.token, user_name())
+        return Target(clean_urls(self.url), credentials, False, self.ca, gateway)
+
+    def for_clients(self) -> dict[str, str]:
+        return {"url": self.url, "token": self.token, "ca": self.ca}
+
+
+def new_token() -> str:
+    return secrets.token_hex(24)
+
+
+def read(path: Path) -> Bundle:
+    """`-` is stdin, which keeps the bundle off the disk of a host that is reached by SSH."""
+    if str(path) != "-":
+        return read_toml(path, Bundle)
+    text = secret_text(sys.stdin.buffer.read(MAX_SECRET_BYTES + 1), "stdin")
+    return decode_toml(text, Bundle, "stdin")
+
+
+def write(folder: Path, bundle: Bundle) -> None:
+    """The rest is made from the first file, so running the command again mends any of it."""
+    make_private_folder(folder)
+    write_private_file(folder / JOIN_FILE, toml(msgspec.structs.asdict(bundle)))
+    write_private_file(folder / CLIENT_FILE, toml(bundle.for_clients()))
+    write_private_file(folder / "ca.pem", bundle.ca.encode())
+    write_private_file(folder / "monitor-token", monitor_token(bundle.token).encode())
+
+
+def toml(values: Mapping[str, Any]) -> bytes:
+    """Plain values, then one level of tables. Empty strings are left out."""
+    lines = [
+        f"{key} = {json.dumps(value, ensure_ascii=False)}\n".encode()
+        for key, value in values.items()
+        if value != "" and not isinstance(value, dict)
+    ]
+    tables = [f"\n[{k}]\n".encode() + toml(v) for k, v in values.items() if isinstance(v, dict)]
+    return b"".join(lines + tables)

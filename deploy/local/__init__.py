@@ -1,0 +1,1 @@
+"""The local cluster: real processes on loopback, under one supervisor."""

@@ -1,0 +1,141 @@
+"""The life of a server process: claim the folder, serve, and stop when asked."""
+
+import asyncio
+import contextlib
+import fcntl
+import importlib
+import os
+import signal
+import socket
+from collections.abc import Callable
+from pathlib import Path
+
+import uvloop
+
+from deploy import logs
+from deploy.settings import PORTS, WILDCARDS, Settings, parse_address
+from dfs.client.discovery import clean_urls, user_name
+from dfs.protocol.auth import Credentials
+from dfs.protocol.errors import AccessDenied, InvalidArgument
+from dfs.protocol.sizes import parse_size
+from dfs.protocol.tasks import cancel
+from dfs.protocol.timers import FAST_TIMERS, Timers
+from dfs.runtime import descriptors, tls
+from dfs.runtime.disk import make_private_folder
+from dfs.runtime.host import NodeConfig
+from dfs.runtime.http_client import parse_url
+from dfs.runtime.keys import Keys
+
+GRACE_SECONDS = 3.0  # For the calls under way when it is asked to stop.
+MODULES = {
+    "namenode": "namenode.process",
+    "chunkserver": "chunkserver.process",
+    "jobmaster": "mapreduce.master.process",
+    "worker": "mapreduce.worker.process",
+    "gateway": "gateway.with_jobs",
+}
+
+
+def run(role: str, settings: Settings, ready_file: Path | None) -> None:
+    # A worker's tasks inherit its environment, and have no business with these.
+    notify_socket = os.environ.pop("NOTIFY_SOCKET", "")
+    os.environ.pop("DFS_DATABASE", None)
+    os.umask(0o077)  # Its log and its database name every file, wherever they are put.
+
+    def ready() -> None:
+        if ready_file:
+            ready_file.touch()
+        if notify_socket:
+            with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+                systemd.sendto(
+                    b"READY=1", notify_socket.replace("@", "\0", notify_socket[0] == "@")
+                )
+
+    config = configure(role, settings, ready)
+    descriptors.prepare_node(config.id)
+    try:
+        uvloop.run(_until_stopped(config))
+    finally:
+        logs.finish()
+
+
+def configure(role: str, settings: Settings, ready: Callable[[], None]) -> NodeConfig:
+    if not (settings.id and settings.dir):
+        raise InvalidArgument(
+            f"a {role} needs an id and a dir; give --id and --dir, "
+            f"or add it to this host with `dfs hosts join --role {role}`"
+        )
+    bind, port = (settings.bind, 0) if settings.bind in WILDCARDS else parse_address(settings.bind)
+    if port:
+        raise InvalidArgument(f"{settings.bind}: --bind takes no port; give that as --port")
+    if bind in WILDCARDS and not settings.advertise:
+        raise InvalidArgument(f"others cannot reach it at {bind}; give --advertise too")
+    advertise, advertise_port = parse_address(settings.advertise or bind)
+    keys, url = _keys(settings), clean_urls(settings.url)
+    if not keys.context and not (tls.is_loopback(bind) and tls.is_loopback(advertise)):
+        raise AccessDenied(
+            "off loopback a node needs TLS; set this host up with `dfs hosts join`, "
+            "or give --ca-file and --cert-file"
+        )
+    for one in url.split(","):
+        if (parse_url(one).scheme == "https") != bool(keys.context):
+            raise InvalidArgument(f"{one}: the URL has https:// if, and only if, there is a CA")
+    capacity = settings.capacity
+    return NodeConfig(
+        id=settings.id,
+        role=role,
+        rack=settings.rack,
+        bind=bind,
+        port=(PORTS[role] if role == "namenode" else 0) if settings.port is None else settings.port,
+        advertise=advertise,
+        advertise_port=advertise_port,
+        namenode_url=url,
+        keys=keys,
+        timers=FAST_TIMERS if settings.fast_timers else Timers(),
+        capacity_bytes=None if capacity is None else parse_size(str(capacity)),
+        database=settings.database,
+        dir=_claim(Path(settings.dir)),
+        log=logs.Log(settings.log).add,
+        ready=ready,
+    )
+
+
+def _keys(settings: Settings) -> Keys:
+    token = os.environ.get("DFS_TOKEN", "").strip()
+    if not (token or settings.token_file):
+        raise AccessDenied("a node needs the cluster's token; give --token-file or set DFS_TOKEN")
+    if bool(settings.ca_file) != bool(settings.cert_file):
+        raise InvalidArgument("TLS takes both --ca-file and --cert-file")
+    files = (settings.token_file, settings.ca_file, settings.cert_file)
+    return Keys(Credentials(token, user_name()), *(Path(name) if name else None for name in files))
+
+
+def _claim(folder: Path) -> Path:
+    """Lock the folder itself for the life of this process, so that no two can share it."""
+    make_private_folder(folder)
+    try:
+        fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise AccessDenied(f"{folder}: another node is running in this folder") from None
+    return folder
+
+
+async def _until_stopped(config: NodeConfig) -> None:
+    loop, monitor = asyncio.get_running_loop(), config.monitor
+    node = loop.create_task(importlib.import_module(MODULES[config.role]).serve(config))
+    chores = [loop.create_task(config.keys.watch_forever(config.host()))]
+
+    def stop() -> None:
+        if len(chores) == 1:
+            chores.append(loop.create_task(monitor.wind_down(GRACE_SECONDS)))
+            chores[-1].add_done_callback(lambda _: node.cancel())
+        else:  # Asked twice.
+            chores[-1].cancel()
+
+    for request_to_stop in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(request_to_stop, stop)
+    try:
+        with contextlib.suppress(asyncio.CancelledError):
+            await node
+    finally:
+        await cancel(*chores)

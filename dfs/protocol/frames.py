@@ -1,0 +1,39 @@
+"""Frames: how messages are cut out of a TCP stream. No sockets here, only bytes.
+
+    "CN" | protocol version (2) | body length (4) | CRC32C of the body (4) | body
+
+The header is judged before the body is read, so nonsense never causes a large allocation.
+"""
+
+import struct
+
+from crc32c import crc32c
+
+from dfs.protocol.errors import ProtocolError
+from dfs.protocol.requests import PROTOCOL_VERSION, version_mismatch
+
+MAGIC = b"CN"
+HEADER = struct.Struct(">2sHII")
+MAX_BODY_BYTES = 24 << 20  # The largest record is 16 MiB; bulk data travels outside frames.
+
+
+def frame(body: bytes) -> bytes:
+    return HEADER.pack(MAGIC, PROTOCOL_VERSION, len(body), crc32c(body)) + body
+
+
+def parse_header(header: bytes, max_body_bytes: int = MAX_BODY_BYTES) -> tuple[int, int]:
+    """Return the length and the checksum of the body that follows."""
+    magic, version, length, checksum = HEADER.unpack(header)
+    if magic != MAGIC:
+        raise ProtocolError("malformed frame: this port speaks Cairn's framed protocol")
+    if version != PROTOCOL_VERSION:
+        raise version_mismatch(version)
+    if length > max_body_bytes:
+        raise ProtocolError(f"frame of {length} bytes is over the limit of {max_body_bytes}")
+    return length, checksum
+
+
+def check_body(body: bytes, checksum: int) -> bytes:
+    if crc32c(body) != checksum:
+        raise ProtocolError("malformed frame: its checksum does not match")
+    return body

@@ -1,0 +1,371 @@
+"""What chunkservers are asked, by clients, by each other and by the namenode. All over frames."""
+
+from typing import Literal
+
+import msgspec
+
+from dfs.protocol.events import handle_name
+from dfs.protocol.requests import Peer, Request
+
+MAX_CHUNK_BYTES = 64 << 20
+MIN_CHUNK_BYTES = 1 << 10
+FIRST_VERSION = 1
+UNREADABLE = 0  # The version of a replica whose journal is lost: older than any other.
+REPLICA_FOLDER = "chunks"
+
+
+def epoch_of(handle: int) -> int:
+    """A handle is the id of the epoch that made it, then 32 bits of a count."""
+    return handle >> 32
+
+
+def replica_file(handle: int) -> str:
+    return f"{REPLICA_FOLDER}/{handle_name(handle)}.chunk"
+
+
+def max_record_bytes(chunk_size: int) -> int:
+    """A record never spans chunks, so this bounds the room that one can leave unused."""
+    return chunk_size // 4
+
+
+class ChunkLocation(msgspec.Struct, frozen=True):
+    """A chunk's committed state, and the servers that hold that version of it."""
+
+    handle: int
+    version: int
+    length: int
+    replicas: list[Peer]  # Live and, for all that is known, intact. The least busy comes first.
+    fallbacks: list[Peer] = []  # Silent or damaged, and worth a try when the others fail.
+    replication: int = 0  # The highest that any file with this chunk asks for.
+    damaged: int = 0
+    offset: int = 0  # Where the chunk begins in its file.
+    primary: str | None = None
+
+
+class Lease(msgspec.Struct, frozen=True):
+    """One replica's right to order the mutations of one version of a chunk."""
+
+    handle: int
+    version: int
+    replicas: list[Peer]  # The primary comes first.
+
+    @property
+    def primary(self) -> Peer:
+        return self.replicas[0]
+
+
+class ReplicaState(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    handle: int
+    version: int
+    length: int
+    damaged: bool = False
+
+
+class Fault(msgspec.Struct, frozen=True):
+    """Which of the servers in a write failed, and how."""
+
+    server: str
+    cause: str
+    broken: bool  # False if it only refused this one request, and need not be avoided.
+
+    def __str__(self) -> str:
+        return f"{self.server}: {self.cause}"
+
+
+# Reading
+
+
+class Blocks(msgspec.Struct):
+    """Announces `length` raw bytes: whole blocks, so perhaps more than was asked for, and fewer if
+    that is all the replica has."""
+
+    length: int
+    checksums: bytes
+
+
+class Read(Request[Blocks], tag="Read"):
+    handle: int
+    version: int
+    offset: int  # The start of a block.
+    length: int
+    near: str | None  # The chunkserver that the reader runs beside.
+
+
+class Suspect(Request[None], tag="Suspect"):
+    """A reader found this block bad. The server judges for itself."""
+
+    handle: int
+    offset: int
+
+
+class Holdings(Request[list[ReplicaState]], tag="Holdings"):
+    """From a shadow, which gets no reports: which of these do you have?"""
+
+    handles: list[int]
+
+
+class BytesServed(msgspec.Struct):
+    near: int = 0  # To readers that run beside this server.
+    far: int = 0
+
+
+class Traffic(Request[BytesServed], tag="Traffic"):
+    pass
+
+
+# Writing: first the data flows, then the primary orders a mutation that uses it.
+
+
+class Push(Request[Fault | None], tag="Push"):
+    """Answered twice: when the whole chain is ready, and when it has the raw bytes sent between."""
+
+    push_id: str
+    length: int
+    checksums: bytes
+    onward: list[Peer]
+    handle: int | None  # Whose lease to keep alive meanwhile.
+
+
+class Fill(msgspec.Struct, tag="Fill"):
+    """A new chunk, from pushed bytes."""
+
+    push_id: str
+
+
+class Patch(msgspec.Struct, tag="Patch"):
+    """A new chunk: a copy of `base` with pushed bytes laid over it."""
+
+    base: ChunkLocation
+    offset: int
+    push_id: str
+
+
+class Record(msgspec.Struct, array_like=True):
+    request_id: str
+    data: bytes
+    checksum: int
+
+
+class Extend(msgspec.Struct, tag="Extend"):
+    """Records for the end of a chunk."""
+
+    offset: int
+    records: list[Record]
+
+
+class Commit(Request[Fault | None], tag="Commit"):
+    """To the primary of a new chunk: make it, on every replica."""
+
+    handle: int
+    mutation: Fill | Patch
+
+
+class Append(Request[int | Fault | None], tag="Append"):
+    """To the primary. Answered with the record's offset in the chunk, or None if it is full."""
+
+    handle: int
+    version: int
+    record: Record
+
+
+class Apply(Request[None], tag="Apply"):
+    """From the primary to a secondary. Answered once the mutation is synced."""
+
+    handle: int
+    version: int
+    serial: int
+    mutation: Fill | Patch | Extend
+
+
+class SmallChunk(msgspec.Struct, array_like=True, gc=False):
+    """A new chunk of too few bytes to be worth a push. They ride with the commit."""
+
+    handle: int
+    data: bytes
+    checksums: bytes
+
+
+class CommitSmall(Request[Fault | None], tag="CommitSmall"):
+    """To the primary of all these: make them, on every replica. After a fault none counts."""
+
+    chunks: list[SmallChunk]
+
+
+class ApplySmall(Request[None], tag="ApplySmall"):
+    """From the primary to a secondary: its share of them. Answered once all are synced."""
+
+    chunks: list[SmallChunk]
+
+
+class FindRecord(Request[int | None], tag="FindRecord"):
+    """The offset of the record with this id, if the replica has it."""
+
+    handle: int
+    version: int
+    request_id: str
+
+
+class Length(Request[int], tag="Length"):
+    """To the primary: how much of the chunk is committed?"""
+
+    handle: int
+    version: int
+
+
+class Confirm(Request[None], tag="Confirm"):
+    """From the primary to a secondary: is this still your version?"""
+
+    handle: int
+    version: int
+
+
+class JournalEntry(msgspec.Struct, array_like=True):
+    """One step in a replica's history, or all of them added up."""
+
+    version: int
+    length: int
+    checksums: bytes  # From the block in which the replica ended before.
+    records: list[tuple[str, int]]  # The request id and offset of each record appended.
+
+
+class History(Request[JournalEntry], tag="History"):
+    handle: int
+    version: int
+
+
+# Orders from the namenode
+
+
+class Order(msgspec.Struct, frozen=True):
+    """Good for one session of one chunkserver, and so void once either side has restarted."""
+
+    cluster_id: str
+    epoch: int
+    session: str
+
+
+class Grant(Request[None], tag="Grant"):
+    order: Order
+    leases: list[Lease]
+    length: int  # Where the chunks end now,
+    capacity: int  # and how far appends may take them.
+
+
+class Testimony(msgspec.Struct):
+    """What one replica can say about how far an open chunk got."""
+
+    state: ReplicaState
+    # The server has restarted since the replica took this version, and so has only its disk to go
+    # by. That could be an older copy, or have lost the end of a journal.
+    restarted: bool
+
+
+class StopAppends(Request[Testimony], tag="StopAppends"):
+    """Take no more records under `version`. This writes nothing, so a bad disk can obey too."""
+
+    order: Order
+    handle: int
+    version: int
+
+
+class Fence(Request[ReplicaState], tag="Fence"):
+    """Persist `version`, refuse older ones from now on, and report."""
+
+    order: Order
+    handle: int
+    version: int
+    committed: ReplicaState | None  # A replica behind this refuses. None starts an empty one.
+
+
+class Copy(Request[ReplicaState], tag="Copy"):
+    """Fetch a chunk, its request ids included, and keep it as `version`."""
+
+    order: Order
+    chunk: ChunkLocation
+    version: int
+
+
+class Inspection(msgspec.Struct):
+    state: ReplicaState
+    digest: str  # SHA-256 of the bytes asked about.
+    ticket: str
+
+
+class Inspect(Request[Inspection], tag="Inspect"):
+    """Check the whole replica against its checksums, now. This voids any earlier ticket."""
+
+    handle: int
+    digest_bytes: int = 0
+
+
+class Discard(Request[None], tag="Discard"):
+    """Delete the replica, if it is unchanged since the recent inspection that gave the ticket."""
+
+    order: Order
+    handle: int
+    ticket: str
+
+
+class CompareStale(Request[ReplicaState | None], tag="CompareStale"):
+    """Answered with the stale replica if it has bytes that the current chunk lacks, else None."""
+
+    current: ChunkLocation
+
+
+class SetAside(Request[ReplicaState], tag="SetAside"):
+    """Keep a stale replica under a new handle, as a chunk of its own."""
+
+    order: Order
+    stale: ReplicaState
+    new_handle: int
+
+
+# Copies of the namenode's log, one for each epoch
+
+LOG_PIECE_BYTES = 4 << 20
+
+
+class WriteLogCopy(Request[None], tag="WriteLogCopy"):
+    """A draft grows until it is finished. It then takes the place of the epoch's copy."""
+
+    order: Order
+    step: Literal["draft", "finish", "extend"]
+    offset: int
+    data: bytes
+    serial: int = 0  # Rises with each order about the log, so that a late one can be refused.
+    reaches: int = 0  # The position that the server has then seen, unless it is to keep its mark.
+
+
+class LogCopyEnd(msgspec.Struct):
+    epoch: int
+    size_bytes: int
+    last_record: bytes  # It says how far the copy reaches.
+
+
+class ReadLogCopyEnds(Request[list[LogCopyEnd]], tag="ReadLogCopyEnds"):
+    """Of the copies that pass a check from end to end."""
+
+
+class ResumeLogCopy(Request[None], tag="ResumeLogCopy"):
+    """Make the copy of an earlier epoch that of this one, so that it can be extended."""
+
+    order: Order
+    epoch: int
+    serial: int
+
+
+class DropLogCopies(Request[None], tag="DropLogCopies"):
+    order: Order
+    keep: int | None  # An epoch.
+    serial: int = 0
+
+
+class ListLogCopies(Request[list[int]], tag="ListLogCopies"):
+    pass
+
+
+class ReadLogCopy(Request[bytes], tag="ReadLogCopy"):
+    """A piece of it, or nothing at its end."""
+
+    epoch: int
+    offset: int

@@ -1,0 +1,85 @@
+"""The sending end of the push chain (GFS 3.2).
+
+Data flows apart from control: the writer sends its bytes once, to the first server, and each
+server passes them on as they arrive. Nothing changes until the primary orders a mutation that
+names the push.
+"""
+
+import contextlib
+from collections.abc import AsyncIterator, Iterator
+from typing import Protocol
+
+from dfs.protocol.channels import Channel, Channels
+from dfs.protocol.checksums import block_checksums
+from dfs.protocol.errors import AccessDenied, Refused, Unavailable, as_dfs_error
+from dfs.protocol.messages.chunks import Fault, Push
+from dfs.protocol.ports import Bytes, Stream
+from dfs.protocol.requests import Peer
+
+
+class WriteFailed(Unavailable):
+    """A write failed because of one server, and may succeed without it."""
+
+    @classmethod
+    def of(cls, fault: Fault) -> "WriteFailed":
+        error = cls(str(fault))
+        error.fault = fault
+        return error
+
+    fault: Fault
+
+
+class Source(Protocol):
+    """Bytes to be written, which can be sent again if a server fails."""
+
+    length: int
+
+    async def read(self) -> bytes: ...
+    async def checksums(self) -> bytes: ...
+    async def send(self, stream: Stream) -> None: ...
+
+
+class MemorySource:
+    def __init__(self, data: Bytes) -> None:
+        self._data = data
+        self.length = len(data)
+
+    async def read(self) -> bytes:
+        return bytes(self._data)
+
+    async def checksums(self) -> bytes:
+        return block_checksums(self._data)
+
+    async def send(self, stream: Stream) -> None:
+        await stream.send(self._data)
+
+
+def check(fault: Fault | None) -> None:
+    if fault:
+        raise WriteFailed.of(fault)
+
+
+@contextlib.contextmanager
+def blaming(server: str, kind: type[OSError] = OSError) -> Iterator[None]:
+    """Lay an error at this server's door, unless it already names another."""
+    try:
+        yield
+    except (WriteFailed, AccessDenied):
+        raise
+    except kind as error:
+        raise WriteFailed.of(
+            Fault(server, str(as_dfs_error(error)), broken=not isinstance(error, Refused))
+        ) from error
+
+
+@contextlib.asynccontextmanager
+async def pushing(channels: Channels, peer: Peer, push: Push) -> AsyncIterator[Channel]:
+    """Get the chain ready, let the caller send the bytes, then wait until all have them."""
+    async with contextlib.AsyncExitStack() as stack:
+        with blaming(peer.id):
+            slack = 1 + len(push.onward) / 2
+            channel = await stack.enter_async_context(channels.open(peer, slack=slack))
+            check(await channel.call(push))
+        yield channel
+        with blaming(peer.id):
+            check(await channel.reply_to(push))

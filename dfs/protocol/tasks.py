@@ -1,0 +1,93 @@
+"""Small shapes of concurrency that the protocols share. No task outlives the call that made it."""
+
+import asyncio
+import contextlib
+import itertools
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable
+from typing import Generic, TypeVar
+
+from dfs.protocol.errors import DfsError
+
+T = TypeVar("T")
+R = TypeVar("R")
+K = TypeVar("K", bound=Hashable)
+
+
+async def together(*work: Awaitable[T]) -> list[T]:
+    """Run all at once. The first to fail cancels the rest, and its error is raised."""
+    tasks = [asyncio.ensure_future(item) for item in work]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        await cancel(*tasks)
+
+
+async def cancel(*tasks: "asyncio.Future[T]") -> None:
+    """Cancel tasks and wait until they have cleaned up, even if cancelled meanwhile."""
+    unfinished = [task for task in tasks if task.cancel()]
+    if unfinished:
+        await outlast(asyncio.gather(*unfinished, return_exceptions=True))
+
+
+async def outlast(future: "asyncio.Future[T]", hurry: Callable[[], None] = lambda: None) -> T:
+    """Await a future that must not be abandoned: a cancellation calls `hurry`, and waits."""
+    try:
+        return await asyncio.shield(future)
+    except asyncio.CancelledError:
+        hurry()
+        while not future.done():
+            with contextlib.suppress(asyncio.CancelledError, Exception):
+                await asyncio.shield(future)
+        raise
+
+
+async def each(items: Iterable[T], work: Callable[[T], Awaitable[R]], *, limit: int) -> list[R]:
+    """Do `work` on every item, `limit` at a time, and return the results in order."""
+    waiting = list(enumerate(items))[::-1]
+    results: dict[int, R] = {}
+
+    async def drain() -> None:
+        while waiting:
+            index, item = waiting.pop()
+            results[index] = await work(item)
+
+    await together(*(drain() for _ in range(min(limit, len(waiting)))))
+    return [results[index] for index in range(len(results))]
+
+
+async def in_slices(items: Iterable[T], size: int = 250) -> AsyncIterator[list[T]]:
+    """Go through many things, and let other work have a turn after each few."""
+    remaining = iter(items)
+    while few := list(itertools.islice(remaining, size)):
+        yield few
+        await asyncio.sleep(0)
+
+
+async def outcome(work: Awaitable[T]) -> T | DfsError:
+    """The result, or the error as a value."""
+    try:
+        return await work
+    except DfsError as error:
+        return error
+
+
+class Locks(Generic[K]):
+    """A lock for each key, kept only while someone holds it or waits for it."""
+
+    def __init__(self) -> None:
+        self._locks: dict[K, tuple[asyncio.Lock, int]] = {}
+
+    def __contains__(self, key: K) -> bool:
+        return key in self._locks
+
+    @contextlib.asynccontextmanager
+    async def __call__(self, key: K) -> AsyncIterator[None]:
+        lock, users = self._locks.get(key) or (asyncio.Lock(), 0)
+        self._locks[key] = lock, users + 1
+        try:
+            async with lock:
+                yield
+        finally:
+            users = self._locks.pop(key)[1] - 1
+            if users:
+                self._locks[key] = lock, users

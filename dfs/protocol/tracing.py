@@ -1,0 +1,84 @@
+"""Following one operation across the cluster, for `--explain`.
+
+A client sets `TRACE`, and its requests then carry the operation's id. A server that gets such a
+request sets `TRACE` while it works, so the id reaches every event and further request that the
+operation causes, and no others. It also emits an event for the request and one for its answer.
+Requests that nobody follows go straight to their handlers.
+"""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+import msgspec
+
+from dfs.protocol.errors import Failure
+from dfs.protocol.events import TRACE, Trace, short_name
+from dfs.protocol.messages.chunks import ChunkLocation, Fault, Lease, SmallChunk
+from dfs.protocol.messages.files import AppendTarget, Layout
+from dfs.protocol.ports import Host
+from dfs.protocol.requests import Peer, Request, tag_of
+
+C = TypeVar("C")
+Handler = Callable[[Any, C], Awaitable[object]]
+
+ASKED, ANSWERED = "asked", "answered"
+LISTED_ITEMS = 4
+_UNTOLD = ("trace", "request_id", "age_seconds", "order", "checksums", "handle", "path")
+
+
+def followed(host: Host, handler: Handler[C]) -> Handler[C]:
+    async def follow(request: Request[Any], context: C, trace: Trace) -> object:
+        fields = msgspec.structs.asdict(request)
+        told: dict[str, Any] = {
+            name: _brief(value) for name, value in fields.items() if name not in _UNTOLD
+        }
+        told |= {"request": tag_of(request), "by": trace.node}
+
+        def emit(what: str, why: str = "", **more: Any) -> None:
+            path, chunk = fields.get("path"), fields.get("handle")
+            host.events.emit(what, why, path=path, chunk=chunk, **(more | told))
+
+        token = TRACE.set(Trace(trace.id, host.name))
+        try:
+            emit(ASKED)
+            reply = await handler(request, context)
+            emit(ANSWERED, str(reply) if isinstance(reply, Fault) else "", reply=_brief(reply))
+            return reply
+        except OSError as error:
+            emit(ANSWERED, str(error) or type(error).__name__)
+            raise
+        finally:
+            TRACE.reset(token)
+
+    def handle(request: Request[Any], context: C) -> Awaitable[object]:
+        if request.trace is msgspec.UNSET:
+            return handler(request, context)
+        return follow(request, context, request.trace)
+
+    return handle
+
+
+def _brief(value: object) -> str | int | float:
+    """A field in a few words. File data is never among them."""
+    match value:
+        case str() | int() | float():
+            return value
+        case None:
+            return ""
+        case list():
+            more = [f"{len(value) - LISTED_ITEMS} more"] * (len(value) > LISTED_ITEMS)
+            return ", ".join(filter(None, [str(_brief(v)) for v in value[:LISTED_ITEMS]] + more))
+        case Peer():
+            return value.id
+        case Failure():
+            return str(value.error())
+        case Lease() | ChunkLocation():
+            servers = " ".join(peer.id for peer in value.replicas) or "no live server"
+            return f"chunk {short_name(value.handle)} v{value.version} on {servers}"
+        case SmallChunk():
+            return f"chunk {short_name(value.handle)}"
+        case Layout():
+            return _brief(value.chunks)
+        case AppendTarget():
+            return _brief(value.lease)
+    return type(value).__name__

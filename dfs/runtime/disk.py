@@ -1,0 +1,135 @@
+"""The disk port, on a folder of the local file system."""
+
+import errno
+import fcntl
+import functools
+import os
+import shutil
+import sys
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+from typing import ParamSpec, TypeVar
+
+from dfs.protocol.ports import Bytes, Space
+from dfs.runtime.threads import in_thread
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_SYNC_FILE_RANGE_WRITE = 2
+# How macOS's file systems say that they lack F_FULLFSYNC: SMB and NTFS, WebDAV, and ZFS.
+NO_FULL_SYNC = (errno.ENOTSUP, errno.EINVAL, errno.ENOTTY)
+
+
+class RealFile:
+    def __init__(self, path: Path | str, flags: int = os.O_RDONLY, mode: int = 0o600) -> None:
+        self.descriptor = os.open(path, flags, mode)
+
+    def read(self, offset: int, length: int) -> bytes:
+        return os.pread(self.descriptor, length, offset)
+
+    def write(self, offset: int, data: Bytes) -> None:
+        view = memoryview(data)
+        while view:
+            written = os.pwrite(self.descriptor, view, offset)
+            view, offset = view[written:], offset + written
+
+    def size(self) -> int:
+        return os.fstat(self.descriptor).st_size
+
+    def truncate(self, length: int) -> None:
+        os.ftruncate(self.descriptor, length)
+
+    def sync(self) -> None:
+        if sys.platform == "darwin":  # There, fsync leaves the bytes in the drive's cache.
+            try:
+                fcntl.fcntl(self.descriptor, fcntl.F_FULLFSYNC)
+            except OSError as error:
+                if error.errno not in NO_FULL_SYNC:  # After a true failure, fsync might succeed.
+                    raise
+                os.fsync(self.descriptor)
+        else:
+            os.fdatasync(self.descriptor)
+
+    def close(self) -> None:
+        os.close(self.descriptor)
+
+
+class WriteBackFile(RealFile):
+    """A file that is going to be synced. On Linux each write sets off for the disk at once, so the
+    disk works while more arrives and the sync finds little left to do."""
+
+    def write(self, offset: int, data: Bytes) -> None:
+        super().write(offset, data)
+        if sys.platform == "linux":  # This promises nothing, and leaves errors for the sync.
+            _sync_file_range()(self.descriptor, offset, len(data), _SYNC_FILE_RANGE_WRITE)
+
+
+@functools.cache
+def _sync_file_range() -> Callable[[int, int, int, int], int]:
+    from ctypes import CDLL, CFUNCTYPE, c_int, c_int64, c_uint  # Clients never need it.
+
+    return CFUNCTYPE(c_int, c_int, c_int64, c_int64, c_uint)(("sync_file_range", CDLL(None)))
+
+
+class RealDisk:
+    """Where a call is made for each of many files, it spares itself the cost of a `Path`."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    async def run(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        return await in_thread(functools.partial(work, *args, **kwargs))
+
+    def open(self, name: str, *, writable: bool = False) -> RealFile:
+        return RealFile(f"{self.root}/{name}", os.O_RDWR if writable else os.O_RDONLY)
+
+    def create(self, name: str) -> RealFile:
+        return WriteBackFile(f"{self.root}/{name}", os.O_RDWR | os.O_CREAT | os.O_TRUNC)
+
+    def rename(self, name: str, new_name: str) -> None:
+        os.replace(f"{self.root}/{name}", f"{self.root}/{new_name}")  # noqa: PTH105
+
+    def remove(self, name: str) -> None:
+        (self.root / name).unlink(missing_ok=True)
+
+    def make_folder(self, folder: str) -> None:
+        make_private_folder(self.root / folder)
+
+    def names(self, folder: str) -> list[str]:
+        return sorted(os.listdir(self.root / folder))  # noqa: PTH208
+
+    def sync_folder(self, folder: str) -> None:
+        sync_path(self.root / folder)
+
+    def space(self) -> Space:
+        usage = shutil.disk_usage(self.root)
+        return Space(usage.total, usage.free)
+
+
+def sync_path(path: Path) -> None:
+    with closing(RealFile(path)) as file:
+        file.sync()
+
+
+def make_private_folder(path: Path) -> None:
+    """Make a folder, and any above it, that only its owner can enter and a power cut keeps."""
+    if not path.is_dir():
+        make_private_folder(path.parent)
+        path.mkdir(mode=0o700, exist_ok=True)
+        sync_path(path.parent)
+
+
+def write_private_file(path: Path, data: bytes, group: int | None = None) -> None:
+    """Replace a small file, whole or not at all. A `group` may read it too."""
+    draft = path.with_name(f"{path.name}.new")
+    draft.unlink(missing_ok=True)  # One that is there already could be anyone's to read.
+    with closing(RealFile(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL)) as file:
+        if group is not None:
+            os.fchown(file.descriptor, -1, group)
+            os.fchmod(file.descriptor, 0o640)
+        file.write(0, data)
+        file.sync()
+    draft.replace(path)
+    sync_path(path.parent)

@@ -1,0 +1,65 @@
+"""A node's token and certificate. It watches their files, so a change needs no restart."""
+
+import asyncio
+import ssl
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from dfs.protocol.auth import Credentials, read_secret
+from dfs.protocol.ports import Host
+from dfs.runtime import tls
+from dfs.runtime.threads import in_thread
+
+
+class Keys:
+    def __init__(
+        self,
+        credentials: Credentials,
+        token_file: Path | None,
+        ca_file: Path | None,
+        cert_file: Path | None,
+    ) -> None:
+        self.credentials = credentials
+        self.token_file = token_file
+        self.ca_file = ca_file
+        self.ca = read_secret(ca_file) if ca_file else ""
+        self.certificate = ""  # As PEM text, with its key.
+        self.context: ssl.SSLContext | None = None  # For the next caller.
+        self._cert_file = cert_file
+        self._read()
+
+    def client_environment(self, namenode_url: str) -> dict[str, str]:
+        """For a child process that is to be a client. An empty value counts as none."""
+        return {
+            "DFS_URL": namenode_url,
+            "DFS_TOKEN": "" if self.token_file else self.credentials.token,
+            "DFS_TOKEN_FILE": str(self.token_file or ""),
+            "DFS_CA_FILE": str(self.ca_file or ""),
+            "DFS_GATEWAY": "",
+            "DFS_SHADOW": "",
+        }
+
+    async def watch_forever(self, host: Host) -> None:
+        """A file that is missing or makes no sense leaves the last good keys in use."""
+        complaint = ""
+        while True:
+            await asyncio.sleep(host.timers.heartbeat)
+            certificate = self.certificate
+            try:
+                await in_thread(self._read)
+                complaint = ""
+            except OSError as error:
+                if complaint != (complaint := str(error)):
+                    host.events.emit("trouble", complaint)
+            if host.credentials != self.credentials:
+                host.credentials = self.credentials
+                host.events.emit("token changed", accepted=len(self.credentials.token.split(",")))
+            if certificate != self.certificate:
+                host.events.emit("certificate changed")
+
+    def _read(self) -> None:
+        if self.token_file:
+            self.credentials = replace(self.credentials, token=read_secret(self.token_file).strip())
+        if self._cert_file and (text := read_secret(self._cert_file)) != self.certificate:
+            self.context, self.certificate = tls.server_context(self._cert_file), text

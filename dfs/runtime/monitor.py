@@ -1,0 +1,201 @@
+"""What a node tells those who watch it, on its own port, whatever else that port speaks.
+
+/healthz, /readyz and /metrics need the token, or the lesser one made from it for monitoring.
+"""
+
+import asyncio
+import contextlib
+import importlib.metadata
+import shutil
+import socket
+import sys
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+from urllib.parse import parse_qs
+
+import msgspec
+
+from dfs.protocol.auth import Credentials, authenticate, monitor_token
+from dfs.protocol.errors import AccessDenied, DfsError, Unreachable
+from dfs.protocol.events import Event
+from dfs.protocol.requests import PROTOCOL_VERSION
+from dfs.runtime import descriptors
+from dfs.runtime.vitals import VITALS_PATH, Vitals, ask_all
+
+if TYPE_CHECKING:
+    from prometheus_client import Metric
+
+    from dfs.runtime.host import NodeConfig
+
+PATHS = ("/healthz", "/readyz", "/metrics", VITALS_PATH)
+BOOT_ID = Path("/proc/sys/kernel/random/boot_id")  # The same in every container on one machine.
+
+Reading = Callable[[], float | Mapping[str, float]]
+
+
+class Page(NamedTuple):
+    status: int
+    body: bytes
+    media_type: str = "text/plain; charset=utf-8"
+
+
+class Monitor:
+    def __init__(self, config: "NodeConfig") -> None:
+        self._config = config
+        self._checks: list[Callable[[], str | None]] = [descriptors.obstacle]
+        self._gauges: list[tuple[str, str, Reading, str]] = []
+        self._events: Counter[str] = Counter()
+        self._calls: Counter[tuple[str, str]] = Counter()
+        self._seconds: defaultdict[tuple[str, str], float] = defaultdict(float)
+        self._under_way = 0
+        self._stopping = False
+        self.members: Callable[[], dict[str, str]] = dict  # See `Vitals`.
+        config.host().events.listeners.append(self._count)
+        self.gauge("ready", "1 if /readyz says so.", lambda: not self._obstacle())
+        self.gauge("calls_under_way", "Calls being answered.", lambda: self._under_way)
+        self.gauge("disk_free_bytes", "Free on its disk.", lambda: self._space()[1])
+        self.gauge("disk_size_bytes", "The size of its disk.", lambda: self._space()[0])
+        if config.keys.context:
+            meaning = "When its certificate, or the CA, runs out."
+            self.gauge("certificate_expiry_timestamp_seconds", meaning, self._expiry)
+
+    def ready_unless(self, obstacle: Callable[[], str | None]) -> None:
+        """`obstacle` says why the node cannot do its work just now, or returns None."""
+        self._checks.append(obstacle)
+
+    def gauge(self, name: str, meaning: str, read: Reading, label: str = "") -> None:
+        """Export `cairn_NAME`. With a `label`, `read` returns a number for each of its values."""
+        self._gauges.append((name, meaning, read, label))
+
+    @contextlib.contextmanager
+    def call(self, name: str) -> Iterator[None]:
+        """Count a call while it lasts. A node that is stopping takes no more."""
+        if self._stopping:
+            raise Unreachable(f"{self._config.id} is stopping")
+        began, outcome = time.monotonic(), "ok"
+        self._under_way += 1
+        try:
+            yield
+        except BaseException as error:
+            outcome = type(error).__name__
+            raise
+        finally:
+            self._under_way -= 1
+            self._calls[name, outcome] += 1
+            self._seconds[name, outcome] += time.monotonic() - began
+
+    async def wind_down(self, seconds: float) -> None:
+        """Turn new calls away, and give those under way this long to finish."""
+        self._stopping = True
+        self._config.host().events.emit("stopping", calls=self._under_way)
+        deadline = time.monotonic() + seconds
+        while self._under_way and time.monotonic() < deadline:  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+
+    async def page(self, path: str, query: str, offered: Credentials) -> Page:
+        token = self._config.credentials.token
+        try:
+            authenticate(
+                offered, token if path == VITALS_PATH else f"{token},{monitor_token(token)}"
+            )
+        except AccessDenied:
+            return Page(403, b"send the token, as `Authorization: Bearer TOKEN`\n")
+        if path == "/healthz":
+            return Page(200, b"ok\n")
+        if path == "/readyz":
+            obstacle = self._obstacle()
+            return Page(503 if obstacle else 200, f"{obstacle or 'ok'}\n".encode())
+        if path == "/metrics":
+            with descriptors.spares_lent():
+                return self._metrics()
+        if path == VITALS_PATH:
+            vitals = await self._vitals(parse_qs(query).get("reach", []))
+            return Page(200, msgspec.json.encode(vitals), "application/json")
+        return Page(404, b"there are /healthz, /readyz and /metrics\n")
+
+    def collect(self) -> Iterator["Metric"]:
+        """This makes it a collector, to prometheus-client."""
+        from prometheus_client import core
+
+        config = self._config
+        about = {"id": config.id, "role": config.role, "rack": config.rack, "release": release()}
+        yield core.InfoMetricFamily("cairn_node", "Which node this is.", about)
+        events = core.CounterMetricFamily("cairn_events", "Events in its log.", labels=["what"])
+        for what, count in self._events.items():
+            events.add_metric([what], count)
+        yield events
+        calls = core.SummaryMetricFamily(
+            "cairn_call_seconds", "Calls that it has answered.", labels=["call", "outcome"]
+        )
+        for labels, count in self._calls.items():
+            calls.add_metric(labels, count, self._seconds[labels])
+        yield calls
+        for name, meaning, read, label in self._gauges:
+            gauge = core.GaugeMetricFamily(f"cairn_{name}", meaning, labels=[label] * bool(label))
+            reading = read()
+            for key, value in reading.items() if isinstance(reading, Mapping) else [("", reading)]:
+                gauge.add_metric([key], value)
+            yield gauge
+
+    def _count(self, event: Event) -> None:
+        self._events[event.what] += 1
+
+    def _metrics(self) -> Page:
+        import prometheus_client  # At the first scrape, so that nodes start no slower for it.
+
+        registry = prometheus_client.CollectorRegistry()
+        registry.register(self)
+        prometheus_client.ProcessCollector(registry=registry)
+        text = prometheus_client.generate_latest(registry)
+        return Page(200, text, "text/plain; version=0.0.4; charset=utf-8")
+
+    def _obstacle(self) -> str | None:
+        if self._stopping:
+            return "it is stopping"
+        return next(filter(None, (check() for check in self._checks)), None)
+
+    def _space(self) -> tuple[int, int]:
+        usage = shutil.disk_usage(self._config.dir)
+        return usage.total, usage.free
+
+    def _expiry(self) -> float:
+        from dfs.runtime.certificates import expiry
+
+        return expiry(self._config.keys.certificate, self._config.keys.ca)
+
+    async def _vitals(self, reach: list[str]) -> Vitals:
+        config = self._config
+        scheme = config.namenode_url.partition("//")[0]  # So under TLS, only nodes hear from us.
+        answers = await ask_all(config.host(), [url for url in reach if url.startswith(scheme)])
+        capacity_bytes, free_bytes = self._space()
+        with descriptors.spares_lent():
+            version, disk = release(), _disk(config.dir)
+            expires = self._expiry() if config.keys.context else None
+        return Vitals(
+            id=config.id,
+            role=config.role,
+            release=version,
+            protocol=PROTOCOL_VERSION,
+            time=time.time(),
+            obstacle=self._obstacle(),
+            folder=str(config.dir),
+            disk=disk,
+            capacity_bytes=capacity_bytes,
+            free_bytes=free_bytes,
+            certificate_expires=expires,
+            tokens=len(config.credentials.token.split(",")),
+            members=self.members(),
+            unreachable={url: str(a) for url, a in answers.items() if isinstance(a, DfsError)},
+        )
+
+
+def release() -> str:
+    return importlib.metadata.version("cairn-dfs")
+
+
+def _disk(folder: Path) -> str:
+    machine = BOOT_ID.read_text().strip() if sys.platform == "linux" else socket.gethostname()
+    return f"{machine}/{folder.stat().st_dev}"

@@ -1,0 +1,1 @@
+"""The dashboard: its routes, and the page that calls them."""

@@ -1,0 +1,88 @@
+"""Files in the dashboard. Transfers stream, and stored bytes are never sent as a page."""
+
+import codecs
+import contextlib
+from typing import Literal
+from urllib.parse import quote
+
+import fastapi
+
+from dfs.client.client import checked
+from dfs.protocol import paths
+from dfs.protocol.errors import NotFound
+from dfs.protocol.messages.files import List, Stat
+from dfs.protocol.messages.survey import SurveyFile
+from gateway import transfers
+from gateway.core import Core, Number, reply, reply_with_handles
+from gateway.dashboard.access import Passes
+
+PREVIEW_BYTES = 32 << 10
+PREVIEW_BINARY_BYTES = 512
+DOWNLOAD_SECONDS = 60.0
+
+
+class Files:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._client = core.client
+        self._downloads = Passes[str](core.host.clock, DOWNLOAD_SECONDS)
+        self.routes = fastapi.APIRouter(prefix="/files")
+        self.routes.get("")(self._browse)
+        self.routes.put("")(self._upload)
+        self.routes.delete("")(self._delete)
+        self.routes.get("/preview")(self._preview)
+        self.routes.post("/folder")(self._make_folder)
+        self.routes.post("/undelete")(self._undelete)
+        self.routes.post("/download")(self._allow_download)
+
+    async def _browse(self, path: str, after: str = "", first: Number = 0) -> fastapi.Response:
+        """Exact lengths are not asked for, since that can fence the chunk that is being watched."""
+        look = self._core.look
+        if not (status := (await look(Stat([checked(path)], exact=False)))[0]):
+            raise NotFound(f"{path}: no such file or folder")
+        if status.is_folder:
+            return reply({"status": status, "page": await look(List(path, after, exact=False))})
+        return reply_with_handles({"status": status, "file": await look(SurveyFile(path, first))})
+
+    async def _preview(self, path: str, offset: Number = 0) -> fastapi.Response:
+        layout = await self._client.locate(path)
+        data = await self._client.read(layout, offset, PREVIEW_BYTES)
+        status, is_all = layout.status, offset + len(data) >= layout.status.size
+        if b"\0" not in data:
+            with contextlib.suppress(UnicodeDecodeError):
+                text = codecs.getincrementaldecoder("utf-8")().decode(data, is_all)
+                return reply({"text": text, "shown": len(data), "status": status})
+        data = data[:PREVIEW_BINARY_BYTES]
+        return reply({"hex": data.hex(), "shown": len(data), "status": status})
+
+    async def _upload(
+        self, request: fastapi.Request, path: str, if_exists: Literal["fail", "replace"] = "fail"
+    ) -> None:
+        await self._client.greet()  # The cluster's chunk size may have been changed.
+        file = self._client.new_file("file", None, None)
+        await transfers.store(self._core, request.stream(), file, path, if_exists)
+
+    async def _delete(self, path: str) -> None:
+        await self._client.delete(path, recursive=True)
+
+    async def _make_folder(self, path: str) -> None:
+        await self._client.mkdir(path, parents=False)
+
+    async def _undelete(self, path: str, target: str | None = None) -> None:
+        await self._client.undelete(path, target)
+
+    async def _allow_download(self, path: str) -> str:
+        """A browser saves a stream only from a plain link, which can carry no header."""
+        await self._client.read(await self._client.locate(path), 0, 1)  # Fail while we can say why.
+        return f"/download/{self._downloads.issue(path)}"
+
+    async def download(self, ticket: str) -> fastapi.Response:
+        layout = await self._client.locate(self._downloads.spend(ticket))
+        name = quote(paths.name(layout.status.path), safe="")
+        headers = {
+            "content-length": str(layout.status.size),
+            "content-disposition": f"attachment; filename*=UTF-8''{name}",
+            "content-type": "application/octet-stream",
+        }
+        pieces = transfers.contents(self._core, layout, 0, layout.status.size)
+        return await transfers.streamed(pieces, headers)

@@ -1,0 +1,39 @@
+"""Jobs in the dashboard: the job master's own answers, as JSON."""
+
+import asyncio
+from typing import TypeVar
+
+import fastapi
+
+from dfs.protocol.errors import Unavailable
+from dfs.protocol.requests import Request
+from gateway.core import LOOK_SECONDS, Core, reply
+from mapreduce import messages
+from mapreduce.link import MasterLink
+
+T = TypeVar("T")
+
+
+def routes(core: Core) -> fastapi.APIRouter:
+    router, master = fastapi.APIRouter(prefix="/jobs"), MasterLink(core.client.link)
+
+    async def ask(request: Request[T]) -> fastapi.Response:
+        try:
+            async with asyncio.timeout(LOOK_SECONDS):
+                return reply(await master.call(request, patience_seconds=0))
+        except TimeoutError:
+            raise Unavailable("the job master does not answer") from None
+
+    @router.get("")
+    async def jobs() -> fastapi.Response:
+        return await ask(messages.ListJobs())
+
+    @router.get("/{job}")
+    async def status(job: str) -> fastapi.Response:
+        return await ask(messages.Watch(job, with_attempts=True))
+
+    @router.get("/{job}/logs")
+    async def logs(job: str) -> fastapi.Response:
+        return await ask(messages.ReadLogs(job))
+
+    return router

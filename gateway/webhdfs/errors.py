@@ -1,0 +1,45 @@
+"""Cairn's errors as Hadoop's. The Java client rebuilds an exception from its class name."""
+
+import re
+
+from dfs.protocol import errors
+from dfs.protocol.errors import DfsError
+
+
+class Unsupported(DfsError):
+    """HDFS has this, and Cairn does not."""
+
+
+class NotAuthenticated(DfsError):
+    """Answered with 403: on a 401 the clients throw the message away."""
+
+
+# fsspec reads the message only for 400, 401, 403, 404 and 500.
+_JAVA: dict[type[Exception], tuple[int, str]] = {
+    errors.NotFound: (404, "java.io.FileNotFoundException"),
+    errors.InvalidArgument: (400, "java.lang.IllegalArgumentException"),
+    Unsupported: (400, "java.lang.UnsupportedOperationException"),
+    NotAuthenticated: (403, "java.lang.SecurityException"),
+    errors.AccessDenied: (403, "org.apache.hadoop.security.AccessControlException"),
+    errors.AlreadyExists: (403, "org.apache.hadoop.fs.FileAlreadyExistsException"),
+    errors.IsAFolder: (403, "org.apache.hadoop.fs.FileAlreadyExistsException"),
+    errors.NotAFolder: (403, "org.apache.hadoop.fs.ParentNotDirectoryException"),
+    errors.NotEmpty: (403, "org.apache.hadoop.fs.PathIsNotEmptyDirectoryException"),
+    errors.Unavailable: (403, "org.apache.hadoop.ipc.RetriableException"),
+    DfsError: (403, "java.io.IOException"),
+    Exception: (500, "java.lang.RuntimeException"),
+}
+
+
+def remote_exception(error: Exception) -> tuple[int, dict[str, object]]:
+    """The status, and the envelope without which the Java client sees no error at all."""
+    status, name = next(java for kind, java in _JAVA.items() if isinstance(error, kind))
+    message = str(error)
+    # HdfsCLI acts on these words, even as part of a path, and may then delete the path.
+    if status == 404:
+        message = re.sub(r"(.*): no such file or folder$", r"File does not exist: \1", message)
+    else:
+        for words in ("does not exist", "not a directory"):
+            message = message.replace(words, words.replace(" ", "\N{NO-BREAK SPACE}"))
+    fields = {"exception": name.rpartition(".")[2], "javaClassName": name, "message": message}
+    return status, {"RemoteException": fields}

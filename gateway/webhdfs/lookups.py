@@ -1,0 +1,225 @@
+"""The operations that only look. The JSON is HDFS's, with every field that a client insists on."""
+
+from collections.abc import AsyncIterator
+
+import msgspec
+
+from dfs.client import trees
+from dfs.protocol import paths
+from dfs.protocol.checksums import BLOCK_BYTES
+from dfs.protocol.errors import IsAFolder, NotAFolder, NotFound
+from dfs.protocol.messages.chunks import ChunkLocation
+from dfs.protocol.messages.cluster import Describe
+from dfs.protocol.messages.files import Layout, List, Page, Status
+from dfs.protocol.requests import Peer
+from gateway.transfers import streamed
+from gateway.webhdfs.call import Call
+
+
+async def status(call: Call) -> object:
+    return {"FileStatus": _file_status(await call.client.stat(call.path), call.path)}
+
+
+async def check_access(call: Call) -> None:
+    """Whoever is let in may do anything."""
+    await call.client.stat(call.path, exact=False)
+
+
+async def listing(call: Call) -> object:
+    """Sent a page at a time, so that a folder of any size takes little memory."""
+    path = call.path
+
+    async def pieces() -> AsyncIterator[bytes]:
+        before, page = b'{"FileStatuses":{"FileStatus":[', await _page(call, "")
+        while True:
+            entries = [_file_status(entry, path) for entry in page.entries]
+            yield before + msgspec.json.encode(entries)[1:-1]
+            if not page.more:
+                break
+            page = await _page(call, paths.name(page.entries[-1].path))
+            before = b"," if page.entries else b""
+        yield b"]}}"
+
+    return await streamed(pieces(), call.json_headers)
+
+
+async def listing_batch(call: Call) -> object:
+    """Clients ask of the remaining entries only whether there are any."""
+    path, page = call.path, await _page(call, call.text("startafter"))
+    statuses = {"FileStatuses": {"FileStatus": [_file_status(e, path) for e in page.entries]}}
+    return {"DirectoryListing": {"partialListing": statuses, "remainingEntries": int(page.more)}}
+
+
+async def _page(call: Call, after: str) -> Page:
+    try:
+        return await call.client.link.call(List(call.path, after))
+    except NotAFolder:
+        return Page([await call.client.stat(call.path)], more=False)
+
+
+def _file_status(status: Status, asked: str) -> dict[str, object]:
+    mtime_ms = round(status.mtime * 1000)
+    return {
+        "pathSuffix": "" if status.path == asked else paths.name(status.path),
+        "type": status.type.upper(),
+        "length": status.size,
+        "owner": status.owner,
+        "group": status.group,
+        "permission": f"{status.mode:o}",
+        "accessTime": 0 if status.is_folder else mtime_ms,  # Reads are not recorded.
+        "modificationTime": mtime_ms,
+        "blockSize": status.chunk_size,
+        "replication": status.replication,
+        "fileId": status.id,
+        "storagePolicy": 0,
+    }
+
+
+# Totals
+
+
+async def content_summary(call: Call) -> object:
+    return {"ContentSummary": await _summary(call)}
+
+
+async def quota_usage(call: Call) -> object:
+    summary = await _summary(call)
+    count = summary["fileCount"] + summary["directoryCount"]
+    return {"QuotaUsage": summary | {"fileAndDirectoryCount": count}}
+
+
+async def _summary(call: Call) -> dict[str, int]:
+    total = await trees.total(call.client, await call.client.stat(call.path))
+    return {
+        "directoryCount": total.folders,
+        "fileCount": total.files,
+        "length": total.size,
+        "spaceConsumed": total.replicated_size,
+        "quota": -1,
+        "spaceQuota": -1,
+    }
+
+
+async def capacity(call: Call) -> object:
+    servers = [s for s in (await call.client.link.call(Describe())).servers if s.state != "dead"]
+    totals = {
+        "capacity": sum(server.usage.capacity_bytes for server in servers),
+        "used": sum(server.stored_bytes for server in servers),
+        "remaining": sum(server.usage.free_bytes for server in servers),
+    }
+    return {"FsStatus": totals}
+
+
+# Settings
+
+
+async def home(call: Call) -> object:
+    return {"Path": f"/user/{call.user}"}
+
+
+async def trash_root(call: Call) -> object:
+    return {"Path": f"/user/{call.user}/.Trash"}
+
+
+async def trash_roots(call: Call) -> object:
+    [found] = await call.client.stat_all([f"/user/{call.user}/.Trash"], exact=False)
+    return {"Paths": [{"path": found.path}] if found else []}
+
+
+async def server_defaults(call: Call) -> object:
+    """Hadoop's trash is off: what is deleted waits for `dfs undelete` in any case."""
+    settings = (await call.client.greet()).settings
+    defaults = {
+        "blockSize": settings.chunk_size,
+        "replication": settings.replication,
+        "bytesPerChecksum": BLOCK_BYTES,
+        "checksumType": 2,  # CRC32C
+        "writePacketSize": BLOCK_BYTES,
+        "fileBufferSize": BLOCK_BYTES,
+        "encryptDataTransfer": False,
+        "trashInterval": 0,
+    }
+    return {"FsServerDefaults": defaults}
+
+
+# Where chunks lie
+
+
+async def locate(call: Call) -> Layout:
+    try:
+        return await call.client.locate(call.path)
+    except IsAFolder:
+        raise NotFound(f"Path is not a file: {call.path}") from None
+
+
+async def block_locations(call: Call) -> object:
+    """The public form, which Hadoop asks for from 3.4 on."""
+    blocks = [
+        {
+            "offset": chunk.offset,
+            "length": chunk.length,
+            "hosts": [_host(peer) for peer in chunk.replicas],
+            "names": [peer.address for peer in chunk.replicas],
+            "topologyPaths": [f"{_rack(peer)}/{peer.address}" for peer in chunk.replicas],
+            "cachedHosts": [],
+            "storageTypes": ["DISK"] * len(chunk.replicas),
+            "corrupt": _is_corrupt(chunk),
+        }
+        for chunk in _in_range(call, await locate(call))
+    ]
+    return {"BlockLocations": {"BlockLocation": blocks}}
+
+
+async def located_blocks(call: Call) -> object:
+    """The private form, which earlier clients ask for."""
+    layout = await locate(call)
+    is_open = any(chunk.primary for chunk in layout.chunks[-1:])
+    blocks = {
+        "fileLength": layout.status.size,
+        "isUnderConstruction": is_open,
+        "isLastBlockComplete": not is_open,
+        "locatedBlocks": [_located(chunk) for chunk in _in_range(call, layout)],
+        "lastLocatedBlock": _located(layout.chunks[-1]) if layout.chunks else None,
+    }
+    return {"LocatedBlocks": blocks}
+
+
+def _in_range(call: Call, layout: Layout) -> list[ChunkLocation]:
+    start, length = call.number("offset") or 0, call.number("length")
+    end = layout.status.size if length is None else start + max(length, 1)
+    return [c for c in layout.chunks if c.offset < end and c.offset + c.length > start]
+
+
+def _located(chunk: ChunkLocation) -> dict[str, object]:
+    def node(peer: Peer) -> dict[str, object]:
+        ports = ("xferPort", "infoPort", "ipcPort")
+        names = {"ipAddr": _host(peer), "hostName": _host(peer), "networkLocation": _rack(peer)}
+        return {**names, **dict.fromkeys(ports, int(peer.address.rpartition(":")[2]))}
+
+    block = {
+        "blockPoolId": "cairn",
+        "blockId": int.from_bytes(chunk.handle.to_bytes(8), signed=True),  # A Java long.
+        "numBytes": chunk.length,
+        "generationStamp": chunk.version,
+    }
+    return {
+        "block": block,
+        "startOffset": chunk.offset,
+        "isCorrupt": _is_corrupt(chunk),
+        "locations": [node(peer) for peer in chunk.replicas],
+        "cachedLocations": [],
+        "storageTypes": ["DISK"] * len(chunk.replicas),
+        "blockToken": {"urlString": "AAAAAA"},  # A token with four empty fields.
+    }
+
+
+def _is_corrupt(chunk: ChunkLocation) -> bool:
+    return bool(chunk.damaged and not chunk.replicas)
+
+
+def _host(peer: Peer) -> str:
+    return peer.address.rpartition(":")[0].strip("[]")
+
+
+def _rack(peer: Peer) -> str:
+    return "/" + peer.rack.lstrip("/")

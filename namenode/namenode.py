@@ -1,0 +1,145 @@
+"""A namenode: a shadow until it gets the active role, and a shadow again when it loses it.
+
+It runs on real ports or on simulated ones.
+"""
+
+import asyncio
+import contextlib
+import functools
+from typing import Any
+
+from dfs.protocol.auth import Principal
+from dfs.protocol.errors import NotActive, Unavailable
+from dfs.protocol.messages import cluster, files, survey
+from dfs.protocol.messages.cluster import Mark, Witness
+from dfs.protocol.ports import Host, Routes
+from dfs.protocol.requests import Request
+from dfs.protocol.tasks import outcome, together
+from dfs.protocol.tracing import followed
+from namenode.active import Service
+from namenode.core import Core
+from namenode.log.checkpoints import Compactor, compact
+from namenode.log.replay import Replay, recover
+from namenode.log.role import Role
+from namenode.log.store import LogStore
+from namenode.shadow import Shadow
+
+POLLS_PER_HEARTBEAT = 4
+REQUESTS = [
+    kind
+    for module in (cluster, files, survey)
+    for kind in vars(module).values()
+    if isinstance(kind, type) and issubclass(kind, Request) and not kind.__subclasses__()
+]
+
+
+class Namenode:
+    def __init__(
+        self, host: Host, store: LogStore, url: str, compactor: Compactor | None = None
+    ) -> None:
+        self._compactor = compactor or functools.partial(compact, store)
+        self._host = host
+        self._store = store
+        self._replay: Replay | None = None
+        self._furthest: Mark | None = None  # Once durable. An active namenode is to vouch for it.
+        self._shadow = Shadow(host)
+        self.role = Role(host, store, url)
+        self.service: Service | None = None  # While it is active.
+        self.trouble = ""  # With the database.
+        self.routes: Routes = dict.fromkeys(REQUESTS, followed(host, self._answer))
+
+    @property
+    def position(self) -> int:
+        return self._replay.state.position if self._replay else 0
+
+    async def load(self) -> None:
+        """Follow the log to its end, and take the role if it is free. Raises if it is damaged."""
+        await self._catch_up()
+        if await self.role.claim():
+            replay = await self._catch_up()  # Nobody can add to the log any more.
+            self.service = Service(
+                self._host, self._store, self.role, self._compactor, replay.state
+            )
+            if self._furthest:
+                self.service.membership.witness(self._host.name, self._furthest)
+
+    async def run(self) -> None:
+        try:
+            await together(self._take_turns(), self._watch_the_active(), self._do_deferred_work())
+        finally:
+            self._shadow.channels.close()
+
+    async def _do_deferred_work(self) -> None:
+        """Carry out changes to large trees, as a shadow or as the active namenode alike."""
+        while True:
+            await asyncio.sleep(self._host.timers.heartbeat)
+            if self._replay:
+                await self._replay.state.deferred.finish()
+
+    async def _take_turns(self) -> None:
+        while True:
+            pause = self._host.timers.heartbeat
+            try:
+                await (self._serve(self.service) if self.service else self.load())
+                self.trouble, pause = "", 0 if self.service else pause / POLLS_PER_HEARTBEAT
+            except Unavailable as error:
+                if self.trouble != str(error):
+                    self.trouble = str(error)
+                    self._host.events.emit("stepped down", self.trouble)
+            await asyncio.sleep(pause)
+
+    async def _serve(self, service: Service) -> None:
+        """Its memory is kept for the shadow that it becomes, unless that is ahead of the log."""
+        try:
+            await service.run()
+        finally:
+            last, self.service = service.core.log.last_written, None
+            self._note(service.core)
+            self._replay = Replay(service.core.state, last) if last else None
+            self._shadow.peers = [s.peer for s in service.core.servers.by_id.values() if s.session]
+
+    def _note(self, core: Core) -> None:
+        """What was noted before has been accounted for, once this epoch is in the log."""
+        if core.log.durable_position >= core.state.epoch.first_position:
+            self._furthest = core.durable_point().mark
+
+    async def _catch_up(self) -> Replay:
+        if not (self._replay and await self._replay.catch_up(self._store)):
+            if self._replay and self._replay.state.epochs:
+                self._furthest = self._replay.state.mark
+            self._replay = None
+            loaded, _ = await self._store.latest_checkpoint() or (0, 0)
+            self._replay = await recover(self._store)
+            self._host.events.emit("recovered", checkpoint=loaded, replayed=self.position - loaded)
+        return self._replay
+
+    async def _watch_the_active(self) -> None:
+        while True:
+            if not self.service and (row := self.role.seen) and row.holder:
+                await self._shadow.learn_from(row.url)
+                if mark := self._furthest:
+                    error = await outcome(self._host.call(row.url, Witness(mark)))
+                    self._furthest = self._furthest if error or mark != self._furthest else None
+            await asyncio.sleep(self._host.timers.heartbeat)
+
+    async def _answer(self, request: Request[Any], caller: Principal) -> object:
+        if self.service and isinstance(request, cluster.Greet | cluster.Describe):
+            # A caller's first question must not wait in silence for a write that has hung.
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(self.role.stall_seconds):
+                    self._require_no_stall()
+                    return await self.service.answer(request, caller)
+        if self.service:
+            self._require_no_stall()
+            return await self.service.answer(request, caller)
+        state = self._replay.state if self._replay else None
+        if isinstance(request, files.Reading) and request.may_lag and state and not state.is_new:
+            return await self._shadow.answer(state, request, caller)
+        self._require_no_stall()
+        if self.trouble:
+            raise NotActive(f"{self._host.name} is not active: {self.trouble}")
+        raise NotActive(f"{self._host.name} is a shadow")
+
+    def _require_no_stall(self) -> None:
+        if stall := self.role.stall():
+            raise NotActive(f"{self._host.name} cannot answer: {stall}")

@@ -1,0 +1,81 @@
+"""A namenode as a real process."""
+
+import asyncio
+import contextlib
+import functools
+import sys
+from collections import Counter
+from collections.abc import Callable
+from typing import get_args
+from urllib.parse import quote
+
+from dfs.protocol.errors import DfsError
+from dfs.protocol.messages.cluster import ClusterStatus, DiskTroubleKind
+from dfs.protocol.tasks import together
+from dfs.runtime.host import NodeConfig
+from dfs.runtime.monitor import Monitor
+from namenode.log.compactor import compact_apart
+from namenode.log.databases import Database, database_at
+from namenode.log.sql import SqlLogStore
+from namenode.log.store import DATABASE_FILE, Write
+from namenode.namenode import Namenode
+
+
+async def serve(config: NodeConfig) -> None:
+    # A commit's thread needs the interpreter many times over, and a busy loop would starve it.
+    sys.setswitchinterval(0.0005)
+    url = config.database or f"sqlite:///{quote(str(config.dir / DATABASE_FILE))}"
+    database = database_at(url, config.timers.role)
+    store = SqlLogStore(database)
+    compactor = functools.partial(compact_apart, url, config.timers.role)
+    with contextlib.closing(store), config.listen() as endpoint:
+        await store.open()
+        node = Namenode(config.host(), store, endpoint.url, compactor)
+        await node.load()
+        _monitor(config.monitor, node, database)
+        config.ready()
+        try:
+            await together(node.run(), endpoint.serve_calls(node.routes))
+        finally:
+            with contextlib.suppress(DfsError, TimeoutError):
+                async with asyncio.timeout(config.timers.heartbeat):
+                    await node.role.resign(Write())
+
+
+def _monitor(monitor: Monitor, node: Namenode, database: Database) -> None:
+    def obstacle() -> str | None:
+        if trouble := node.role.stall() or (node.service and node.service.full_disk.trouble()):
+            return trouble
+        if node.service and (awaited := node.service.core.servers.awaited()):
+            return f"waiting for reports from {', '.join(awaited)}"
+        if node.service:
+            return None if node.role.is_held else "its database has not answered for a whole term"
+        return node.trouble or None
+
+    def gauge(name: str, meaning: str, read: Callable[[ClusterStatus], float]) -> None:
+        monitor.gauge(
+            name, meaning, lambda: read(node.service.admin.status()) if node.service else 0
+        )
+
+    def servers() -> dict[str, float]:
+        known = node.service.core.servers.by_id.values() if node.service else ()
+        return {"live": 0, "silent": 0, "dead": 0, **Counter(str(s.state) for s in known)}
+
+    def disk_troubles() -> dict[str, float]:
+        cause = database.last_trouble if node.trouble else None
+        if node.role.stall():
+            cause = "hung"
+        elif node.service and database.room:
+            cause = "full"
+        return {name: name == cause for name in get_args(DiskTroubleKind)}
+
+    monitor.ready_unless(obstacle)
+    monitor.gauge("disk_trouble", "1 for what keeps it from storing more.", disk_troubles, "cause")
+    monitor.gauge("namenode_active", "1 if it is active, 0 if a shadow.", lambda: node.role.is_held)
+    monitor.gauge("log_position", "The last log entry applied.", lambda: node.position)
+    monitor.gauge("chunkservers", "Chunkservers, by state.", servers, label="state")
+    gauge("chunks", "Chunks that belong to a file.", lambda status: status.chunks)
+    gauge("repairs", "Chunks that wait for a copy or a trim.", lambda status: status.repairs)
+    gauge("hidden_bytes", "Deleted, and not yet collected.", lambda status: status.hidden_bytes)
+    gauge("log_copies", "Chunkservers that have the log.", lambda status: len(status.log_copies))
+    gauge("warnings", "Matters that need an operator.", lambda status: len(status.warnings))

@@ -1,0 +1,221 @@
+"""A simulated cluster: machines that run the real code, and the ways to break them."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from random import Random
+
+from chunkserver.chunkserver import Chunkserver
+from chunkserver.store import Limits
+from dfs.client.client import Client
+from dfs.protocol.auth import Credentials
+from dfs.protocol.events import Event, EventLog
+from dfs.protocol.messages.cluster import Configure, Describe, Settings
+from dfs.protocol.ports import Host
+from dfs.protocol.requests import Peer
+from dfs.protocol.timers import Timers
+from namenode.active import Service
+from namenode.core import Core
+from namenode.namenode import Namenode
+from simulator.disk import Platter, SimDisk
+from simulator.logstore import Database, SimLogStore
+from simulator.loop import Process, VirtualLoop
+from simulator.network import Fabric, SimNetwork
+
+NAMENODE = "nn1"
+CREDENTIALS = Credentials("simulated", "sim")
+LIMITS = Limits(open_files=64, reserve_bytes=32 << 10)  # Small, like all else here.
+# Closer together than the real ones, so that a short run sees every one of them expire.
+TIMERS = Timers(
+    heartbeat=1,
+    avoid=3,
+    dead=6,
+    lease=4,
+    role=3,
+    silence=3,
+    hung_disk=3,
+    patience=15,
+    upload=20,
+    linger=10,
+    scrub=8,
+)
+
+
+@dataclass
+class Machine:
+    name: str
+    rack: str
+    platter: Platter
+    boot: Callable[[Host, "Machine"], Awaitable[object]]
+    process: Process
+    clock_rate: float = 1.0
+    clock_error_seconds: float = 0.0  # All the steps of its wall clock so far.
+    boots: int = 0
+
+
+class SimCluster:
+    def __init__(self, seed: int, timers: Timers = TIMERS, loop: VirtualLoop | None = None) -> None:
+        self.loop = loop or VirtualLoop()
+        self.rng = Random(seed)
+        self.timers = timers
+        self.fabric = Fabric(self.loop, self.rng)
+        self.database = Database()
+        self.machines: dict[str, Machine] = {}
+        self.trace: list[Event] = []
+        self.events = self._event_log("sim")
+        self.url = NAMENODE
+        self.namenodes: dict[str, Namenode] = {}
+        self._service: Service
+        self.cluster_id = ""
+        self.chunkservers: dict[str, Chunkserver] = {}
+
+    @property
+    def core(self) -> Core:
+        """That of the active namenode or, while there is none, of the last."""
+        if (node := self.namenodes.get(self.database.role.holder)) and node.service:
+            self._service = node.service
+        return self._service.core
+
+    # Putting it together
+
+    async def up(
+        self,
+        chunkservers: int = 4,
+        racks: int = 2,
+        settings: Settings | None = None,
+        shadows: int = 0,
+    ) -> Client:
+        """Start a cluster, and return a client for the caller's own use."""
+        self.url = ",".join(names := [f"nn{number + 1}" for number in range(shadows + 1)])
+        for name in names:
+            self.add(name, "rack1", self._run_namenode)
+            await asyncio.sleep(0.1)
+        for index in range(chunkservers):
+            self.add_chunkserver(f"rack{index % racks + 1}")
+        client = Client(self.host(Process(self.loop, "operator")), self.url)
+        await client.link.call(Configure(settings or Settings()))
+        await client.greet()
+
+        async def all_reported() -> bool:
+            return (
+                sum(s.reported for s in (await client.link.call(Describe())).servers)
+                == chunkservers
+            )
+
+        await self.until(all_reported, "the chunkservers to report", every=0.1)
+        self.check()
+        self.cluster_id = self.core.state.cluster_id
+        return client
+
+    def add_chunkserver(self, rack: str) -> str:
+        name = f"cs{len(self.servers()) + 1}"
+        self.add(name, rack, self._run_chunkserver)
+        return name
+
+    def add(self, name: str, rack: str, boot: Callable[[Host, Machine], Awaitable[object]]) -> None:
+        """Add a machine that runs `boot` each time it starts."""
+        off = Process(self.loop, name)
+        off.alive = False
+        self.machines[name] = Machine(name, rack, Platter(self.rng), boot, off)
+        self.start(name)
+
+    def servers(self) -> list[str]:
+        return [name for name in self.machines if name.startswith("cs")]
+
+    def host(self, process: Process) -> Host:
+        network, rng = SimNetwork(self.fabric, process), Random(self.rng.random())
+        events = self._event_log(process.name)
+        return Host(process.name, CREDENTIALS, self.timers, process, network, rng, events)
+
+    async def until(
+        self,
+        condition: Callable[[], Awaitable[bool]],
+        what: str,
+        seconds: float = 300,
+        every: float = 1,
+    ) -> None:
+        deadline = self.loop.now + seconds
+        while not await condition():
+            self.check()
+            if self.loop.now > deadline:
+                raise AssertionError(f"waited {seconds} s in vain for {what}")
+            await asyncio.sleep(every)
+
+    def check(self) -> None:
+        """Raise any error that has escaped a node, or that its invariants reveal."""
+        if self.fabric.bugs:
+            raise self.fabric.bugs[0]
+        self.core.state.check_invariants()
+
+    async def _run_namenode(self, host: Host, machine: Machine) -> None:
+        node = Namenode(host, SimLogStore(self.database, machine.process, self.rng), machine.name)
+        self.namenodes[machine.name] = node
+        self.fabric.serve_http(machine.process, node.routes, CREDENTIALS.token)
+        await node.run()
+
+    async def _run_chunkserver(self, host: Host, machine: Machine) -> None:
+        platter = machine.platter
+        while platter.failing or platter.out_of_descriptors:  # noqa: ASYNC110
+            await asyncio.sleep(1)  # It could not read a single file, so it does not start.
+        node = Chunkserver(host, SimDisk(platter, machine.process), LIMITS)
+        self.chunkservers[machine.name] = node
+        self.fabric.serve_streams(machine.process, node.server.serve)
+        await node.run(self.url, Peer(machine.name, machine.name, machine.rack), machine.name)
+
+    def _event_log(self, node: str) -> EventLog:
+        events = EventLog(node, lambda: self.loop.now)
+        events.listeners.append(self.trace.append)
+        return events
+
+    # Breaking it
+
+    async def a_while(self) -> None:
+        """How long a fault lasts: less than any timer, or more than most."""
+        await asyncio.sleep(self.rng.uniform(0, self.rng.choice([0.5, 4, 12])))
+
+    async def for_a_while(
+        self, thing: object, setting: str, machine: str, bad: float = True, good: float = False
+    ) -> None:
+        self.events.emit(f"{setting} set", machine=machine, to=bad)
+        setattr(thing, setting, bad)
+        await self.a_while()
+        self.events.emit(f"{setting} set", machine=machine, to=good)
+        setattr(thing, setting, good)
+
+    def start(self, name: str) -> None:
+        machine = self.machines[name]
+        if not machine.process.alive:
+            self.events.emit("start", machine=name)
+            skew = machine.clock_error_seconds + self.rng.uniform(0, 2)
+            machine.process = Process(self.loop, name, machine.clock_rate, skew, machine.boots)
+            host = self.host(machine.process)
+            self.fabric.start(machine.process, lambda: machine.boot(host, machine))
+
+    def kill(self, name: str) -> None:
+        """Like kill -9: the kernel lives on, keeps what was written, and tells the peers."""
+        self.events.emit("kill", machine=name)
+        process = self.machines[name].process
+        process.kill()
+        self.fabric.hang_up(process)
+
+    def cut_power(self, name: str) -> None:
+        """Unsynced writes are lost or torn, and the peers hear nothing."""
+        self.events.emit("power cut", machine=name)
+        self.machines[name].process.kill()
+        self.machines[name].platter.lose_power()
+        self.machines[name].boots += 1
+
+    def step_clock(self, name: str, seconds: float) -> None:
+        """Set a machine's wall clock forward or back. It stays wrong across restarts."""
+        self.events.emit("clock steps", machine=name, seconds=seconds)
+        self.machines[name].clock_error_seconds += seconds
+        self.machines[name].process.skew += seconds
+
+    def pause(self, name: str) -> None:
+        self.events.emit("pause", machine=name)
+        process = self.machines[name].process
+        process.paused = process.alive
+
+    def resume(self, name: str) -> None:
+        self.events.emit("resume", machine=name)
+        self.machines[name].process.resume()

@@ -1,0 +1,37 @@
+"""A run in which all is well but for the namenode's own disk, which stays full.
+
+Among the other faults a call may fail, as long as it tells no lie. Here reads and deletions may
+not, even across a restart, and a change must be refused with the true cause.
+"""
+
+import asyncio
+
+from dfs.client.client import Client
+from dfs.protocol.errors import NoSpace
+from dfs.protocol.messages.cluster import Describe
+from dfs.protocol.tasks import outcome
+from simulator.cluster import SimCluster
+
+FOLDER = "/beside-a-full-namenode"
+RESERVE_BYTES = 1 << 20
+
+
+async def work_beside_a_full_namenode(cluster: SimCluster, client: Client) -> None:
+    rng, log = cluster.rng, f"{FOLDER}/log"
+    await client.record_append(log, record := rng.randbytes(8))
+    await asyncio.sleep(rng.uniform(0, 2))
+    cluster.events.emit("database full")
+    cluster.database.fill_disk(RESERVE_BYTES)
+    if rng.random() < 0.5:
+        cluster.kill(active := cluster.database.role.holder)
+        cluster.start(active)
+    await asyncio.sleep(cluster.timers.role + rng.uniform(0, 2))
+
+    layout = await client.locate(log)
+    assert await client.read(layout, 0, layout.status.size) == record
+    refusal = await outcome(client.write(f"{FOLDER}/put", record))
+    assert isinstance(refusal, NoSpace), f"a put on a full namenode gave {refusal!r}"
+    status = await client.link.call(Describe())
+    assert "disk is full" in status.troubles.get(status.namenode, ""), status.troubles
+    await client.delete(FOLDER, recursive=True)
+    cluster.database.limit_bytes = None

@@ -1,0 +1,109 @@
+"""The namenodes' database. A write takes time, so a crash can fall on either side of it."""
+
+import asyncio
+from dataclasses import dataclass, field
+from random import Random
+
+from dfs.protocol.errors import Damaged, Unavailable
+from namenode.log.store import CheckpointInfo, RoleRow, Room, Row, Write, rows_that_fit
+from simulator.loop import Process
+
+
+@dataclass
+class Database:
+    rows: dict[int, Row] = field(default_factory=dict)
+    pages: dict[tuple[int, int], Row] = field(default_factory=dict)
+    checkpoint: CheckpointInfo | None = None
+    role: RoleRow = field(default_factory=RoleRow)
+    failing: bool = False  # Its writes do.
+    cut_off: list[str] = field(default_factory=list)  # Namenodes that cannot reach it.
+    latency_seconds: float = 0.002
+    limit_bytes: int | None = None  # While its disk is full: all that it held, and its reserve.
+    reserve_bytes: int = 0
+
+    def fill_disk(self, reserve_bytes: int) -> None:
+        """From now on it can grow only by its reserve."""
+        if self.limit_bytes is None:
+            self.reserve_bytes = reserve_bytes
+            self.limit_bytes = self._stored_bytes() + reserve_bytes + self._checkpoint_bytes()
+
+    def room(self) -> Room | None:
+        if self.limit_bytes is None:
+            return None
+        left_bytes = self.limit_bytes - self._stored_bytes()
+        return Room(left_bytes, self.reserve_bytes, self._checkpoint_bytes())
+
+    def _checkpoint_bytes(self) -> int:
+        position, pages = self.checkpoint or (0, 0)
+        return sum(len(self.pages[position, index].body) for index in range(pages))
+
+    def _stored_bytes(self) -> int:
+        return Write([*self.rows.values(), *self.pages.values()]).added_bytes
+
+    def commit(self, expected: RoleRow, role: RoleRow, write: Write) -> bool:
+        if self.role != expected:
+            return False
+        if any(row.position in self.rows for row in write.entries):
+            raise Damaged("the log already has an entry at that position")
+        self.role = role
+        self.rows |= {row.position: row for row in write.entries}
+        if page := write.page:
+            self.pages[page.position, page.part] = page
+        self.checkpoint = write.checkpoint or self.checkpoint
+        if write.drop_pages:
+            kept, _ = self.checkpoint or (None, 0)
+            for key in [key for key in self.pages if key[0] != kept][: write.drop_pages]:
+                del self.pages[key]
+        if write.drop_through:
+            self.rows = {at: row for at, row in self.rows.items() if at > write.drop_through}
+        return True
+
+
+class SimLogStore:
+    place = "the database's folder"
+    stall_cause = "its disk is hung"
+
+    def __init__(self, database: Database, process: Process, rng: Random) -> None:
+        self._database = database
+        self._process = process
+        self._rng = rng
+        self.room: Room | None = None
+
+    async def read(self, after: int, limit: int) -> list[Row]:
+        await self._travel()
+        rows = self._database.rows
+        later = [rows[at] for at in sorted(at for at in rows if at > after)[:limit]]
+        return later[: rows_that_fit(len(row.body) for row in later)]
+
+    async def read_page(self, position: int, index: int) -> Row | None:
+        await self._travel()
+        return self._database.pages.get((position, index))
+
+    async def latest_checkpoint(self) -> CheckpointInfo | None:
+        await self._travel()
+        return self._database.checkpoint
+
+    async def read_role(self) -> RoleRow:
+        await self._travel()
+        return self._database.role
+
+    async def write(self, expected: RoleRow, role: RoleRow, write: Write) -> bool:
+        await self._travel()
+        self.room = self._database.room()
+        if self.room and not self.room.fits(write, write.added_bytes):
+            raise Unavailable("its disk is full")
+        failing = self._database.failing
+        lands = not failing or self._rng.random() < 0.5  # One that reports failure may have landed.
+        written = lands and self._database.commit(expected, role, write)
+        await self._travel()
+        if failing:
+            raise Unavailable("the database failed")
+        return written
+
+    async def _travel(self) -> None:
+        await asyncio.sleep(self._rng.expovariate(2 / self._database.latency_seconds))
+        if self._process.name in self._database.cut_off:
+            await asyncio.sleep(self._rng.uniform(0, 10))  # It takes a while to find that out.
+            if self._process.name in self._database.cut_off:
+                raise Unavailable("the database cannot be reached")
+        self._process.check_alive()

@@ -1,0 +1,118 @@
+"""How a client carries out each operation of the model, with the code that users really run."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from dfs.client import splices
+from dfs.client.client import Client
+from dfs.client.get import Get, plan_get
+from dfs.client.put import Put
+from dfs.client.put_plan import plan_put
+from dfs.protocol import paths
+from dfs.protocol.errors import Damaged, DfsError, InvalidArgument, NotFound
+from dfs.protocol.messages.files import Rename
+from simulator.local_disk import LocalFault, SimLocalDisk
+from simulator.model import Operation, Tree
+
+LOCAL_FOLDER = "/home"
+
+
+async def carry_out(client: Client, op: Operation, local_fault: LocalFault | None) -> object:
+    """Returns the answer that the model should give too. A plain `DfsError` means no effect."""
+    match op.kind:
+        case "append":
+            return await client.record_append(op.path, op.data)
+        case "size":
+            return (await client.stat(op.path)).size
+        case "read":
+            layout = await client.locate(op.path)
+            with proving_nothing(NotFound):  # It was collected after it was located.
+                return await client.read(layout, 0, layout.status.size)
+        case "get":
+            return await _get(client, op.path, local_fault)
+        case "write":
+            with uploading():
+                await client.write(op.path, op.data, "replace")
+        case "put" | "create":
+            await _put(client, op, local_fault)
+        case "write_at":
+            await client.write_at(op.path, op.offset, op.data)
+        case "truncate":
+            layout = await client.locate(op.path)
+            with proving_nothing(NotFound):
+                await splices.truncate(client, layout, op.offset)
+        case "concat":
+            with proving_nothing(InvalidArgument):  # The model does not know who shares chunks.
+                await splices.concat(client, op.target, [op.path])
+        case "rename":
+            await client.rename(op.path, op.target)
+        case "replace":
+            await client.link.change(Rename(op.path, op.target, replace=True), op.path)
+        case "snapshot":
+            await client.snapshot(op.path, op.target)
+        case "delete":
+            await client.delete(op.path, recursive=True)
+        case "undelete":
+            await client.undelete(op.path)
+    return None
+
+
+@contextlib.contextmanager
+def proving_nothing(refusal: type[DfsError]) -> Iterator[None]:
+    """For a refusal that has a cause outside the model."""
+    try:
+        yield
+    except refusal as error:
+        raise DfsError(str(error)) from None
+
+
+@contextlib.contextmanager
+def uploading() -> Iterator[None]:
+    """An upload may be ended, for silence or by a restore. No fault destroys a whole chunk."""
+    try:
+        with proving_nothing(NotFound):
+            yield
+    except Damaged as error:
+        raise AssertionError(f"an upload has lost a chunk: {error}") from error
+
+
+async def _put(client: Client, op: Operation, fault: LocalFault | None) -> None:
+    source = paths.join(LOCAL_FOLDER, paths.name(op.path))
+    local = SimLocalDisk({source + name: data for name, data in op.tree.items()}, fault)
+    is_folder = "" not in op.tree
+    target = paths.parent(op.path) if is_folder else op.path
+    with _checking(local, source), uploading():
+        plan = await plan_put(
+            client, local, [Path(source)], target, into=is_folder, overwrite=op.kind == "put"
+        )
+        await Put(client, local, None, None, lambda size: None).run(plan)
+
+
+async def _get(client: Client, path: str, fault: LocalFault | None) -> Tree:
+    source, target = await client.stat(path), paths.join(LOCAL_FOLDER, "copy")
+    overwrite = not source.is_folder and client.link.host.rng.random() < 0.5
+    local = SimLocalDisk({target: b"older"} if overwrite else {}, fault)
+    local.make_folder(Path(LOCAL_FOLDER), exist_ok=True)
+    with _checking(local, target), proving_nothing(NotFound):
+        plans = await plan_get(
+            client, local, [source], Path(target), into=False, overwrite=overwrite
+        )
+        await Get(client, local, overwrite, lambda size: None).run(plans)
+    return {name.removeprefix(target): bytes(data) for name, data in local.files.items()}
+
+
+@contextlib.contextmanager
+def _checking(local: SimLocalDisk, path: str) -> Iterator[None]:
+    """A copy that fails leaves the local disk as it was, and if that is at fault, says where."""
+    before = {name: data.copy() for name, data in local.files.items()}, set(local.folders)
+    try:
+        yield
+    except OSError as error:
+        assert (local.files, local.folders) == before, f"a failed copy left something: {error}"
+        assert not local.open_files, "a failed copy left a file open"
+        if isinstance(error, DfsError):
+            raise
+        assert local.fault and paths.is_within(str(error.filename), path), repr(error)
+        raise DfsError(str(error)) from None
+    assert not local.open_files, "a copy left a file open"

@@ -1,0 +1,136 @@
+"""A client that changes whole trees, with the namenode's deferred work slowed down.
+
+It is alone in its folder, so it knows what each answer must be. A change is acknowledged before
+its work is done, so the next calls, and the faults, fall in the middle of that work.
+"""
+
+import asyncio
+import contextlib
+import math
+from collections.abc import Iterator
+from typing import NamedTuple, TypeVar
+
+from dfs.client.client import Client
+from dfs.client.link import Patience
+from dfs.protocol import paths
+from dfs.protocol.errors import DfsError, WrongCluster
+from dfs.protocol.messages import files
+from dfs.protocol.requests import Request
+from namenode.metadata import deferred
+from simulator.cluster import SimCluster
+from simulator.loop import Process
+
+T = TypeVar("T")
+
+TOP = "/trees"
+MAX_NODES = 30
+
+
+@contextlib.contextmanager
+def tiny_slices(steps: int = 1, pause_seconds: float = 0.05) -> Iterator[None]:
+    """Make a tree of a few files take as many turns as a real one of thousands."""
+    before = deferred.STEPS_PER_TURN, deferred.PAUSE_SECONDS
+    deferred.STEPS_PER_TURN, deferred.PAUSE_SECONDS = steps, pause_seconds
+    try:
+        yield
+    finally:
+        deferred.STEPS_PER_TURN, deferred.PAUSE_SECONDS = before
+
+
+class Expected(NamedTuple):
+    is_folder: bool
+    size: int
+    mode: int
+
+
+FOLDER, EMPTY_FILE = Expected(True, 0, 0o755), Expected(False, 0, 0o644)
+
+
+class TreeClient:
+    def __init__(self, cluster: SimCluster) -> None:
+        self._client = Client(cluster.host(Process(cluster.loop, "trees")), cluster.url)
+        self._host = self._client.link.host
+        self._rng = self._host.rng
+        self._model: dict[str, Expected] = {}
+
+    async def plant(self) -> None:
+        """Make the first tree. This needs a cluster without faults."""
+        await self._client.greet()
+        await self._client.write(f"{TOP}/a/a", b"data")
+        self._model = {TOP: FOLDER, f"{TOP}/a": FOLDER, f"{TOP}/a/a": Expected(False, 4, 0o644)}
+        await self._merge_into(TOP)
+
+    async def work(self, seconds: float) -> None:
+        end = self._host.clock.now() + seconds
+        while self._host.clock.now() < end:
+            with contextlib.suppress(DfsError):  # A refusal, which must have changed nothing.
+                await self._change()
+            await self._check(self._rng.choice(list(self._model)))
+            await asyncio.sleep(self._rng.choice([0, 0, self._rng.uniform(0, 4)]))
+
+    async def check_all(self) -> None:
+        for path in [path for path, expected in self._model.items() if expected.is_folder]:
+            await self._check(path)
+
+    async def _change(self) -> None:
+        rng, model = self._rng, self._model
+        folder = rng.choice([path for path, expected in model.items() if expected.is_folder])
+        path, target = (
+            rng.choice([folder, rng.choice(list(model))]),
+            f"{folder}/{rng.choice('abc')}",
+        )
+        tree = {p.removeprefix(path): model[p] for p in model if paths.is_within(p, path)}
+        kind = rng.choice(["snapshot", "snapshot", "chmod", "rename", "delete", "merge"])
+        if len(model) > MAX_NODES:
+            kind = "delete"
+        if kind == "merge":
+            await self._merge_into(folder)
+        elif kind == "chmod":
+            mode = rng.randrange(0o1000)
+            await self._call(files.SetTreeAttributes(path, mode=f"{mode:03o}"))
+            model |= {path + name: was._replace(mode=mode) for name, was in tree.items()}
+        elif kind == "snapshot":
+            await self._call(files.Snapshot(path, target))
+            model |= {target + name: expected for name, expected in tree.items()}
+        elif path != TOP:
+            if kind == "rename":
+                await self._call(files.Rename(path, target))
+                model |= {target + name: expected for name, expected in tree.items()}
+            elif failure := (await self._call(files.Delete([path], recursive=True)))[0]:
+                raise failure.error()
+            for name in tree:
+                del model[path + name]
+
+    async def _merge_into(self, folder: str) -> None:
+        upload, names = self._host.new_id(), self._rng.sample(["a/a", "a/b", "b/a", "b/c"], 3)
+        staged = [files.NewFile(f"top/{name}", 2, 1024, []) for name in names]
+        await self._call(files.BeginUpload(upload))
+        await self._call(files.AddFiles(upload, staged))
+        try:
+            await self._call(files.FinishUpload(upload, "top", folder, "replace"))
+        except DfsError:
+            await self._call(files.AbortUpload(upload))
+            raise
+        for name in names:
+            self._model.setdefault(paths.parent(f"{folder}/{name}"), FOLDER)
+            self._model[f"{folder}/{name}"] = EMPTY_FILE
+
+    async def _check(self, path: str) -> None:
+        """Compare one file, or the listing of one folder. More would finish the deferred work."""
+        found: list[files.Status | None]
+        if self._model[path].is_folder:
+            found = list((await self._call(files.List(path))).entries)
+            expected = {p: e for p, e in self._model.items() if paths.parent(p) == path}
+        else:
+            found, expected = await self._call(files.Stat([path])), {path: self._model[path]}
+        seen = {s.path: Expected(s.is_folder, s.size, s.mode) for s in found if s}
+        assert seen == expected, f"{path} should show {expected}, but shows {seen}"
+
+    async def _call(self, request: Request[T]) -> T:
+        """It never gives up, and its clock never steps, so no outcome stays unknown."""
+        patience = Patience(self._client.link, math.inf)
+        while True:
+            try:
+                return await self._client.link.call(request, patience)
+            except WrongCluster as error:  # Until the lost database is restored.
+                await patience.wait(error)

@@ -1,0 +1,191 @@
+"""Clients that work on the same few files and folders at once, and write down what they saw."""
+
+import asyncio
+import contextlib
+import math
+from collections.abc import Awaitable
+from dataclasses import replace
+from random import Random
+
+from dfs.client.chunk_writer import ChunkBuffer, StreamWriter
+from dfs.client.client import Client
+from dfs.protocol.errors import AlreadyExists, DfsError, InvalidArgument, NotFound, OutcomeUnknown
+from dfs.protocol.messages.chunks import replica_file
+from dfs.protocol.ports import Host
+from dfs.protocol.push import Source
+from dfs.protocol.tasks import together
+from simulator.cluster import Machine, SimCluster
+from simulator.local_disk import LocalFault
+from simulator.model import Kind, Operation
+from simulator.operations import carry_out, uploading
+
+FILES = {"/a": 8, "/b": 4, "/c": 2}  # With how often each is chosen.
+FOLDERS = ["/d", "/e"]
+IN_FOLDER = ["/x", "/sub/y"]  # No file in a folder is moved or deleted by itself.
+UNDELETED = ["/b", "/d"]  # Few, since the model has to remember all that was hidden there.
+STREAMED = "/long"
+PATHS = [*FILES, *(folder + name for folder in FOLDERS for name in IN_FOLDER), STREAMED]
+
+WEIGHTS: dict[Kind, float] = {
+    "append": 12,
+    "read": 3.5,
+    "get": 1.2,
+    "size": 2,
+    "write": 0.2,
+    "put": 0.9,
+    "create": 0.5,
+    "write_at": 2,
+    "truncate": 0.5,
+    "concat": 0.5,
+    "snapshot": 1,
+    "rename": 1,
+    "replace": 0.5,
+    "delete": 1.2,
+    "undelete": 0.3,
+}
+LOCAL_FAULTS: list[LocalFault | None] = ["read", "write", "close", *[None] * 7]
+MAX_IDLE_SECONDS = 8.0  # Between two pieces of a long upload.
+
+
+class Workload:
+    def __init__(self, cluster: SimCluster, chunk_size: int, pause_seconds: float) -> None:
+        self._cluster = cluster
+        self._chunk_size = chunk_size
+        self._pause_seconds = pause_seconds
+        # Each run leaves some kinds out, so that the others get to build up a long history.
+        self._weights = [
+            w * (kind == "append" or cluster.rng.random() < 0.7) for kind, w in WEIGHTS.items()
+        ]
+        self._folder_share = cluster.rng.choice([0, 0.2, 0.5])  # Of the operations that can.
+        self._streaming_client = cluster.rng.choice(["client1", None])  # It makes long uploads.
+        self.history: list[Operation] = []
+        self.stopping = False
+        self.working: dict[str, Machine] = {}
+
+    async def run_client(self, host: Host, machine: Machine) -> None:
+        client = Client(host, self._cluster.url)
+        client.settings = self._cluster.core.state.settings
+        self.working[host.name] = machine
+        long_uploads = [self._upload_slowly(client)] if host.name == self._streaming_client else []
+        await together(self._operate(client), *long_uploads)
+        del self.working[host.name]
+
+    async def _operate(self, client: Client) -> None:
+        host, rng = client.link.host, client.link.host.rng
+        while not self.stopping:
+            await self.perform(client, op := self._choose(host.name, rng), rng.choice(LOCAL_FAULTS))
+            is_deleted = op.kind == "delete" and op.known and op.result is None
+            if is_deleted and op.path in UNDELETED and rng.random() < 0.6:  # While it is vacant.
+                await self.perform(client, Operation(host.name, "undelete", op.path))
+            # Bursts make operations overlap; rests let leases run out.
+            await asyncio.sleep(rng.choice([0, rng.expovariate(0.5 / self._pause_seconds)]))
+
+    def _choose(self, client: str, rng: Random) -> Operation:
+        kind = rng.choices(list(WEIGHTS), self._weights)[0]
+        path, places = rng.choices(list(FILES), list(FILES.values()))[0], list(FILES)
+        if kind == "undelete":
+            path = rng.choice(UNDELETED)
+        elif rng.random() < self._folder_share:
+            if kind in ("put", "get", "snapshot", "rename", "delete"):
+                path, places = rng.choice(FOLDERS), FOLDERS
+            elif kind in ("append", "read", "size", "write_at", "truncate"):
+                path = rng.choice(FOLDERS) + IN_FOLDER[0]
+        op = Operation(client, kind, path)
+        if kind == "append":
+            op.data = rng.randbytes(rng.randint(8, self._chunk_size // rng.choice([4, 32])))
+        elif path in FOLDERS and kind == "put":
+            op.members = {name: self._contents(rng, chunks=1.5) for name in IN_FOLDER}
+        elif kind in ("write", "put", "create"):
+            op.data = self._contents(rng, chunks=2.5)
+        elif kind == "write_at":  # One byte lies in one chunk, so the write is a single step.
+            op.data, op.offset = rng.randbytes(1), rng.randrange(self._chunk_size)
+        elif kind == "truncate":
+            op.offset = rng.randrange(self._chunk_size * rng.choice([1, 4]) // 2)
+        elif kind in ("rename", "replace", "snapshot", "concat"):
+            op.target = rng.choice([other for other in places if other != path])
+        return op
+
+    def _contents(self, rng: Random, chunks: float) -> bytes:
+        return rng.randbytes(rng.randint(0, int(chunks * self._chunk_size)))
+
+    async def perform(
+        self, client: Client, op: Operation, local_fault: LocalFault | None = None
+    ) -> None:
+        await self._record(op, carry_out(client, op, local_fault))
+
+    async def _record(self, op: Operation, work: Awaitable[object]) -> None:
+        """Do the work, and put what came of it into the history."""
+        loop = self._cluster.loop
+        op.start = loop.now
+        # An append first makes the file if it is missing, even if it then fails.
+        makings = [replace(op, kind="touch", data=b"") for _ in range(2 * (op.kind == "append"))]
+        self.history += [op, *makings]
+        try:
+            op.result = await work
+            op.known, op.end = True, loop.now
+        except (NotFound, AlreadyExists, InvalidArgument) as refusal:
+            op.result = type(refusal).__name__
+            op.known, op.end = True, loop.now
+        except OutcomeUnknown:
+            pass
+        except DfsError:
+            self.history = [other for other in self.history if other is not op]  # It had no effect.
+        for making in makings:
+            making.end = op.end if op.known else math.inf
+        self._cluster.events.emit("operation", str(op))
+
+    # Long uploads
+
+    async def _upload_slowly(self, client: Client) -> None:
+        """As `dfs put -` does when its input comes in dribs and drabs."""
+        host = client.link.host
+        while not self.stopping:
+            file = client.new_file("file", None, None)
+            stream = StreamWriter(client.link, file, STREAMED, "replace")
+            try:
+                with contextlib.suppress(DfsError), uploading():
+                    await stream.begin()
+                    data, last = await self._feed(stream, host.rng)
+                    op = Operation(host.name, "write", STREAMED, data)
+                    await self._record(op, _finish(stream, last))
+                    if op.known:
+                        await self.perform(client, Operation(host.name, "read", STREAMED))
+            finally:
+                await stream.abort()
+            await asyncio.sleep(self._pause_seconds)
+
+    async def _feed(self, stream: StreamWriter, rng: Random) -> tuple[bytes, Source]:
+        """Returns all the bytes, and those of them that are left for the last chunk."""
+        data, buffer = b"", ChunkBuffer(self._chunk_size)
+        for _ in range(rng.randint(2, 8)):
+            full: list[Source] = []
+            buffer.add(piece := self._contents(rng, chunks=1.5), full.append)
+            data += piece
+            for chunk in full:
+                await stream.write_chunk(chunk)
+            if self.stopping:
+                await self._expect_repair(stream)
+                break
+            await asyncio.sleep(rng.uniform(0, MAX_IDLE_SECONDS))
+        return data, buffer.take()
+
+    async def _expect_repair(self, stream: StreamWriter) -> None:
+        """The faults have ended, so the written chunks must get their replicas back while the
+        upload is still open."""
+        cluster = self._cluster
+        names = [replica_file(chunk.handle) for chunk in await stream.chunks.written()]
+
+        async def is_repaired() -> bool:
+            state = cluster.core.state
+            if stream.upload.id not in state.uploads or state.deletion_held:
+                return True
+            disks = [cluster.machines[server].platter.files for server in cluster.servers()]
+            wanted = min(stream.file.replication, len(disks) - sum(state.members.values()))
+            return all(sum(name in disk for disk in disks) >= wanted for name in names)
+
+        await cluster.until(is_repaired, "the repair of an unfinished upload", seconds=200)
+
+
+async def _finish(stream: StreamWriter, last: Source) -> None:
+    with uploading():
+        await stream.finish(last)

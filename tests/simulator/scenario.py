@@ -1,0 +1,79 @@
+"""Steps that scenarios on a simulated cluster share."""
+
+import asyncio
+
+from dfs.client.client import Client
+from dfs.client.fsck import fsck
+from dfs.protocol.messages.chunks import replica_file
+from dfs.protocol.messages.cluster import CollectGarbage, Describe, Settings
+from simulator.cluster import NAMENODE
+from simulator.loop import Process
+from tests.support import KIB
+
+CHUNK = 4 * KIB
+
+
+async def up(sim, servers=4, racks=2, chunk_size=CHUNK, shadows=0, **settings):
+    return await sim.up(servers, racks, Settings(chunk_size, **settings), shadows)
+
+
+async def another_client(sim, name="other"):
+    client = Client(sim.host(Process(sim.loop, name)), sim.url)
+    await client.greet()
+    return client
+
+
+async def contents(client, path):
+    layout = await client.locate(path)
+    return await client.read(layout, 0, layout.status.size)
+
+
+async def healthy(sim, client):
+    async def is_healthy():
+        return (await fsck(client, "/", deep=True)).healthy
+
+    await sim.until(is_healthy, "the cluster to be healthy")
+
+
+async def collect_now(sim, client):
+    await client.link.call(CollectGarbage((await describe(client)).mark.position))
+    await asyncio.sleep(4 * sim.timers.heartbeat)
+
+
+async def describe(client):
+    return await client.link.call(Describe())
+
+
+def active(sim):
+    return sim.database.role.holder
+
+
+async def restart_namenode(sim):
+    sim.cut_power(NAMENODE)
+    sim.start(NAMENODE)
+    await asyncio.sleep(0.1)
+
+
+def on_disk(sim, handle):
+    """The servers whose disks really hold a chunk, with the bytes that each has."""
+    files = {name: sim.machines[name].platter.files for name in sim.servers()}
+    return {n: f[replica_file(handle)].data for n, f in files.items() if replica_file(handle) in f}
+
+
+def replica_count(sim):
+    platters = [sim.machines[name].platter for name in sim.servers()]
+    return sum(name.endswith(".chunk") for platter in platters for name in platter.files)
+
+
+def flip(sim, server, handle, offset):
+    inode = sim.machines[server].platter.files[replica_file(handle)]
+    inode.change(offset, bytes([inode.data[offset] ^ 1]))
+    inode.sync()
+
+
+def events(sim, what):
+    return [event for event in sim.trace if event.what == what]
+
+
+def ids(peers):
+    return sorted(peer.id for peer in peers)

@@ -1,0 +1,39 @@
+"""The simulator's workload finds bugs that are planted in put, get and long uploads."""
+
+import pytest
+
+from dfs.client.drafts import Draft
+from dfs.client.uploads import Upload
+from simulator.run import run_trial
+
+
+def name_a_file_before_closing_it(patch):
+    patch(Draft, "publish", lambda draft, overwrite: draft._local.rename(*ends(draft)))
+
+
+def ends(draft):
+    return draft._scratch, draft._target
+
+
+def keep_written_chunks_secret(patch):
+    async def say_nothing(upload, chunk, replication):
+        pass
+
+    patch(Upload, "keep", say_nothing)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("plant", "complaint"),
+    [
+        (name_a_file_before_closing_it, "no order of the operations explains.* get "),
+        (keep_written_chunks_secret, "the repair of an unfinished upload"),
+    ],
+)
+def test_a_planted_bug_is_caught(plant, complaint, monkeypatch):
+    monkeypatch.setattr("simulator.model.MAX_STATES", 3000)
+    plant(monkeypatch.setattr)
+    with pytest.raises(AssertionError, match=complaint):
+        for trial in map(run_trial, range(100)):
+            if trial.failure:
+                raise trial.failure

@@ -1,0 +1,169 @@
+"""The real code passes seeded trials, and code with a planted bug does not."""
+
+import asyncio
+import contextlib
+import re
+
+import pytest
+from msgspec.structs import replace
+from typer.testing import CliRunner
+
+from chunkserver import orders
+from chunkserver.disk_health import DiskHealth
+from chunkserver.primary import Primary
+from chunkserver.reads import Reads
+from chunkserver.scrubber import Scrubber
+from chunkserver.store import Store
+from cli.main import app
+from dfs.protocol import checksums
+from dfs.protocol.messages import chunks
+from namenode import servers
+from namenode.log.oplog import OpLog
+from namenode.log_feed import LogFeed
+from namenode.log_quorum import LogQuorum
+from simulator import model
+from simulator.disk import SimDisk, SimFile
+from simulator.run import SICK_NODE, run_trial
+
+SEEDS = range(100)
+
+
+def test_a_few_seeds_pass():
+    assert [trial.failure for trial in map(run_trial, range(100, 115))] == [None] * 15
+
+
+@pytest.mark.slow
+def test_the_fixed_seeds_pass_and_between_them_meet_every_kind_of_fault():
+    trials = list(map(run_trial, SEEDS))
+    assert {trial.seed: trial.failure for trial in trials if trial.failure} == {}
+    assert {event.what for trial in trials for event in trial.trace} >= {
+        *("kill", "power cut", "pause", "partition", "loss set", "lateness set", "repetition set"),
+        *("full set", "file flips", "file vanishes", "disk lost", "stepped down"),
+        *("replica copied", "replica damaged", "trim ordered", "chunk rewritten", "snapshotted"),
+        *("cut off from the database", "log copied", "database lost", "older copy put back"),
+        *("read_only set", "hung set", "out_of_descriptors set", "failing_syncs set", "mended"),
+        *("one node falls sick", "server given up"),
+    }
+    assert sum(e.what == "role taken" and bool(e.why) for t in trials for e in t.trace) > 10
+
+
+def skip_the_sync(patch):
+    patch(SimFile, "sync", lambda file: None)
+
+
+def skip_the_folder_sync(patch):
+    patch(SimDisk, "sync_folder", lambda disk, folder: None)
+
+
+def accept_a_stale_version(patch):
+    get = Store.get
+    patch(Store, "get", lambda store, handle, version, exactly=False: get(store, handle, 0))
+    patch(servers, "is_current", lambda replica, chunk: replica is not None)
+
+
+def forget_append_ids(patch):
+    history = Reads.history
+
+    async def without_ids(reads, request, channel):
+        return replace(await history(reads, request, channel), records=[])
+
+    patch(Reads, "history", without_ids)
+
+
+def acknowledge_early(patch):
+    async def only_for_itself(primary, requests):
+        itself, *others = requests.items()
+        primary.unfinished = asyncio.gather(*(primary._on(*other) for other in others))
+        return await primary._on(*itself)
+
+    patch(Primary, "_on_each", only_for_itself)
+
+
+def answer_before_the_log_is_written(patch):
+    async def at_once(log):
+        log._check()
+
+    patch(OpLog, "durable", at_once)
+
+
+def forget_request_ids(patch):
+    patch(OpLog, "once", lambda log, request_id, age_seconds, work: work())
+
+
+def trust_every_block(patch):
+    patch(checksums, "mismatches", lambda expected, actual: [])
+
+
+def copy_the_log_a_second_later(patch):
+    catch_up = LogFeed._catch_up
+
+    async def at_once(quorum, position):
+        quorum.position = position
+
+    async def later(feed, *arguments):
+        await catch_up(feed, *arguments)
+        await asyncio.sleep(1)
+
+    patch(LogQuorum, "reach", at_once)
+    patch(LogFeed, "_catch_up", later)
+
+
+def believe_a_server_that_has_restarted(patch):
+    patch(orders, "Testimony", lambda state, restarted: chunks.Testimony(state, False))
+
+
+def pass_a_check_that_was_not_made(patch):
+    verify = Scrubber.verify
+
+    async def swallowing(scrubber, replica):
+        with contextlib.suppress(OSError):
+            await verify(scrubber, replica)
+
+    patch(Scrubber, "verify", swallowing)
+
+
+def wait_for_a_hung_disk(patch):
+    patch(DiskHealth, "is_hung", lambda health: False)
+
+
+def overlook_failed_writes(patch):
+    patch(DiskHealth, "note_failed_write", lambda health, error: None)
+
+
+# Each bug, with the faults that are tried on it. All of them together find it too, but later.
+PLANTS = {
+    skip_the_sync: ["crash_everything"],
+    skip_the_folder_sync: ["crash_everything"],
+    accept_a_stale_version: ["crash", "partition", "strand_primary"],
+    forget_append_ids: ["bad_network", "partition"],
+    acknowledge_early: ["strand_primary"],
+    answer_before_the_log_is_written: ["failing_database", "crash_everything"],
+    forget_request_ids: ["bad_network", "failing_database"],
+    trust_every_block: ["rot"],
+    copy_the_log_a_second_later: ["lose_database"],
+    believe_a_server_that_has_restarted: ["put_back_an_older_copy"],
+    pass_a_check_that_was_not_made: ["rot_then_keep_one_replica"],
+    wait_for_a_hung_disk: SICK_NODE,
+    overlook_failed_writes: SICK_NODE,
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("plant", PLANTS)
+def test_a_planted_bug_is_caught(plant, monkeypatch):
+    monkeypatch.setattr(model, "MAX_STATES", 3000)  # It is failing searches that take long.
+    plant(monkeypatch.setattr)
+    trials = (run_trial(seed, PLANTS[plant]) for seed in range(200))
+    caught = next((trial for trial in trials if trial.failure), None)
+    assert caught, "no seed noticed"
+    assert isinstance(caught.failure, AssertionError | OSError), "the planting itself is broken"
+    monkeypatch.undo()
+    assert run_trial(caught.seed, PLANTS[plant]).failure is None
+
+
+def test_a_failure_prints_its_seed_and_how_to_replay_it(monkeypatch):
+    monkeypatch.setattr(model, "MAX_STATES", 3000)
+    forget_append_ids(monkeypatch.setattr)
+    result = CliRunner().invoke(app, ["sim", "--seed", "0", "--runs", "8"])
+    replay = re.search(r"dfs (sim --seed \d+ --trace)", result.stderr)[1]
+    assert result.exit_code == CliRunner().invoke(app, replay.split()).exit_code == 1
