@@ -14,7 +14,7 @@ from dfs.protocol.fetch import Fetcher
 from dfs.protocol.messages import chunks
 from dfs.protocol.ports import Disk, Host
 from dfs.protocol.requests import Peer
-from dfs.protocol.tasks import together
+from dfs.protocol.tasks import gather_or_cancel
 
 
 class Chunkserver:
@@ -37,27 +37,27 @@ class Chunkserver:
 
         self.server = ChannelServer(
             host,
-            senders={chunks.Read: reads.read},
+            senders={chunks.ReadChunk: reads.read},
             routes={
-                chunks.Suspect: scrubber.suspect,
+                chunks.ReportBadBlock: scrubber.suspect,
                 chunks.FindRecord: reads.find_record,
-                chunks.History: reads.history,
-                chunks.Holdings: reads.holdings,
-                chunks.Traffic: reads.traffic,
+                chunks.ReadReplicaJournal: reads.history,
+                chunks.ListReplicas: reads.holdings,
+                chunks.GetBytesServed: reads.traffic,
                 chunks.Push: pushes.receive,
                 chunks.Commit: primary.commit,
                 chunks.CommitSmall: primary.commit_small,
-                chunks.Append: primary.append,
-                chunks.Length: primary.length,
-                chunks.Apply: mutations.apply,
+                chunks.AppendRecord: primary.append,
+                chunks.GetCommittedLength: primary.length,
+                chunks.ApplyMutation: mutations.apply,
                 chunks.ApplySmall: mutations.apply_small,
-                chunks.Confirm: mutations.confirm,
-                chunks.Grant: orders.grant,
+                chunks.ConfirmVersion: mutations.confirm,
+                chunks.GrantLease: orders.grant,
                 chunks.StopAppends: orders.stop_appends,
                 chunks.Fence: orders.fence,
-                chunks.Copy: orders.copy,
-                chunks.Inspect: orders.inspect,
-                chunks.Discard: orders.discard,
+                chunks.CopyReplica: orders.copy,
+                chunks.VerifyReplica: orders.inspect,
+                chunks.DeleteReplica: orders.discard,
                 chunks.CompareStale: orders.compare_stale,
                 chunks.SetAside: orders.set_aside,
                 chunks.WriteLogCopy: orders.write_log_copy,
@@ -73,12 +73,12 @@ class Chunkserver:
     async def run(self, namenode_url: str, peer: Peer, folder: str) -> None:
         """The background work. Connections are the caller's to hand to `server`."""
         try:
-            await together(
+            await gather_or_cancel(
                 self._heartbeats.run(namenode_url, peer, folder),
                 self._heartbeats.follow_up_forever(),
                 self._heartbeats.save_marks_forever(),
                 self.store.health.probe_forever(self.store.recover),
-                self.store.reserve.refill_forever(self._host.timers.avoid),
+                self.store.reserve.refill_forever(self._host.timers.suspect_after_seconds),
                 self._scrubber.scrub_forever(),
                 self._scrubber.survey_forever(),
             )

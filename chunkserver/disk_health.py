@@ -56,7 +56,10 @@ class DiskHealth:
         """A disk that is only slow still finishes other writes while one waits."""
         now, timers = self._host.clock.now(), self._host.timers
         waited = now - next(iter(self._under_way.values()), now)
-        return min(waited, now - self._wrote_at) > timers.hung_disk or waited > timers.patience
+        return (
+            min(waited, now - self._wrote_at) > timers.hung_disk_seconds
+            or waited > timers.retry_seconds
+        )
 
     async def read(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Do disk work that changes nothing."""
@@ -85,7 +88,7 @@ class DiskHealth:
 
     async def probe_forever(self, recover: Callable[[], Awaitable[None]]) -> None:
         """Only a probe ends a failure, and not at once: small writes may work while others fail."""
-        clock, heartbeat = self._host.clock, self._host.timers.heartbeat
+        clock, heartbeat = self._host.clock, self._host.timers.heartbeat_seconds
         quiet_seconds = PROBE_HEARTBEATS * heartbeat
         while True:
             if self._failure or clock.now() - self._wrote_at >= quiet_seconds:

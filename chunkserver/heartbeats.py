@@ -20,8 +20,14 @@ from chunkserver.pushes import Pushes
 from chunkserver.reads import Reads
 from chunkserver.store import Store
 from dfs.protocol.errors import DfsError, Refused
-from dfs.protocol.messages.chunks import Order, epoch_of
-from dfs.protocol.messages.cluster import Heartbeat, HeartbeatReply, Mark, Register, Usage
+from dfs.protocol.messages.chunks import SessionToken, epoch_of
+from dfs.protocol.messages.cluster import (
+    Heartbeat,
+    HeartbeatReply,
+    LogPosition,
+    Register,
+    ServerUsage,
+)
 from dfs.protocol.ports import Host
 from dfs.protocol.requests import Peer
 
@@ -39,7 +45,7 @@ class Heartbeats:
         self._primary = primary
         self._pushes = pushes
         self._reads = reads
-        self._session: Order | None = None
+        self._session: SessionToken | None = None
         self._saved, self._seen = me, me.seen
         self._save_now, self._has_saved = asyncio.Event(), asyncio.Event()
         self._events_sent = 0
@@ -52,11 +58,11 @@ class Heartbeats:
         """Why the namenode cannot count on this server just now, if it cannot."""
         if trouble := self._store.trouble():
             return str(trouble)
-        if self._host.clock.now() - self._heard_at < self._host.timers.avoid:
+        if self._host.clock.now() - self._heard_at < self._host.timers.suspect_after_seconds:
             return None
         return self._complaint or "the namenode has not answered yet"
 
-    def check(self, order: Order) -> None:
+    def check(self, order: SessionToken) -> None:
         if order != self._session:
             raise Refused("the order is from before its latest registration")
 
@@ -69,13 +75,13 @@ class Heartbeats:
             except DfsError as error:
                 self._complain(error)
                 await asyncio.sleep(
-                    self._host.timers.heartbeat if self._session else REGISTER_RETRY_SECONDS
+                    self._host.timers.heartbeat_seconds if self._session else REGISTER_RETRY_SECONDS
                 )
 
     async def follow_up_forever(self) -> None:
         """The disk work that replies call for, done apart so that no heartbeat waits for it."""
         while True:
-            await asyncio.sleep(self._host.timers.heartbeat / 2)
+            await asyncio.sleep(self._host.timers.heartbeat_seconds / 2)
             orphans, self._orphans = self._orphans, {}
             await self._complaining(self._pushes.expire())
             for handle in orphans:
@@ -95,7 +101,7 @@ class Heartbeats:
         if not self._saved.seen or self._saved.seen.cluster_id != welcome.mark.cluster_id:
             cause = self._store.trouble()
             raise Refused(f"it cannot join without storing the cluster's id: {cause}")
-        self._session = Order(welcome.mark.cluster_id, welcome.mark.epoch, welcome.session)
+        self._session = SessionToken(welcome.mark.cluster_id, welcome.mark.epoch, welcome.session)
         self._store.unreported = dict.fromkeys(self._store.replicas)
         self._owed = set(self._store.replicas)
         self._orphans.clear()
@@ -117,7 +123,9 @@ class Heartbeats:
                 self._obey(reply, asked_at)
                 if self._owed or len(self._store.unreported) >= REPORT_REPLICAS:
                     continue
-            await asyncio.sleep(asked_at + self._host.timers.heartbeat - self._host.clock.now())
+            await asyncio.sleep(
+                asked_at + self._host.timers.heartbeat_seconds - self._host.clock.now()
+            )
 
     async def _send(self, url: str, sequence: int, answered: int) -> HeartbeatReply | None:
         assert self._session
@@ -131,7 +139,7 @@ class Heartbeats:
             self._session.session,
             sequence,
             answered,
-            Usage(*store.space(), load, store.trouble(), store.debt_bytes()),
+            ServerUsage(*store.space(), load, store.trouble(), store.debt_bytes()),
             changed=[store.replicas[h].state() for h in page if h in store.replicas],
             removed=[h for h in page if h not in store.replicas],
             complete=self._owed.issubset(page),
@@ -139,7 +147,7 @@ class Heartbeats:
             events=events.since(max(self._events_sent, position - REPORT_EVENTS)),
         )
         try:
-            reply = await self._host.call(url, request, self._host.timers.avoid)
+            reply = await self._host.call(url, request, self._host.timers.suspect_after_seconds)
         except DfsError:
             store.unreported |= dict.fromkeys(page)
             raise
@@ -156,7 +164,7 @@ class Heartbeats:
         self.note_seen(reply.mark)
         self._store.chunk_size = reply.chunk_size
 
-    def note_seen(self, mark: Mark | None) -> None:
+    def note_seen(self, mark: LogPosition | None) -> None:
         """Remember how far the log has got. A reply can lag behind this server's own copy."""
         seen = self._seen
         if mark and not (seen and seen.epoch == mark.epoch and seen.position > mark.position):
@@ -166,7 +174,7 @@ class Heartbeats:
         """If this fails the server goes on: a full disk must not stop what could free it."""
         while True:
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(self._host.timers.heartbeat):
+                async with asyncio.timeout(self._host.timers.heartbeat_seconds):
                     await self._save_now.wait()
             self._save_now.clear()
             if self._seen != self._saved.seen:
@@ -184,7 +192,7 @@ class Heartbeats:
         self._save_now.set()
         while not self._has_saved.is_set() and not self._store.health.is_hung():
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(self._host.timers.heartbeat):
+                async with asyncio.timeout(self._host.timers.heartbeat_seconds):
                     await self._has_saved.wait()
 
     async def _complaining(self, work: Awaitable[None]) -> None:

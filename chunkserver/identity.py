@@ -9,7 +9,7 @@ from contextlib import closing
 import msgspec
 
 from dfs.protocol.errors import Damaged, WrongCluster
-from dfs.protocol.messages.cluster import Mark
+from dfs.protocol.messages.cluster import LogPosition
 from dfs.protocol.ports import Disk
 
 FORMAT = 1
@@ -19,7 +19,7 @@ _FILE = "identity.json"
 class Identity(msgspec.Struct):
     format: int
     node: str
-    seen: Mark | None = None
+    seen: LogPosition | None = None
 
 
 def load(disk: Disk, node: str) -> Identity:

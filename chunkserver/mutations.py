@@ -16,13 +16,13 @@ from dfs.protocol.errors import Damaged, InvalidArgument, Refused
 from dfs.protocol.fetch import Fetcher, FileSink
 from dfs.protocol.messages.chunks import (
     MAX_CHUNK_BYTES,
-    Apply,
+    AddRecords,
+    ApplyMutation,
     ApplySmall,
-    Confirm,
-    Extend,
-    Fill,
+    ConfirmVersion,
+    CreateFromPatch,
+    CreateFromPush,
     JournalEntry,
-    Patch,
     Record,
 )
 from dfs.protocol.ports import File, Host
@@ -38,17 +38,17 @@ class Mutations:
         self._pushes = pushes
         self._fetcher = fetcher
 
-    async def apply(self, order: Apply, channel: Channel | None = None) -> None:
+    async def apply(self, order: ApplyMutation, channel: Channel | None = None) -> None:
         async with self._store.lock(order.handle):
             match order.mutation:
-                case Extend() as extend:
+                case AddRecords() as extend:
                     await self._extend(order, extend)
                 case _ if order.handle in self._store.replicas:
                     raise Refused("the chunk has been written already")
-                case Fill(push_id):
+                case CreateFromPush(push_id):
                     async with self._pushes.take(push_id) as pushed:
                         await self._install(order, pushed.staged, pushed.length, pushed.checksums)
-                case Patch() as patch:
+                case CreateFromPatch() as patch:
                     await self._patch(order, patch)
 
     async def apply_small(self, order: ApplySmall, channel: Channel | None = None) -> None:
@@ -63,10 +63,10 @@ class Mutations:
             for replica in await self._store.create(list(chunks.values())):
                 self._announce(replica)
 
-    async def confirm(self, request: Confirm, channel: Channel | None = None) -> None:
+    async def confirm(self, request: ConfirmVersion, channel: Channel | None = None) -> None:
         self._store.get(request.handle, request.version, exactly=True)
 
-    async def _extend(self, order: Apply, extend: Extend) -> None:
+    async def _extend(self, order: ApplyMutation, extend: AddRecords) -> None:
         replica = self._store.get(order.handle, order.version, exactly=True)
         if replica.stopped_version >= order.version:
             raise Refused(f"the namenode has stopped appends under version {order.version}")
@@ -77,7 +77,7 @@ class Mutations:
         await self._store.extend(replica, extend.records)
         replica.serial = order.serial
 
-    async def _patch(self, order: Apply, patch: Patch) -> None:
+    async def _patch(self, order: ApplyMutation, patch: CreateFromPatch) -> None:
         """Copy on write: the old chunk stays as it is, for readers and snapshots."""
         base = patch.base
         async with self._pushes.take(patch.push_id) as pushed:
@@ -89,7 +89,9 @@ class Mutations:
                 built = await self._health.write(_overlay, copy.file, patch.offset, pushed, length)
                 await self._install(order, copy, length, built)
 
-    async def _install(self, order: Apply, staged: Staged, length: int, sums: bytes) -> None:
+    async def _install(
+        self, order: ApplyMutation, staged: Staged, length: int, sums: bytes
+    ) -> None:
         entry = JournalEntry(order.version, length, sums, [])
         self._announce(await self._store.install(staged, order.handle, entry))
 

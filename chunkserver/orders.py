@@ -18,24 +18,24 @@ from dfs.protocol.messages.chunks import (
     UNREADABLE,
     ChunkLocation,
     CompareStale,
-    Copy,
-    Discard,
+    CopyReplica,
+    DeleteReplica,
     DropLogCopies,
     Fence,
-    Grant,
-    History,
-    Inspect,
-    Inspection,
+    GrantLease,
     JournalEntry,
+    OpenReplicaReport,
+    ReadReplicaJournal,
     ReplicaState,
     ResumeLogCopy,
     SetAside,
     StopAppends,
-    Testimony,
+    Verification,
+    VerifyReplica,
     WriteLogCopy,
     replica_file,
 )
-from dfs.protocol.messages.cluster import Mark
+from dfs.protocol.messages.cluster import LogPosition
 from dfs.protocol.ports import Host
 
 
@@ -67,17 +67,19 @@ class Orders:
         self._note_seen = heartbeats.note_seen
         self._tickets: dict[int, Ticket] = {}  # The oldest comes first.
 
-    async def grant(self, request: Grant, channel: Channel) -> None:
+    async def grant(self, request: GrantLease, channel: Channel) -> None:
         self._check(request.order)
         self._primary.accept(request)
 
-    async def stop_appends(self, request: StopAppends, channel: Channel) -> Testimony:
+    async def stop_appends(self, request: StopAppends, channel: Channel) -> OpenReplicaReport:
         self._check(request.order)
         self._store.health.require_responsive()  # A write that hangs may hold the lock.
         async with self._store.lock(request.handle):
             replica = self._store.get(request.handle, request.version)
             replica.stopped_version = max(replica.stopped_version, request.version)
-            return Testimony(replica.state(), restarted=replica.loaded_version >= request.version)
+            return OpenReplicaReport(
+                replica.state(), restarted=replica.loaded_version >= request.version
+            )
 
     async def fence(self, request: Fence, channel: Channel) -> ReplicaState:
         self._check(request.order)
@@ -94,7 +96,7 @@ class Orders:
             self._host.events.emit("fenced", chunk=handle, version=version, length=replica.length)
             return replica.state()
 
-    async def copy(self, request: Copy, channel: Channel) -> ReplicaState:
+    async def copy(self, request: CopyReplica, channel: Channel) -> ReplicaState:
         """Any replica here stays until the copy is whole, and may supply blocks for it."""
         self._check(request.order)
         handle = request.chunk.handle
@@ -142,14 +144,16 @@ class Orders:
     async def _history(self, chunk: ChunkLocation) -> JournalEntry:
         for peer in chunk.replicas + chunk.fallbacks:
             try:
-                history = await self._channels.call(peer, History(chunk.handle, chunk.version))
+                history = await self._channels.call(
+                    peer, ReadReplicaJournal(chunk.handle, chunk.version)
+                )
             except DfsError:
                 continue
             if history.length >= chunk.length:
                 return history
         raise Refused("no server can supply the chunk's history")
 
-    async def inspect(self, request: Inspect, channel: Channel) -> Inspection:
+    async def inspect(self, request: VerifyReplica, channel: Channel) -> Verification:
         async with self._store.lock(request.handle):
             replica = self._store.get(request.handle, UNREADABLE)
             if not replica.damaged:
@@ -159,18 +163,18 @@ class Orders:
                 length = min(request.digest_bytes, replica.length)
                 read = self._store.health.read
                 digest = await read(files.digest, self._disk, replica.handle, length)
-            return Inspection(replica.state(), digest, self._issue_ticket(replica.state()))
+            return Verification(replica.state(), digest, self._issue_ticket(replica.state()))
 
     def _issue_ticket(self, state: ReplicaState) -> str:
         now = self._host.clock.now()
         self._tickets.pop(state.handle, None)
         while self._tickets and (oldest := next(iter(self._tickets.values()))).expires_at <= now:
             del self._tickets[oldest.state.handle]
-        ticket = Ticket(self._host.new_id(), state, now + self._host.timers.patience)
+        ticket = Ticket(self._host.new_id(), state, now + self._host.timers.retry_seconds)
         self._tickets[state.handle] = ticket
         return ticket.id
 
-    async def discard(self, request: Discard, channel: Channel) -> None:
+    async def discard(self, request: DeleteReplica, channel: Channel) -> None:
         async with self._store.lock(request.handle):
             self._check(request.order)
             replica = self._store.get(request.handle, UNREADABLE)
@@ -187,7 +191,9 @@ class Orders:
         await self._store.logs.write(request)
         if request.reaches:
             self._check(request.order)
-            self._note_seen(Mark(request.order.cluster_id, request.order.epoch, request.reaches))
+            self._note_seen(
+                LogPosition(request.order.cluster_id, request.order.epoch, request.reaches)
+            )
 
     async def resume_log_copy(self, request: ResumeLogCopy, channel: Channel) -> None:
         self._check(request.order)

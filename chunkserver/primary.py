@@ -18,18 +18,18 @@ from chunkserver.store import Store
 from dfs.protocol.channels import Channel, Channels
 from dfs.protocol.errors import InvalidArgument, Refused
 from dfs.protocol.messages.chunks import (
-    Append,
-    Apply,
+    AddRecords,
+    AppendRecord,
+    ApplyMutation,
     ApplySmall,
     Commit,
     CommitSmall,
-    Confirm,
-    Extend,
-    Fault,
-    Grant,
+    ConfirmVersion,
+    GetCommittedLength,
+    GrantLease,
     Lease,
-    Length,
     Record,
+    ServerFault,
     SmallChunk,
 )
 from dfs.protocol.ports import Host
@@ -39,7 +39,9 @@ from dfs.protocol.requests import Peer
 MAX_RECORDS_PER_CHUNK = 1 << 17  # Bounds the request ids that a primary keeps and a copy carries.
 BATCH_BYTES = 4 << 20
 
-Step = Apply | ApplySmall | Confirm  # What a primary asks of a replica, its own included.
+Step = (
+    ApplyMutation | ApplySmall | ConfirmVersion
+)  # What a primary asks of a replica, its own included.
 
 
 @dataclass
@@ -71,7 +73,7 @@ class Primary:
 
     # The lease
 
-    def accept(self, grant: Grant) -> None:
+    def accept(self, grant: GrantLease) -> None:
         now = self._host.clock.now()
         for lease in grant.leases:
             records = 0
@@ -80,7 +82,7 @@ class Primary:
                 if replica.led:
                     raise Refused("it has led this version before")
                 replica.led, records = True, replica.records
-            expires_at = now + self._host.timers.lease
+            expires_at = now + self._host.timers.lease_seconds
             self._terms[lease.handle] = Term(
                 lease, grant.length, grant.capacity, expires_at, now, records
             )
@@ -95,13 +97,13 @@ class Primary:
         return [
             (handle, term.lease.version)
             for handle, term in self._terms.items()
-            if now - term.used_at < self._host.timers.lease
+            if now - term.used_at < self._host.timers.lease_seconds
         ]
 
     def renew(self, handles: list[int], asked_at: float) -> None:
         for handle in handles:
             if term := self._terms.get(handle):
-                term.expires_at = max(term.expires_at, asked_at + self._host.timers.lease)
+                term.expires_at = max(term.expires_at, asked_at + self._host.timers.lease_seconds)
 
     def _term(self, handle: int, version: int | None = None) -> Term:
         term = self._terms.get(handle)
@@ -115,23 +117,23 @@ class Primary:
         if self._terms.get(term.lease.handle) is term:
             del self._terms[term.lease.handle]
 
-    def _give_up(self, term: Term, fault: Fault) -> None:
+    def _give_up(self, term: Term, fault: ServerFault) -> None:
         self._resign(term)
         self._host.events.emit("lease given up", str(fault), chunk=term.lease.handle)
 
     # Mutations
 
-    async def commit(self, request: Commit, channel: Channel) -> Fault | None:
+    async def commit(self, request: Commit, channel: Channel) -> ServerFault | None:
         """A new chunk is written by one mutation, and the lease ends with it."""
         term = self._term(request.handle)
         self._resign(term)
-        order = Apply(request.handle, term.lease.version, 1, request.mutation)
+        order = ApplyMutation(request.handle, term.lease.version, 1, request.mutation)
         if fault := await self._on_every_replica(term, order):
             return fault
         self._committed(term.lease)
         return None
 
-    async def commit_small(self, request: CommitSmall, channel: Channel) -> Fault | None:
+    async def commit_small(self, request: CommitSmall, channel: Channel) -> ServerFault | None:
         """Each server gets all its replicas of these chunks in one order."""
         terms = [self._term(chunk.handle) for chunk in request.chunks]
         shares = defaultdict[Peer, list[SmallChunk]](list)
@@ -151,7 +153,7 @@ class Primary:
         servers = " ".join(peer.id for peer in lease.replicas)
         self._host.events.emit("committed", chunk=lease.handle, serial=1, on=servers)
 
-    async def append(self, request: Append, channel: Channel) -> int | Fault | None:
+    async def append(self, request: AppendRecord, channel: Channel) -> int | ServerFault | None:
         """Whoever's turn it is appends all the records that wait, so that they share a sync."""
         term, record = self._term(request.handle, request.version), request.record
         if not record.data:
@@ -165,7 +167,7 @@ class Primary:
                     return fault
         return term.offsets[record.request_id]
 
-    async def _append_batch(self, term: Term) -> Fault | None:
+    async def _append_batch(self, term: Term) -> ServerFault | None:
         records, offsets, end = [], dict[str, int | None](), term.length
         while term.waiting and end - term.length < BATCH_BYTES:
             record = term.waiting.popleft()
@@ -181,7 +183,7 @@ class Primary:
         if records:
             term.serial += 1
             handle, version = term.lease.handle, term.lease.version
-            order = Apply(handle, version, term.serial, Extend(term.length, records))
+            order = ApplyMutation(handle, version, term.serial, AddRecords(term.length, records))
             if fault := await self._on_every_replica(term, order):
                 return fault
             self._host.events.emit(
@@ -196,28 +198,30 @@ class Primary:
         term.offsets |= offsets
         return None
 
-    async def length(self, request: Length, channel: Channel) -> int:
+    async def length(self, request: GetCommittedLength, channel: Channel) -> int:
         """Asking the replicas first proves that no later version has been writing meanwhile."""
         term = self._term(request.handle, request.version)
-        if fault := await self._on_every_replica(term, Confirm(request.handle, request.version)):
+        if fault := await self._on_every_replica(
+            term, ConfirmVersion(request.handle, request.version)
+        ):
             raise Refused(str(fault))
         return term.length
 
-    async def _on_every_replica(self, term: Term, request: Step) -> Fault | None:
+    async def _on_every_replica(self, term: Term, request: Step) -> ServerFault | None:
         if fault := await self._on_each(dict.fromkeys(term.lease.replicas, request)):
             self._give_up(term, fault)
         return fault
 
-    async def _on_each(self, requests: dict[Peer, Step]) -> Fault | None:
+    async def _on_each(self, requests: dict[Peer, Step]) -> ServerFault | None:
         faults = await asyncio.gather(*map(self._on, requests, requests.values()))
         return next(filter(None, faults), None)
 
-    async def _on(self, peer: Peer, request: Step) -> Fault | None:
+    async def _on(self, peer: Peer, request: Step) -> ServerFault | None:
         try:
             with blaming(peer.id):
                 if peer.id != self._host.name:
                     await self._channels.call(peer, request)
-                elif isinstance(request, Apply):
+                elif isinstance(request, ApplyMutation):
                     await self._mutations.apply(request)
                 elif isinstance(request, ApplySmall):
                     await self._mutations.apply_small(request)

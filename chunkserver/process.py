@@ -6,7 +6,7 @@ from typing import get_args
 from chunkserver.chunkserver import Chunkserver
 from chunkserver.store import Limits
 from dfs.protocol.messages.cluster import DiskTroubleKind
-from dfs.protocol.tasks import together
+from dfs.protocol.tasks import gather_or_cancel
 from dfs.runtime.disk import RealDisk
 from dfs.runtime.host import NodeConfig
 
@@ -26,7 +26,7 @@ async def serve(config: NodeConfig) -> None:
     monitor.gauge("room_bytes", "What more it may store.", lambda: store.space().free_bytes)
     with config.listen() as endpoint:
         config.ready()
-        await together(
+        await gather_or_cancel(
             endpoint.serve_channels(node.server),
             node.run(config.namenode_url, endpoint.peer, str(config.dir)),
         )

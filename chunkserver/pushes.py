@@ -15,7 +15,7 @@ from chunkserver.replica import Staged
 from chunkserver.store import Store
 from dfs.protocol.channels import Channel, Channels
 from dfs.protocol.errors import InvalidArgument, Refused
-from dfs.protocol.messages.chunks import MAX_CHUNK_BYTES, Fault, Push
+from dfs.protocol.messages.chunks import MAX_CHUNK_BYTES, Push, ServerFault
 from dfs.protocol.ports import File, Host
 from dfs.protocol.push import WriteFailed, pushing
 
@@ -36,7 +36,7 @@ class Pushes:
         self._waiting: dict[str, Pushed] = {}
         self.under_way: Counter[int | None] = Counter()  # By chunk.
 
-    async def receive(self, push: Push, channel: Channel) -> Fault | None:
+    async def receive(self, push: Push, channel: Channel) -> ServerFault | None:
         if not 0 < push.length <= MAX_CHUNK_BYTES:
             raise InvalidArgument(f"a push takes from 1 to {MAX_CHUNK_BYTES} bytes")
         staged = await self._store.stage(push.length)
@@ -83,7 +83,7 @@ class Pushes:
 
     async def expire(self) -> None:
         """Drop what was pushed by writers that never came back to commit."""
-        oldest = self._host.clock.now() - 2 * self._host.timers.patience
+        oldest = self._host.clock.now() - 2 * self._host.timers.retry_seconds
         for push_id in [key for key, push in self._waiting.items() if push.arrived_at < oldest]:
             if pushed := self._waiting.pop(push_id, None):
                 await self._store.unstage(pushed.staged)

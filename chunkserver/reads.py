@@ -16,12 +16,12 @@ from dfs.protocol.messages.chunks import (
     Blocks,
     BytesServed,
     FindRecord,
-    History,
-    Holdings,
+    GetBytesServed,
     JournalEntry,
-    Read,
+    ListReplicas,
+    ReadChunk,
+    ReadReplicaJournal,
     ReplicaState,
-    Traffic,
     replica_file,
 )
 from dfs.protocol.ports import Host
@@ -34,7 +34,7 @@ class Reads:
         self._served = BytesServed()
         self.under_way = 0
 
-    async def read(self, request: Read, channel: Channel) -> None:
+    async def read(self, request: ReadChunk, channel: Channel) -> None:
         replica = self._store.get(request.handle, request.version)
         start, disk, health = request.offset, self._store.disk, self._store.health
         if start < 0 or request.length <= 0 or start != checksums.block_start(start):
@@ -61,21 +61,23 @@ class Reads:
         finally:
             self.under_way -= 1
 
-    async def history(self, request: History | FindRecord, channel: Channel) -> JournalEntry:
+    async def history(
+        self, request: ReadReplicaJournal | FindRecord, channel: Channel
+    ) -> JournalEntry:
         async with self._store.lock(request.handle):
             return await self._store.history(self._store.get(request.handle, request.version))
 
     async def find_record(self, request: FindRecord, channel: Channel) -> int | None:
         return dict((await self.history(request, channel)).records).get(request.request_id)
 
-    async def holdings(self, request: Holdings, channel: Channel) -> list[ReplicaState]:
+    async def holdings(self, request: ListReplicas, channel: Channel) -> list[ReplicaState]:
         held = filter(None, map(self._store.replicas.get, request.handles))
         return [replica.state() for replica in held]
 
-    async def traffic(self, request: Traffic, channel: Channel) -> BytesServed:
+    async def traffic(self, request: GetBytesServed, channel: Channel) -> BytesServed:
         return self._served
 
-    def _count(self, request: Read, length: int) -> None:
+    def _count(self, request: ReadChunk, length: int) -> None:
         if request.near == self._host.name:
             self._served.near += length
         else:

@@ -13,7 +13,7 @@ from chunkserver.replica import Replica
 from chunkserver.store import Store
 from dfs.protocol.channels import Channel
 from dfs.protocol.checksums import BLOCK_BYTES
-from dfs.protocol.messages.chunks import UNREADABLE, Suspect
+from dfs.protocol.messages.chunks import UNREADABLE, ReportBadBlock
 from dfs.protocol.ports import Host
 
 SCRUB_BYTES_PER_SECOND = 8 << 20
@@ -37,7 +37,7 @@ class Scrubber:
             await self._store.history(replica)
             await self._health.read(files.verify, self._disk, replica, 0, replica.length)
 
-    async def suspect(self, request: Suspect, channel: Channel) -> None:
+    async def suspect(self, request: ReportBadBlock, channel: Channel) -> None:
         async with self._store.lock(request.handle):
             if replica := self._store.replicas.get(request.handle):
                 block = max(request.offset, 0), request.offset + 1
@@ -55,7 +55,7 @@ class Scrubber:
 
     async def scrub_forever(self) -> None:
         while True:
-            await asyncio.sleep(self._host.timers.scrub)
+            await asyncio.sleep(self._host.timers.scrub_rest_seconds)
             handles = list(self._store.replicas)
             self._host.rng.shuffle(handles)  # So that frequent restarts starve no replica.
             for handle in handles:
@@ -66,7 +66,7 @@ class Scrubber:
     async def survey_forever(self) -> None:
         """A pass over a large disk takes days. Files that vanish or shrink are found sooner."""
         while True:
-            await asyncio.sleep(self._host.timers.dead)
+            await asyncio.sleep(self._host.timers.dead_after_seconds)
             with contextlib.suppress(OSError):  # Those that remain are tried in the next round.
                 await self._store.report_left_behind()
             handles = list(self._store.replicas)
@@ -88,7 +88,7 @@ class Scrubber:
                 return
             except OSError as error:
                 self._host.events.emit("scrub put off", str(error), chunk=replica.handle)
-                await asyncio.sleep(self._host.timers.avoid)
+                await asyncio.sleep(self._host.timers.suspect_after_seconds)
 
     def _worth_a_check(self, replicas: list[Replica]) -> list[Replica]:
         """Those whose files are short, or whose journals could not be read at the start."""

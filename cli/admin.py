@@ -31,7 +31,7 @@ def balance(json: Json = False) -> None:
             replicas, size = replicas + moved.replicas, size + moved.size
             note(f"{plural(replicas, 'replica')} moved so far")
     if json:
-        print_json(cluster.Moved(replicas, size))
+        print_json(cluster.MovedReplicas(replicas, size))
     else:
         print(f"Balanced: moved {plural(replicas, 'replica')}, {format_size(size)}")
 
@@ -48,7 +48,7 @@ def drain(
             return print(f"{node} takes replicas again")
 
         def remaining() -> int:
-            status = fs.call(cluster.Describe())
+            status = fs.call(cluster.GetClusterStatus())
             server = next(server for server in status.servers if server.peer.id == node)
             if status.warnings:
                 raise DfsError(f"{node} cannot be emptied yet. {status.warnings[0]}")

@@ -17,7 +17,7 @@ from cli.local_files import local_matches, open_input, open_output
 from cli.terminal import Failures, Paths, connect, note, one_match
 from dfs.protocol.errors import DfsError, InvalidArgument, NotFound
 from dfs.protocol.messages.chunks import max_record_bytes
-from dfs.protocol.messages.files import Layout, Status
+from dfs.protocol.messages.files import FileLayout, Status
 from dfs.protocol.sizes import format_size
 
 if TYPE_CHECKING:
@@ -122,7 +122,7 @@ def tail(
             layout = _print_news(fs, layout)
 
 
-def _print_news(fs: "FileSystem", shown: Layout) -> Layout:
+def _print_news(fs: "FileSystem", shown: FileLayout) -> FileLayout:
     """Returns the file as it has now been shown."""
     old = shown.status
     try:
@@ -140,7 +140,7 @@ def _print_news(fs: "FileSystem", shown: Layout) -> Layout:
     return layout
 
 
-def _last_lines(fs: "FileSystem", layout: Layout, lines: int) -> int:
+def _last_lines(fs: "FileSystem", layout: FileLayout, lines: int) -> int:
     """Where they start."""
     if not lines:
         return layout.status.size
@@ -164,7 +164,7 @@ def _pause() -> None:
     return None
 
 
-def _print_from(fs: "FileSystem", layout: Layout, start: int) -> None:
+def _print_from(fs: "FileSystem", layout: FileLayout, start: int) -> None:
     with open_output("-") as output:
         for offset in range(start, layout.status.size, PIECE_BYTES):
             output.write(fs.read(layout, offset, PIECE_BYTES))

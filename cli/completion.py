@@ -15,7 +15,7 @@ import typer
 import dfs
 from cli.hadoop import FS_COMMANDS
 from dfs.protocol import paths
-from dfs.protocol.messages.files import List
+from dfs.protocol.messages.files import ListFolder
 
 commands = typer.Typer()
 
@@ -130,7 +130,7 @@ def _stored(word: str) -> list[str]:
     with contextlib.suppress(OSError), dfs.connect(wait_seconds=0) as fs:
         place = fs.resolve(folder or ".")
         exact = fs.find(paths.join(place, stem)) if stem not in ("", ".", "..") else None
-        entries = filter(None, [exact, *fs.call(List(place, stem, exact=False)).entries])
+        entries = filter(None, [exact, *fs.call(ListFolder(place, stem, exact=False)).entries])
         names = (folder + paths.name(entry.path) + "/" * entry.is_folder for entry in entries)
         return [name for name in names if name.startswith(word)]
     return []

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from cli.terminal import Json, local_time, plural, print_json, print_table
 from dfs.client.discovery import Target, discover
 from dfs.protocol.errors import AccessDenied, DfsError
-from dfs.protocol.messages.cluster import ClusterStatus, Describe
+from dfs.protocol.messages.cluster import ClusterStatus, GetClusterStatus
 from dfs.protocol.requests import PROTOCOL_VERSION
 from dfs.protocol.sizes import format_size
 
@@ -76,13 +76,13 @@ def visit(target: Target, token: str | None = None) -> Rounds:
     """With a `token`, that is what the nodes are asked with, once they have been found."""
     import asyncio
 
-    from dfs.protocol.tasks import outcome
+    from dfs.protocol.tasks import result_or_error
     from dfs.runtime import vitals
 
     async def ask_everyone() -> Rounds:
         host = target.host()
         try:
-            status = await outcome(host.call(target.url, Describe()))
+            status = await result_or_error(host.call(target.url, GetClusterStatus()))
             known = None if isinstance(status, DfsError) else status
             names, began = await vitals.directory(host, target.url, known), time.time()
             host.credentials = replace(host.credentials, token=token or host.credentials.token)

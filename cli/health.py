@@ -21,7 +21,7 @@ from dfs.protocol.errors import InvalidArgument, Unavailable
 from dfs.protocol.events import Event, handle_name
 from dfs.protocol.messages import cluster
 from dfs.protocol.messages.chunks import ChunkLocation, replica_file
-from dfs.protocol.messages.files import MAX_REPLICATION, Layout
+from dfs.protocol.messages.files import MAX_REPLICATION, FileLayout
 from dfs.protocol.sizes import format_size
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ def chunks(path: str, json: Json = False) -> None:
     """Show a file's chunks and where their good replicas lie."""
     with connect() as fs:
         layouts = [fs.locate(match.path) for match in fs.matching(path, exact=False)]
-        folders = {s.peer.id: s.folder for s in fs.call(cluster.Describe()).servers}
+        folders = {s.peer.id: s.folder for s in fs.call(cluster.GetClusterStatus()).servers}
     if json:
         print_json([_chunk_json(lay, chunk, folders) for lay in layouts for chunk in lay.chunks])
     else:
@@ -45,7 +45,7 @@ def chunks(path: str, json: Json = False) -> None:
             _print_chunks(layout)
 
 
-def _chunk_json(layout: Layout, chunk: ChunkLocation, folders: dict[str, str]) -> object:
+def _chunk_json(layout: FileLayout, chunk: ChunkLocation, folders: dict[str, str]) -> object:
     file = replica_file(chunk.handle)
     return {
         "path": layout.status.path,
@@ -61,7 +61,7 @@ def _chunk_json(layout: Layout, chunk: ChunkLocation, folders: dict[str, str]) -
     }
 
 
-def _print_chunks(layout: Layout) -> None:
+def _print_chunks(layout: FileLayout) -> None:
     status = layout.status
     print(f"{status.path}: {format_size(status.size)} in {plural(len(layout.chunks), 'chunk')}")
     rows: list[list[object]] = [["HANDLE", "OFFSET", "LENGTH", "VERSION", "REPLICAS"]]
@@ -115,7 +115,7 @@ def setrep(
     """Set how many replicas files have. For a folder, that is all the files below it."""
     with connect() as fs:
         matches = [match for pattern in patterns for match in fs.matching(pattern, exact=False)]
-        servers = fs.call(cluster.Describe()).servers
+        servers = fs.call(cluster.GetClusterStatus()).servers
         live = sum(server.usable for server in servers)
         if wait and live < replication:
             raise InvalidArgument(
@@ -145,7 +145,7 @@ def await_zero(fs: "FileSystem", remaining: Callable[[], int], stuck: str) -> No
     while count := remaining():
         if least is None or count < least:
             least, since = count, time.monotonic()
-        elif time.monotonic() - since > timers.dead + timers.patience:
+        elif time.monotonic() - since > timers.dead_after_seconds + timers.retry_seconds:
             raise Unavailable(f"no progress: {count} {stuck}")
         time.sleep(POLL_SECONDS)
 
@@ -167,12 +167,16 @@ def gc(
     with connect() as fs:
         if show:
             return _list_hidden(fs, json)
-        request = cluster.CollectGarbage(fs.call(cluster.Describe()).mark.position if now else 0)
+        request = cluster.CollectGarbage(
+            fs.call(cluster.GetClusterStatus()).mark.position if now else 0
+        )
         batches = [fs.call(request)]
         while batches[-1].more:
             batches.append(fs.call(request))
-        await_zero(fs, lambda: fs.call(cluster.Describe()).orphans, "replicas are not yet deleted")
-        hidden = fs.call(cluster.Describe()).hidden_bytes
+        await_zero(
+            fs, lambda: fs.call(cluster.GetClusterStatus()).orphans, "replicas are not yet deleted"
+        )
+        hidden = fs.call(cluster.GetClusterStatus()).hidden_bytes
     entries, size = sum(batch.entries for batch in batches), sum(batch.size for batch in batches)
     if json:
         return print_json({"dropped": entries, "dropped_bytes": size, "hidden_bytes": hidden})

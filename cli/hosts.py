@@ -157,7 +157,7 @@ def connect(
     from deploy.hosts import bundles
     from deploy.settings import PORTS, parse_address
     from dfs.client.filesystem import FileSystem
-    from dfs.protocol.messages.cluster import Describe
+    from dfs.protocol.messages.cluster import GetClusterStatus
     from dfs.runtime.disk import make_private_folder, write_private_file
     from dfs.runtime.sockets import join_address
 
@@ -167,7 +167,7 @@ def connect(
         gateway = f"https://{join_address(host, port or PORTS['gateway'])}"
     gateway = clean_urls(gateway)
     with FileSystem(given.target(gateway), wait_seconds=0) as fs:
-        live = sum(server.state == "live" for server in fs.call(Describe()).servers)
+        live = sum(server.state == "live" for server in fs.call(GetClusterStatus()).servers)
     make_private_folder(config_file().parent)
     write_private_file(config_file(), bundles.toml(given.for_clients() | {"gateway": gateway}))
     route = f" through {gateway}" if gateway else ""

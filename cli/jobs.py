@@ -157,7 +157,7 @@ def run(
     """
     from mapreduce.driver import Plan, loaded_job
     from mapreduce.errors import InvalidJob
-    from mapreduce.spec import Settings
+    from mapreduce.spec import JobSettings
 
     if any("=" not in param for param in params or []):
         raise typer.BadParameter("write it as NAME=VALUE", param_hint="-p")
@@ -167,7 +167,7 @@ def run(
         venue = Venue(engine, master, detach, ephemeral, explain, mermaid)
     except InvalidJob as error:
         raise typer.BadParameter(str(error)) from None
-    settings = Settings(
+    settings = JobSettings(
         encoding=encoding,
         encoding_errors=encoding_errors,
         memory_bytes=task_memory,

@@ -10,7 +10,7 @@ from cli.terminal import Json, connect, local_time, note, plural, print_json
 from dfs.client.discovery import discover, home
 from dfs.protocol.errors import AlreadyExists, NoCluster
 from dfs.protocol.messages import cluster
-from dfs.protocol.messages.files import Salvage
+from dfs.protocol.messages.files import SalvageChunk
 from dfs.protocol.sizes import format_size
 
 if TYPE_CHECKING:
@@ -118,7 +118,7 @@ def salvage(
             size = format_size(sum(status.size for status in found))
             return print(f"Salvaged {files} ({size}) into {folder}")
         for chunk in fs.locate(path, exact=False).chunks[-1:]:
-            fs.call(Salvage(chunk.handle, chunk.version))
+            fs.call(SalvageChunk(chunk.handle, chunk.version))
         status = fs.stat(path)
     return print(f"{status.path} has {status.size} bytes")
 
@@ -130,9 +130,9 @@ def release(force: WithoutAll = False) -> None:
     Chunks that the log does not know, and that were not salvaged, are hidden like deleted files.
     """
     with connect(warn=False) as fs:
-        before = fs.call(cluster.Describe()).hidden_bytes
-        fs.call(cluster.ReleaseDeletion(folder := _lost_and_found(fs), force))
-        hidden = fs.call(cluster.Describe()).hidden_bytes - before
+        before = fs.call(cluster.GetClusterStatus()).hidden_bytes
+        fs.call(cluster.LeaveSafeMode(folder := _lost_and_found(fs), force))
+        hidden = fs.call(cluster.GetClusterStatus()).hidden_bytes - before
     print("Deletion, repair and appends are on")
     if hidden > 0:
         note(f"Unclaimed chunks are hidden. `dfs undelete {folder}` brings them back.")
@@ -148,7 +148,7 @@ def _read_backup(path: Path) -> bytes:
 
 def _lost_and_found(fs: "FileSystem") -> str:
     """A folder that has not been used, since every run logs something."""
-    return f"/lost+found/{fs.call(cluster.Describe()).mark.position}"
+    return f"/lost+found/{fs.call(cluster.GetClusterStatus()).mark.position}"
 
 
 def _is_local() -> bool:

@@ -21,7 +21,7 @@ from cli.terminal import (
     shown_size,
 )
 from dfs.protocol import paths
-from dfs.protocol.messages.cluster import Describe
+from dfs.protocol.messages.cluster import GetClusterStatus
 from dfs.protocol.messages.files import Status
 
 if TYPE_CHECKING:
@@ -109,7 +109,7 @@ def df(patterns: PathsOrHome = None, human: Human = False, json: Json = False) -
     with connect() as fs:
         for pattern in patterns or []:
             fs.matching(pattern, exact=False)
-        status = fs.call(Describe())
+        status = fs.call(GetClusterStatus())
     servers = [server for server in status.servers if server.state != "dead"]
     space = {
         "size": sum(server.usage.capacity_bytes for server in servers),

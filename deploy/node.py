@@ -13,7 +13,7 @@ from pathlib import Path
 import uvloop
 
 from deploy import logs
-from deploy.settings import PORTS, WILDCARDS, Settings, parse_address
+from deploy.settings import PORTS, WILDCARDS, NodeSettings, parse_address
 from dfs.client.discovery import clean_urls, user_name
 from dfs.protocol.auth import Credentials
 from dfs.protocol.errors import AccessDenied, InvalidArgument
@@ -36,7 +36,7 @@ MODULES = {
 }
 
 
-def run(role: str, settings: Settings, ready_file: Path | None) -> None:
+def run(role: str, settings: NodeSettings, ready_file: Path | None) -> None:
     # A worker's tasks inherit its environment, and have no business with these.
     notify_socket = os.environ.pop("NOTIFY_SOCKET", "")
     os.environ.pop("DFS_DATABASE", None)
@@ -59,7 +59,7 @@ def run(role: str, settings: Settings, ready_file: Path | None) -> None:
         logs.finish()
 
 
-def configure(role: str, settings: Settings, ready: Callable[[], None]) -> NodeConfig:
+def configure(role: str, settings: NodeSettings, ready: Callable[[], None]) -> NodeConfig:
     if not (settings.id and settings.dir):
         raise InvalidArgument(
             f"a {role} needs an id and a dir; give --id and --dir, "
@@ -100,7 +100,7 @@ def configure(role: str, settings: Settings, ready: Callable[[], None]) -> NodeC
     )
 
 
-def _keys(settings: Settings) -> Keys:
+def _keys(settings: NodeSettings) -> Keys:
     token = os.environ.get("DFS_TOKEN", "").strip()
     if not (token or settings.token_file):
         raise AccessDenied("a node needs the cluster's token; give --token-file or set DFS_TOKEN")

@@ -28,7 +28,7 @@ _ADDRESS = re.compile(rf"(?:\[([0-9a-f:]+)\]|({_LABEL}(?:\.{_LABEL})*))(?::([0-9
 Line = Annotated[str, Meta(min_length=1, pattern=r"\A[^\0\n]+\Z")]
 
 
-class Settings(msgspec.Struct, forbid_unknown_fields=True):
+class NodeSettings(msgspec.Struct, forbid_unknown_fields=True):
     id: Annotated[str, Meta(pattern=rf"\A{NAME}\Z")] | None = None
     dir: Line | None = None
     rack: Annotated[str, Meta(min_length=1, max_length=MAX_RACK_CHARS)] = "rack1"
@@ -56,7 +56,7 @@ def check_tables(values: dict[str, Any], path: Path) -> None:
         _checked(values.get(role, {}), f"{path}, under [{role}]")
 
 
-def load(role: str, path: Path | None, given: dict[str, object]) -> Settings:
+def load(role: str, path: Path | None, given: dict[str, object]) -> NodeSettings:
     """`given` has what the environment or the command line says, and None for the rest."""
     values = of_role(role, read_file(path), path) if path else {}
     if os.environ.get("DFS_TOKEN"):
@@ -92,8 +92,8 @@ def parse_address(text: str) -> tuple[str, int | None]:
     raise InvalidArgument(f"{text!r} is not an address like 10.0.0.5, or nn.example.com:7870")
 
 
-def _checked(values: object, source: str) -> Settings:
+def _checked(values: object, source: str) -> NodeSettings:
     try:
-        return msgspec.convert(values, Settings)
+        return msgspec.convert(values, NodeSettings)
     except msgspec.ValidationError as error:
         raise InvalidArgument(f"{source}: {error}; docs/hosts.md lists the settings") from None

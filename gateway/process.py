@@ -19,8 +19,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from dfs.client.discovery import URL_FILE
 from dfs.protocol import paths
 from dfs.protocol.errors import DfsError, InvalidArgument, as_dfs_error
-from dfs.protocol.messages.cluster import Announce
-from dfs.protocol.tasks import together
+from dfs.protocol.messages.cluster import RegisterService
+from dfs.protocol.tasks import gather_or_cancel
 from dfs.runtime.disk import write_private_file
 from dfs.runtime.host import NodeConfig
 from dfs.runtime.http_server import status_code
@@ -96,11 +96,11 @@ async def _announce_forever(core: Core, url: str) -> None:
     events.listeners.append(lambda _: news.set())
     while True:
         news.clear()
-        reached, pause = events.position, core.host.timers.heartbeat
+        reached, pause = events.position, core.host.timers.heartbeat_seconds
         with contextlib.suppress(DfsError):
             told = [event for event in events.since(position) if event.what != "waiting"]
-            await core.look(Announce(SERVICE, url, told))
-            position, pause = reached, core.host.timers.avoid
+            await core.look(RegisterService(SERVICE, url, told))
+            position, pause = reached, core.host.timers.suspect_after_seconds
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(pause):
                 await news.wait()
@@ -114,4 +114,4 @@ async def serve(config: NodeConfig, plugins: Sequence[Plugin]) -> None:
         write_private_file(config.dir / URL_FILE, url.encode())  # For when the namenode is down.
         core.host.events.emit("gateway started", url=url)
         config.ready()
-        await together(_announce_forever(core, url), endpoint.serve_gateway(app, _refuse))
+        await gather_or_cancel(_announce_forever(core, url), endpoint.serve_gateway(app, _refuse))

@@ -21,7 +21,7 @@ from dfs.client.uploads import Upload
 from dfs.protocol import checksums, paths
 from dfs.protocol.errors import AlreadyExists, Conflict, DfsError, IsAFolder, NotFound
 from dfs.protocol.messages.chunks import max_record_bytes
-from dfs.protocol.messages.files import IfExists, Layout, NewFile, SetAttributes, Status
+from dfs.protocol.messages.files import FileLayout, IfExists, NewFile, SetAttributes, Status
 from dfs.protocol.ports import Bytes, Stream
 from dfs.runtime.disk import RealFile
 from dfs.runtime.threads import in_thread
@@ -38,7 +38,7 @@ Pieces = AsyncIterator[Bytes]
 # Out
 
 
-async def contents(core: Core, layout: Layout, start: int, end: int) -> Pieces:
+async def contents(core: Core, layout: FileLayout, start: int, end: int) -> Pieces:
     size = FIRST_PIECE_BYTES
     try:
         while start < end:

@@ -10,7 +10,7 @@ from dfs.protocol.sizes import format_size
 from mapreduce.errors import InvalidJob, brief, printable
 from mapreduce.inputs.csv_layout import DELIMITERS
 from mapreduce.job import Job, defines
-from mapreduce.spec import MAX_REDUCERS, MIN_MEMORY_BYTES, Settings
+from mapreduce.spec import MAX_REDUCERS, MIN_MEMORY_BYTES, JobSettings
 
 MAX_SIZE_BYTES = 1 << 50
 
@@ -119,9 +119,9 @@ def check_reducers(reducers: int | None) -> None:
         raise InvalidJob(f"a job may have from 0 to {MAX_REDUCERS} reducers, not {reducers!r}")
 
 
-def checked_settings(settings: Settings) -> Settings:
+def checked_settings(settings: JobSettings) -> JobSettings:
     try:
-        settings = msgspec.convert(msgspec.structs.asdict(settings), Settings)
+        settings = msgspec.convert(msgspec.structs.asdict(settings), JobSettings)
     except msgspec.ValidationError as error:
         raise InvalidJob(f"a setting has the wrong type: {error}") from None
     try:

@@ -20,7 +20,7 @@ from mapreduce.packing import pack
 from mapreduce.shipping.environment import variables_set
 from mapreduce.shipping.py_files import importable
 from mapreduce.shuffle.runs import read_frames
-from mapreduce.spec import InputFile, JobStatus, Settings, SideFile, Submission
+from mapreduce.spec import InputFile, JobSettings, JobStatus, SideFile, Submission
 
 if TYPE_CHECKING:
     from dfs.client.filesystem import FileSystem
@@ -55,7 +55,7 @@ def run(
 
     `job` is a class, a built-in's name or a file. `engine` is "cluster", "local", "spark", or a
     connection that `dfs.connect` made. With `master`, Spark's URL, a job on such a connection runs
-    on Spark. `settings` are the fields of `Settings`.
+    on Spark. `settings` are the fields of `JobSettings`.
     """
     if LOADING.get():
         raise InvalidJob(
@@ -63,7 +63,7 @@ def run(
             'put the call under `if __name__ == "__main__":`'
         )
     with contextlib.ExitStack() as stack:
-        chosen = checked_settings(Settings(**settings))
+        chosen = checked_settings(JobSettings(**settings))
         opened = stack.enter_context(open_engine(engine, master))
         job, code = stack.enter_context(loaded_job(job, chosen, _listed(py_files)))
         plan = Plan(opened, _listed(inputs), chosen, _listed(files), code)
@@ -73,7 +73,7 @@ def run(
 
 @contextlib.contextmanager
 def loaded_job(
-    job: type[Job] | str, settings: Settings, py_files: Iterable[str]
+    job: type[Job] | str, settings: JobSettings, py_files: Iterable[str]
 ) -> Iterator[tuple[type[Job], list[SideFile]]]:
     """The job's class, with this process set up as its tasks will be, and the `py_files`."""
     with contextlib.ExitStack() as stack:
@@ -93,7 +93,7 @@ class Plan:
         self,
         engine: Engine,
         inputs: Iterable[str],
-        settings: Settings,
+        settings: JobSettings,
         files: Iterable[str] = (),
         py_files: Iterable[SideFile] = (),
     ) -> None:

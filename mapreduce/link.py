@@ -2,9 +2,9 @@
 
 from typing import TypeVar
 
-from dfs.client.link import Link, Patience
+from dfs.client.link import Link, RetryBudget
 from dfs.protocol.errors import ProtocolError, Unavailable
-from dfs.protocol.messages.cluster import Greet
+from dfs.protocol.messages.cluster import GetClusterInfo
 from dfs.protocol.requests import Request
 from mapreduce.messages import SERVICE
 
@@ -18,11 +18,13 @@ class MasterLink:
 
     async def call(self, request: Request[T], patience_seconds: float | None = None) -> T:
         """Every call to the job master is safe to repeat, so this waits out a restart."""
-        host, patience = self._link.host, Patience(self._link, patience_seconds)
+        host, patience = self._link.host, RetryBudget(self._link, patience_seconds)
         while True:
             try:
                 if not self._url:
-                    self._url = (await host.call(self._link.url, Greet())).services.get(SERVICE)
+                    self._url = (await host.call(self._link.url, GetClusterInfo())).services.get(
+                        SERVICE
+                    )
                 if not self._url:
                     raise Unavailable("none has announced itself")
                 return await host.call(self._url, request)

@@ -218,7 +218,7 @@ def importing_from(folder: Path, helpers: Sequence[Path]) -> Iterator[None]:
 
 def users_traceback(error: BaseException) -> str:
     """The traceback without Cairn's own frames, which tell the user nothing."""
-    ours = tuple(f"{Path(__file__).parents[1] / package}/" for package in (*OURS, "cli"))
+    ours = tuple(f"{Path(__file__).parents[1] / package}/" for package in (*OURS, "cli", "course"))
     examples = str(Path(__file__).parent / "examples")
     summary = traceback.TracebackException.from_exception(error)
     link: traceback.TracebackException | None = summary

@@ -3,7 +3,15 @@
 from msgspec import Struct
 
 from dfs.protocol.requests import Peer, Request
-from mapreduce.spec import JobSpec, JobStatus, Order, Outcome, Progress, Segment, Submission
+from mapreduce.spec import (
+    JobSpec,
+    JobStatus,
+    Outcome,
+    Progress,
+    Segment,
+    Submission,
+    TaskAssignment,
+)
 
 SERVICE = "jobmaster"  # The name under which the namenode knows the job master's URL.
 
@@ -63,7 +71,7 @@ class WorkerInfo(Struct, frozen=True):
 
 
 class Orders(Struct):
-    start: list[Order]
+    start: list[TaskAssignment]
     specs: dict[str, JobSpec]  # Of jobs that are new to the worker.
     stop: list[str]  # Attempts.
     drop: list[str]  # Jobs that have ended.

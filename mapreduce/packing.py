@@ -19,9 +19,9 @@ from mapreduce.loading import located, sources_in
 from mapreduce.shipping.sending import ship
 from mapreduce.shuffle.classes import PicklerWithIds
 from mapreduce.spec import (
+    JobSettings,
     JobSpec,
     PythonProgram,
-    Settings,
     SideFile,
     Step,
 )
@@ -33,7 +33,7 @@ MAX_FETCHED_BYTES = 1 << 20  # A larger side file at a URL goes by way of the cl
 def pack(
     job: type[Job],
     params: Mapping[str, Any],
-    settings: Settings,
+    settings: JobSettings,
     *,
     reducers: int | None,
     files: Iterable[str],
@@ -62,7 +62,7 @@ def _reducers(job: type[Job], asked: int | None, in_chain: bool) -> int | None:
     return own if asked is None or (in_chain and own is not None) else asked
 
 
-def _step(job: type[Job], first: bool, settings: Settings, reducers: int | None) -> Step:
+def _step(job: type[Job], first: bool, settings: JobSettings, reducers: int | None) -> Step:
     check_reducers(reducers)
     in_lines = job.input_format in ("lines", "jsonl") and keeps_ascii(settings.encoding)
     on_arrow = defines(job, "batch_mapper") or job.fold is sum  # Counts tend to have many keys.

@@ -8,7 +8,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from dfs.protocol.messages.files import Layout
+from dfs.protocol.messages.files import FileLayout
 from dfs.protocol.requests import Peer
 from mapreduce.left_out import Account, Examples
 
@@ -29,7 +29,7 @@ TOO_MUCH_TO_COLLECT = "a job with no output path may return at most 16 MiB of pa
 class InputFile(Struct, frozen=True, omit_defaults=True):
     path: str
     size: int
-    layout: Layout | None = None  # Filled in by the job master. None on a local disk.
+    layout: FileLayout | None = None  # Filled in by the job master. None on a local disk.
     cuts: list[int] | None = None  # Where splits begin, if that is not left to arithmetic.
     url: str = ""  # What it is a copy of, if that lies outside the cluster.
 
@@ -47,7 +47,7 @@ class Piece(Struct, frozen=True):
     end: int
 
 
-class Settings(Struct, frozen=True, omit_defaults=True):
+class JobSettings(Struct, frozen=True, omit_defaults=True):
     """How to run a job, as opposed to what it computes."""
 
     encoding: str = "utf-8"
@@ -87,7 +87,7 @@ class SideFile(Struct, frozen=True, omit_defaults=True):
     data: bytes = b""
     stored: str | None = None
     archive: str | None = None  # The name it came under, if it is to be unpacked.
-    layout: Layout | None = None  # Of the stored file at submission, so all tasks see the same.
+    layout: FileLayout | None = None  # Of the stored file at submission, so all tasks see the same.
 
 
 class PythonProgram(Struct, frozen=True, tag="PythonProgram"):
@@ -118,7 +118,7 @@ class JobSpec(Struct, frozen=True):
     program: PythonProgram | StreamingProgram
     steps: list[Step]
     files: list[SideFile]
-    settings: Settings
+    settings: JobSettings
     user: str = ""  # Filled in by the job master.
 
 
@@ -138,7 +138,7 @@ class Segment(Struct, frozen=True, array_like=True):
     length: int
 
 
-class Order(Struct, frozen=True, omit_defaults=True):
+class TaskAssignment(Struct, frozen=True, omit_defaults=True):
     """What one attempt is to do."""
 
     job: str
@@ -188,7 +188,7 @@ class Progress(Struct, frozen=True):
     note: str = ""
     log: str = ""  # The end of what it has printed so far.
 
-    def overdue(self, still_seconds: float, settings: Settings) -> str:
+    def overdue(self, still_seconds: float, settings: JobSettings) -> str:
         """Why to give up an attempt that has got no further for this long, if it is time to."""
         timeout = settings.timeout_seconds
         if timeout and not self.beats:

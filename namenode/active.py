@@ -10,7 +10,7 @@ from dfs.protocol.errors import DfsError, Unavailable
 from dfs.protocol.messages import cluster, files, survey
 from dfs.protocol.ports import Host, Routes
 from dfs.protocol.requests import Request
-from dfs.protocol.tasks import together
+from dfs.protocol.tasks import gather_or_cancel
 from namenode.admin import Admin
 from namenode.appends import Appends
 from namenode.backups import Backups
@@ -27,7 +27,7 @@ from namenode.log_copies import LogCopies
 from namenode.lookups import Lookups
 from namenode.membership import Membership
 from namenode.metadata.changes import EpochStarted
-from namenode.metadata.state import State
+from namenode.metadata.state import Metadata
 from namenode.namespace import Namespace
 from namenode.repair import Repair
 from namenode.rewrites import Rewrites
@@ -41,20 +41,20 @@ EPOCH_IDS = 1 << 28  # A handle then has 60 bits. Any more, and Python takes 16 
 CHANGES = (
     files.Mutating,
     files.AllocateChunks,
-    files.LeaseAppend,
-    files.Settle,
+    files.GetAppendLease,
+    files.SealChunk,
     cluster.CollectGarbage,
 )
 
 # The requests about files that are not refused while too few chunkservers can take the log.
-NEED_NO_QUORUM = (files.Reading, files.RenewUpload, files.CountConfirmed, files.Salvage)
+NEED_NO_QUORUM = (files.Reading, files.RenewUpload, files.CountConfirmed, files.SalvageChunk)
 
 
-class Service:
+class ActiveNamenode:
     """One epoch of the namenode, from taking the role until a write to the log fails."""
 
     def __init__(
-        self, host: Host, store: LogStore, role: Role, compactor: Compactor, state: State
+        self, host: Host, store: LogStore, role: Role, compactor: Compactor, state: Metadata
     ) -> None:
         log = OpLog(host, role, state)
         self.core = core = Core(host, state, log)
@@ -81,7 +81,7 @@ class Service:
 
         self.routes: Routes = {
             files.Stat: lookups.stat,
-            files.List: lookups.list_folder,
+            files.ListFolder: lookups.list_folder,
             files.Locate: lookups.locate,
             files.LocateChunk: lookups.locate_chunk,
             files.MakeFolder: namespace.make_folder,
@@ -102,17 +102,17 @@ class Service:
             files.FinishUpload: uploads.finish,
             files.CountConfirmed: uploads.count_confirmed,
             files.AbortUpload: uploads.abort,
-            files.LeaseAppend: appends.lease,
-            files.Settle: appends.settle,
+            files.GetAppendLease: appends.lease,
+            files.SealChunk: appends.settle,
             files.PlanWrite: rewrites.plan,
             files.WriteAt: rewrites.write,
-            files.Salvage: appends.salvage,
+            files.SalvageChunk: appends.salvage,
             cluster.Register: membership.register,
             cluster.Heartbeat: membership.heartbeat,
-            cluster.Witness: membership.hear_witness,
-            cluster.Announce: membership.announce,
+            cluster.ReportLogPosition: membership.hear_witness,
+            cluster.RegisterService: membership.announce,
             cluster.Drain: membership.drain,
-            cluster.ReleaseDeletion: rollback.release,
+            cluster.LeaveSafeMode: rollback.release,
             cluster.SalvageUnclaimed: rollback.salvage,
             cluster.ReadBackup: backups.read,
             cluster.StageBackup: backups.stage,
@@ -121,12 +121,12 @@ class Service:
             cluster.ListHidden: garbage.list_hidden,
             cluster.CollectGarbage: garbage.collect,
             cluster.Balance: Balancer(core).balance,
-            cluster.Greet: admin.greet,
-            cluster.Describe: admin.describe,
+            cluster.GetClusterInfo: admin.greet,
+            cluster.GetClusterStatus: admin.describe,
             cluster.Configure: admin.configure,
             cluster.ReadEvents: admin.read_events,
             cluster.ReadLog: admin.read_log,
-            cluster.Checkpoint: admin.checkpoint,
+            cluster.TakeCheckpoint: admin.checkpoint,
             survey.Survey: surveyor.overview,
             survey.SurveyFile: surveyor.survey_file,
             survey.ReadStory: surveyor.read_story,
@@ -180,16 +180,16 @@ class Service:
     async def run(self) -> None:
         timers = self.core.host.timers
         try:
-            await together(
+            await gather_or_cancel(
                 self.core.log.write_forever(),
                 self._repair.run(),
                 self.copies.run(),
-                self._every(timers.heartbeat / 2, self.membership.check_pulses),
-                self._every(timers.heartbeat, self._fencing.close_idle),
-                self._every(timers.heartbeat, self._repair.retry_due),
-                self._every(timers.avoid, self._garbage.scan),
-                self._every(timers.avoid, self._rewrites.trim_old_chunks),
-                self._every(timers.avoid, self._checkpoints.take_when_due),
+                self._every(timers.heartbeat_seconds / 2, self.membership.check_pulses),
+                self._every(timers.heartbeat_seconds, self._fencing.close_idle),
+                self._every(timers.heartbeat_seconds, self._repair.retry_due),
+                self._every(timers.suspect_after_seconds, self._garbage.scan),
+                self._every(timers.suspect_after_seconds, self._rewrites.trim_old_chunks),
+                self._every(timers.suspect_after_seconds, self._checkpoints.take_when_due),
             )
         finally:
             self.core.channels.close()

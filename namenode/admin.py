@@ -5,17 +5,17 @@ import msgspec
 from dfs.protocol.auth import Principal
 from dfs.protocol.errors import InvalidArgument
 from dfs.protocol.messages.cluster import (
-    Checkpoint,
+    ClusterInfo,
     ClusterStatus,
     Configure,
-    Describe,
     EventPage,
-    Greet,
-    Greeting,
+    GetClusterInfo,
+    GetClusterStatus,
     LogLine,
     ReadEvents,
     ReadLog,
     ServerStatus,
+    TakeCheckpoint,
 )
 from dfs.protocol.messages.files import MAX_BATCH, check_chunk_size, check_replication
 from namenode.core import Core
@@ -58,11 +58,11 @@ class Admin:
         self._copies = copies
         self._full_disk = full_disk
 
-    async def greet(self, request: Greet, caller: Principal) -> Greeting:
+    async def greet(self, request: GetClusterInfo, caller: Principal) -> ClusterInfo:
         services, warnings = self._membership.services, self._membership.warnings()
-        return Greeting(self._state.settings, self._core.host.timers, services, warnings)
+        return ClusterInfo(self._state.settings, self._core.host.timers, services, warnings)
 
-    async def describe(self, request: Describe, caller: Principal) -> ClusterStatus:
+    async def describe(self, request: GetClusterStatus, caller: Principal) -> ClusterStatus:
         return self.status()
 
     def status(self) -> ClusterStatus:
@@ -143,5 +143,5 @@ class Admin:
             after = rows[-1].position
         return lines
 
-    async def checkpoint(self, request: Checkpoint, caller: Principal) -> int:
+    async def checkpoint(self, request: TakeCheckpoint, caller: Principal) -> int:
         return await self._checkpoints.take()

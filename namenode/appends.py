@@ -20,9 +20,9 @@ from dfs.protocol.messages.chunks import (
     epoch_of,
     max_record_bytes,
 )
-from dfs.protocol.messages.files import AppendTarget, LeaseAppend, Salvage, Settle
+from dfs.protocol.messages.files import AppendTarget, GetAppendLease, SalvageChunk, SealChunk
 from dfs.protocol.sizes import format_size
-from dfs.protocol.tasks import together
+from dfs.protocol.tasks import gather_or_cancel
 from namenode import placement
 from namenode.core import Core
 from namenode.fencing import Fencing
@@ -31,7 +31,7 @@ from namenode.metadata.nodes import Chunk, File
 from namenode.servers import Server
 
 
-def _check_fits(request: LeaseAppend, chunk_size: int) -> None:
+def _check_fits(request: GetAppendLease, chunk_size: int) -> None:
     if request.record_bytes > (limit := max_record_bytes(chunk_size)):
         raise InvalidArgument(
             f"{request.path}: a record may have at most {format_size(limit)}, a quarter of a "
@@ -45,7 +45,7 @@ class Appends:
         self._tree = core.state.tree
         self._fencing = fencing
 
-    async def lease(self, request: LeaseAppend, caller: Principal) -> AppendTarget:
+    async def lease(self, request: GetAppendLease, caller: Principal) -> AppendTarget:
         core = self._core
         async with core.file_lock(request.path):
             file = self._file(request)
@@ -58,12 +58,12 @@ class Appends:
             before = itertools.takewhile(lambda chunk: chunk.handle != lease.handle, file.chunks)
             return AppendTarget(lease, sum(chunk.length for chunk in before), file.chunk_size)
 
-    async def settle(self, request: Settle, caller: Principal) -> ChunkLocation:
+    async def settle(self, request: SealChunk, caller: Principal) -> ChunkLocation:
         chunk = self._core.state.chunk(request.handle)
         await self._fencing.close(chunk, request.version, "an append to it failed or did not fit")
         return self._core.servers.locate(chunk)
 
-    async def salvage(self, request: Salvage, caller: Principal) -> None:
+    async def salvage(self, request: SalvageChunk, caller: Principal) -> None:
         core, why = self._core, f"salvaged by {caller.user}"
         core.check_started()
         core.check_log_is_trusted()
@@ -82,7 +82,7 @@ class Appends:
                     ChunkClosed(chunk.handle, chunk.version, chunk.length), why=why
                 )
 
-    def _file(self, request: LeaseAppend) -> File:
+    def _file(self, request: GetAppendLease) -> File:
         self._core.refuse_while_held()
         self._core.state.check_writable(request.path)
         if not self._tree.find(request.path):  # The caller makes it next, unless this refuses.
@@ -93,7 +93,7 @@ class Appends:
         _check_fits(request, file.chunk_size)
         return file
 
-    def _standing(self, file: File, request: LeaseAppend) -> Lease | None:
+    def _standing(self, file: File, request: GetAppendLease) -> Lease | None:
         core, chunk = self._core, file.chunks[-1]
         lease = core.leases.current(chunk.handle, core.host.clock.now())
         if not (lease and chunk.open) or chunk.handle == request.full:
@@ -102,7 +102,7 @@ class Appends:
         unchanged = [server.peer for server in servers] == lease.replicas
         return lease if unchanged and all(server.takes_writes for server in servers) else None
 
-    async def _reopen(self, file: File, request: LeaseAppend) -> Lease | None:
+    async def _reopen(self, file: File, request: GetAppendLease) -> Lease | None:
         """Leaves the last chunk either open under the lease returned, or closed."""
         core, chunk = self._core, file.chunks[-1]
         core.check_started()
@@ -116,7 +116,7 @@ class Appends:
         core.host.rng.shuffle(members)
         return await self._open(file, chunk, members)
 
-    def _fit(self, file: File, servers: list[Server], request: LeaseAppend) -> bool:
+    def _fit(self, file: File, servers: list[Server], request: GetAppendLease) -> bool:
         """Whether the last chunk, on these servers, should take the record."""
         core, chunk = self._core, file.chunks[-1]
         roomy = core.with_room(request.record_bytes, request.avoid)
@@ -135,7 +135,7 @@ class Appends:
             )
         )
 
-    async def _add_chunk(self, file: File, request: LeaseAppend) -> Lease:
+    async def _add_chunk(self, file: File, request: GetAppendLease) -> Lease:
         core = self._core
         servers = core.place(request.record_bytes, file.replication, request.avoid)
         before = file.chunks
@@ -145,7 +145,7 @@ class Appends:
                 order = Fence(core.order(server), handle, FIRST_VERSION, None)
                 core.servers.assume(server, handle, await core.ask(server, order, shun=True))
 
-            await together(*map(start, servers))
+            await gather_or_cancel(*map(start, servers))
             self._check_unchanged(request.path, file, before)
             if before and before[-1].open:
                 raise Unavailable(f"{request.path}: was opened again while a chunk was being added")

@@ -23,7 +23,7 @@ from dfs.protocol.errors import (
 )
 from dfs.protocol.messages.chunks import ListLogCopies, ReadLogCopy
 from dfs.protocol.messages.cluster import (
-    Piece,
+    BackupPiece,
     PrepareRestore,
     ReadBackup,
     Register,
@@ -32,7 +32,7 @@ from dfs.protocol.messages.cluster import (
     StageBackup,
 )
 from dfs.protocol.requests import Peer
-from dfs.protocol.tasks import outcome
+from dfs.protocol.tasks import result_or_error
 from namenode import rollback
 from namenode.core import Core
 from namenode.log.archive import Archive, next_piece
@@ -43,8 +43,8 @@ from namenode.log_copies import COPIES, LogCopies
 from namenode.log_quorum import copies_needed
 from namenode.membership import Membership
 from namenode.metadata.apply import apply
-from namenode.metadata.changes import Configured, Entry
-from namenode.metadata.state import State
+from namenode.metadata.changes import Configured, LogEntry
+from namenode.metadata.state import Metadata
 
 
 class Backups:
@@ -62,9 +62,9 @@ class Backups:
         self._membership = membership
         self._copies = copies
         self._staged = bytearray()
-        self._prepared: tuple[RestorePoint, State] | None = None
+        self._prepared: tuple[RestorePoint, Metadata] | None = None
 
-    async def read(self, request: ReadBackup, caller: Principal) -> Piece:
+    async def read(self, request: ReadBackup, caller: Principal) -> BackupPiece:
         core = self._core
         self._membership.check_is_the_clusters()
         await core.log.stored()
@@ -126,7 +126,7 @@ class Backups:
         changes = rollback.hold(state, cause) if point.doubt else [Configured(state.settings)]
         now = self._core.host.clock.wall()
         for change in changes:
-            apply(state, Entry(now, request.request_id, change, state.clock))
+            apply(state, LogEntry(now, request.request_id, change, state.clock))
         await self._copies.withdraw()
         await self._checkpoints.replace_log(state, self._check_is_blank)
 
@@ -155,7 +155,7 @@ class Backups:
         """The copies that no other covers, and the servers whose copies were all read whole."""
         newest, heard = list[Archive](), []
         for peer in peers:
-            copies = await outcome(self._copies_on(peer))
+            copies = await result_or_error(self._copies_on(peer))
             if isinstance(copies, DfsError):
                 continue
             for copy in filter(None, copies):

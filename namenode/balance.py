@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterator
 
 from dfs.protocol.auth import Principal
-from dfs.protocol.messages.cluster import Balance, Moved
+from dfs.protocol.messages.cluster import Balance, MovedReplicas
 from namenode import placement, replication
 from namenode.core import Core
 from namenode.metadata.nodes import Chunk
@@ -19,19 +19,19 @@ class Balancer:
         self._core = core
         self._turn = asyncio.Lock()
 
-    async def balance(self, request: Balance, caller: Principal) -> Moved:
+    async def balance(self, request: Balance, caller: Principal) -> MovedReplicas:
         """One replica at a time, for about a heartbeat, so that a caller that leaves stops it."""
-        core, moved = self._core, Moved(0, 0)
+        core, moved = self._core, MovedReplicas(0, 0)
         core.check_started()
         core.refuse_while_held()
         async with self._turn:
-            until = core.host.clock.now() + core.host.timers.heartbeat
+            until = core.host.clock.now() + core.host.timers.heartbeat_seconds
             while core.host.clock.now() < until and (move := next(self._moves(), None)):
                 chunk, source, target = move
                 async with core.chunk_lock(chunk.handle):
                     await replication.copy(core, chunk, target, f"to relieve {source.id}")
                     await replication.trim(core, chunk, source)
-                moved = Moved(moved.replicas + 1, moved.size + chunk.length)
+                moved = MovedReplicas(moved.replicas + 1, moved.size + chunk.length)
         return moved
 
     def _moves(self) -> Iterator[tuple[Chunk, Server, Server]]:

@@ -12,9 +12,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dfs.protocol import paths
 from dfs.protocol.errors import Damaged, DfsError, Unavailable
 from dfs.protocol.events import handle_name
-from dfs.protocol.messages.chunks import Holdings, ReplicaState
+from dfs.protocol.messages.chunks import ListReplicas, ReplicaState
 from dfs.protocol.messages.files import MAX_BATCH, WrittenChunk
-from dfs.protocol.tasks import cancel, each, in_slices
+from dfs.protocol.tasks import cancel, in_slices, map_concurrently
 from namenode import placement, replication
 from namenode.core import Core
 from namenode.metadata.nodes import Chunk, File, Node, walk
@@ -65,7 +65,7 @@ class Confirmation:
         await self._ask(questions, lambda: all(map(self._is_safe, chunks)))
         if unsafe := [chunk for chunk in chunks if not self._is_safe(chunk)]:
             await self._ask_everyone(unsafe)
-            await each(unsafe, self._make_safe, limit=COPIES_AT_ONCE)
+            await map_concurrently(unsafe, self._make_safe, limit=COPIES_AT_ONCE)
 
     def _holders(self, chunk: Chunk) -> list[Server]:
         """The servers that have just said that they have a good replica, and can read it."""
@@ -142,7 +142,7 @@ class Confirmation:
         }
         try:
             if prompt := [call for server, call in calls.items() if server not in self._slow]:
-                await asyncio.wait(prompt, timeout=self._core.host.timers.heartbeat / 2)
+                await asyncio.wait(prompt, timeout=self._core.host.timers.heartbeat_seconds / 2)
             while (waiting := [c for c in calls.values() if not c.done()]) and not is_enough():
                 await asyncio.wait(waiting, return_when=asyncio.FIRST_COMPLETED)
             self._slow.update(server for server, call in calls.items() if not call.done())
@@ -154,7 +154,7 @@ class Confirmation:
         """Returns whether it answered. A question is no order, so it need not wait for the log."""
         core = self._core
         try:
-            held = await core.channels.call(server.peer, Holdings(handles))
+            held = await core.channels.call(server.peer, ListReplicas(handles))
         except DfsError:
             self._failed.add(server)
             return False

@@ -8,13 +8,20 @@ from msgspec.structs import replace
 
 from dfs.protocol.channels import Channels
 from dfs.protocol.errors import DfsError, NoSpace, Unavailable
-from dfs.protocol.fetch import Shunned
-from dfs.protocol.messages.chunks import ChunkLocation, Copy, Grant, Holdings, Lease, Order
+from dfs.protocol.fetch import ExcludedServers
+from dfs.protocol.messages.chunks import (
+    ChunkLocation,
+    CopyReplica,
+    GrantLease,
+    Lease,
+    ListReplicas,
+    SessionToken,
+)
 from dfs.protocol.ports import Host
 from dfs.protocol.push import WriteFailed, blaming
 from dfs.protocol.requests import Request
 from dfs.protocol.sizes import format_size
-from dfs.protocol.tasks import Locks, together
+from dfs.protocol.tasks import Locks, gather_or_cancel
 from namenode import placement
 from namenode.leases import Leases
 from namenode.log.archive import Reached
@@ -22,32 +29,32 @@ from namenode.log.oplog import OpLog
 from namenode.log_quorum import LogQuorum
 from namenode.metadata.changes import HandlesMinted
 from namenode.metadata.nodes import Chunk
-from namenode.metadata.state import State
+from namenode.metadata.state import Metadata
 from namenode.servers import MAX_NAMED, Server, Servers
 
 T = TypeVar("T")
 
 
 class Core:
-    def __init__(self, host: Host, state: State, log: OpLog) -> None:
+    def __init__(self, host: Host, state: Metadata, log: OpLog) -> None:
         self.host = host
         self.state = state
         self.log = log
         self.servers = Servers(host.timers, state.members, host.clock.now())
         self.quorum = LogQuorum(host, state, self.servers)
         log.await_copies = self.quorum.reach
-        self.leases = Leases(host.timers.lease, host.clock.now())
+        self.leases = Leases(host.timers.lease_seconds, host.clock.now())
         self.channels = Channels(host)
         self.chunk_lock = Locks[int]()  # Held while a chunk's replicas are being changed.
         self.file_lock = Locks[str]()  # Held while a file is given a new or reopened chunk.
-        self.shunned = Shunned(host)
+        self.excluded = ExcludedServers(host)
         self.copying: dict[int, str] = {}  # Where each chunk is being copied to.
         self._started = False
 
     # Orders to chunkservers
 
-    def order(self, server: Server) -> Order:
-        return Order(self.state.cluster_id, self.state.epoch.id, server.session)
+    def order(self, server: Server) -> SessionToken:
+        return SessionToken(self.state.cluster_id, self.state.epoch.id, server.session)
 
     async def ask(self, server: Server, request: Request[T], *, shun: bool = False) -> T:
         """Give an order, once all that it rests on is durable."""
@@ -65,13 +72,15 @@ class Core:
                 return await self.channels.call(server.peer, request)
         except WriteFailed as error:
             if shun:
-                self.shunned.blame(error.fault)
+                self.excluded.blame(error.fault)
             raise Unavailable(str(error)) from error
 
     async def grant(self, leases: list[Lease], length: int = 0, capacity: int = 0) -> None:
         """Hand leases to the primary that they all name."""
         primary = self.servers.by_id[leases[0].primary.id]
-        await self.ask(primary, Grant(self.order(primary), leases, length, capacity), shun=True)
+        await self.ask(
+            primary, GrantLease(self.order(primary), leases, length, capacity), shun=True
+        )
         for lease in leases:
             self.leases.grant(lease, self.host.clock.now())
             self.host.events.emit(
@@ -83,7 +92,7 @@ class Core:
         target.assigned += 1
         self.copying[chunk.handle] = target.id
         try:
-            replica = await self.ask(target, Copy(self.order(target), chunk, version))
+            replica = await self.ask(target, CopyReplica(self.order(target), chunk, version))
         finally:
             self.copying.pop(chunk.handle, None)
         self.servers.assume(target, chunk.handle, replica)
@@ -105,14 +114,14 @@ class Core:
 
         async def ask(server: Server) -> None:
             with contextlib.suppress(Unavailable):
-                for replica in await self.call(server, Holdings(handles)):
+                for replica in await self.call(server, ListReplicas(handles)):
                     if replica.handle not in server.replicas:
                         self.servers.assume(server, replica.handle, replica)
 
         if not self._started and self.servers.awaited():
             handles = [chunk.handle for chunk in chunks]
             reporting = [s for s in self.servers.by_id.values() if s.sequence and not s.reported]
-            await together(*map(ask, reporting))
+            await gather_or_cancel(*map(ask, reporting))
 
     def location(self, chunk: Chunk) -> ChunkLocation:
         location = self.servers.locate(chunk)
@@ -148,7 +157,7 @@ class Core:
             raise Unavailable(f"nothing is deleted until {', '.join(awaited)} reports or is dead")
 
     def with_room(self, size: int, avoid: Sequence[str] = ()) -> list[Server]:
-        avoided = {*avoid, *self.shunned.servers()}
+        avoided = {*avoid, *self.excluded.servers()}
         roomy = [s for s in self.servers.usable() if s.usage.free_bytes >= size]
         return [s for s in roomy if s.id not in avoided] if avoided else roomy
 

@@ -17,8 +17,8 @@ from msgspec.structs import replace
 from dfs.protocol import paths
 from dfs.protocol.errors import DfsError, Unavailable
 from dfs.protocol.events import handle_name
-from dfs.protocol.messages.chunks import ChunkLocation, Fence, Length, ReplicaState
-from dfs.protocol.tasks import each, outcome, together
+from dfs.protocol.messages.chunks import ChunkLocation, Fence, GetCommittedLength, ReplicaState
+from dfs.protocol.tasks import gather_or_cancel, map_concurrently, result_or_error
 from namenode import placement
 from namenode.core import Core
 from namenode.metadata.changes import ChunkClosed, VersionReserved
@@ -136,10 +136,10 @@ class Fencing:
         core, lengths, refusals = self._core, {}, {}
         committed = ReplicaState(chunk.handle, chunk.version, chunk.length)
         orders = (
-            outcome(core.call(s, Fence(core.order(s), chunk.handle, version, committed)))
+            result_or_error(core.call(s, Fence(core.order(s), chunk.handle, version, committed)))
             for s in members
         )
-        for server, reply in zip(members, await together(*orders), strict=True):
+        for server, reply in zip(members, await gather_or_cancel(*orders), strict=True):
             if isinstance(reply, DfsError):
                 refusals[server] = str(reply)
             else:
@@ -164,7 +164,9 @@ class Fencing:
             await core.copy(source, target, version)
 
         targets = behind + recruits
-        errors = zip(targets, await together(*map(outcome, map(copy, targets))), strict=True)
+        errors = zip(
+            targets, await gather_or_cancel(*map(result_or_error, map(copy, targets))), strict=True
+        )
         failed = {server: str(error) for server, error in errors if error}
         # The fault may be the source's. What it alone has beyond `least` was never acknowledged.
         others_suffice = any(lengths[server] >= least.length for server in behind)
@@ -189,7 +191,7 @@ class Fencing:
         if lease and chunk.open:
             with contextlib.suppress(Unavailable):
                 primary = core.servers.by_id[lease.primary.id]
-                return await core.call(primary, Length(chunk.handle, version))
+                return await core.call(primary, GetCommittedLength(chunk.handle, version))
         try:
             await self.close(chunk, version, "its length is wanted and it has no primary")
         except Unavailable:
@@ -220,14 +222,14 @@ class Fencing:
             if not core.leases.may_be_held(handle, now) and handle not in core.chunk_lock
             if handle not in self._left_until
         ]
-        await each(idle, lambda pair: self._close_or_leave(*pair), limit=FENCES_AT_ONCE)
+        await map_concurrently(idle, lambda pair: self._close_or_leave(*pair), limit=FENCES_AT_ONCE)
 
     async def _close_or_leave(self, chunk: Chunk, version: int) -> None:
         """A fence that fails halfway adds to the log and the journals, so it is seldom repeated."""
         host, reserved = self._core.host, chunk.reserved
-        error = await outcome(self.close(chunk, version, "its lease ran out"))
+        error = await result_or_error(self.close(chunk, version, "its lease ran out"))
         if error and chunk.reserved > reserved:
-            self._left_until[chunk.handle] = host.clock.now() + host.timers.dead
+            self._left_until[chunk.handle] = host.clock.now() + host.timers.dead_after_seconds
 
     @contextlib.asynccontextmanager
     async def frozen(self, tops: list[str], why: str) -> AsyncIterator[None]:
@@ -245,7 +247,7 @@ class Fencing:
         try:
             chunks = core.state.open_chunks.values()
             affected = [chunk for chunk in chunks if _is_under(chunk.files[0].path, tops)]
-            await each(affected, stop, limit=FENCES_AT_ONCE)
+            await map_concurrently(affected, stop, limit=FENCES_AT_ONCE)
             yield
         finally:
             self._frozen.remove(tops)

@@ -12,15 +12,15 @@ from typing import Any
 from dfs.protocol.errors import NoSpace, Unavailable
 from dfs.protocol.messages import cluster, files
 from dfs.protocol.requests import Request
-from dfs.protocol.tasks import outcome
+from dfs.protocol.tasks import result_or_error
 from namenode.log.checkpoints import Checkpoints
 from namenode.log.store import LogStore, Room
 
 Work = Callable[[], Awaitable[object]]
 
 _FREEING = (files.Delete, files.AbortUpload, cluster.CollectGarbage)
-_ADDING = (files.Mutating, files.AllocateChunks, files.LeaseAppend, files.PlanWrite)
-_OPERATING = (cluster.Configure, cluster.Drain, cluster.ReleaseDeletion)
+_ADDING = (files.Mutating, files.AllocateChunks, files.GetAppendLease, files.PlanWrite)
+_OPERATING = (cluster.Configure, cluster.Drain, cluster.LeaveSafeMode)
 
 
 class FullDisk:
@@ -44,7 +44,9 @@ class FullDisk:
 
         async def guarded() -> object:
             if self._store.room and isinstance(request, _FREEING):
-                await outcome(self._checkpoints.take_to_free_room())  # The checks below decide.
+                await result_or_error(
+                    self._checkpoints.take_to_free_room()
+                )  # The checks below decide.
             if room := self._store.room:
                 self._require_room_for(request, room)
             return await work()

@@ -10,7 +10,7 @@ import bisect
 import itertools
 
 from dfs.protocol.auth import Principal
-from dfs.protocol.messages.cluster import Collected, CollectGarbage, HiddenEntry, ListHidden
+from dfs.protocol.messages.cluster import CollectedGarbage, CollectGarbage, HiddenEntry, ListHidden
 from dfs.protocol.messages.files import MAX_BATCH
 from dfs.protocol.tasks import in_slices
 from namenode.core import Core
@@ -54,17 +54,17 @@ class Garbage:
         if self._state.hidden and now - self._state.clock >= CLOCK_ENTRY_SECONDS:
             self._core.log.record(TimePassed())
         if self._core.may_delete():
-            self._uploads.abandon_silent(self._core.host.timers.upload)
+            self._uploads.abandon_silent(self._core.host.timers.upload_expiry_seconds)
         while True:
             due = await self._due(through_position=0)
             if not (self._core.may_delete() and self._purge(due, "its time is up").more):
                 return
             await self._core.log.durable()
 
-    async def collect(self, request: CollectGarbage, caller: Principal) -> Collected:
+    async def collect(self, request: CollectGarbage, caller: Principal) -> CollectedGarbage:
         self._check_may_delete()
         if request.through_position:  # Live writers renew once in each lease's term.
-            self._uploads.abandon_silent(3 * self._core.host.timers.lease)
+            self._uploads.abandon_silent(3 * self._core.host.timers.lease_seconds)
         await self._state.deferred.finish_merges()  # They may have files yet to hide.
         due = await self._due(request.through_position)
         self._check_may_delete()
@@ -96,7 +96,7 @@ class Garbage:
                 break
         return due[:MAX_BATCH]
 
-    def _purge(self, due: list[Hidden], cause: str) -> Collected:
+    def _purge(self, due: list[Hidden], cause: str) -> CollectedGarbage:
         state, entries, size = self._state, 0, 0
         # Each purge also shifts the list of all hidden entries, which can be very long.
         until = state.steps + PURGE_STEPS // (1 + len(state.hidden) // HIDDEN_ENTRIES_PER_STEP)
@@ -109,7 +109,7 @@ class Garbage:
             entries, size = entries + (not left), size + hidden.size - (left.size if left else 0)
             if state.steps >= until:
                 break
-        return Collected(entries, size, more=entries < len(due) or len(due) == MAX_BATCH)
+        return CollectedGarbage(entries, size, more=entries < len(due) or len(due) == MAX_BATCH)
 
     def _expiry(self, hidden: Hidden) -> float:
         """When it will go by today's wall clock, if the namenode's machine stays on until then."""
@@ -118,5 +118,9 @@ class Garbage:
         return hidden.time + uncounted_seconds + self._kept_seconds(hidden)
 
     def _kept_seconds(self, hidden: Hidden) -> float:
-        kept = {"abandoned": 0.0, "half purged": 0.0, "rewritten": self._core.host.timers.linger}
+        kept = {
+            "abandoned": 0.0,
+            "half purged": 0.0,
+            "rewritten": self._core.host.timers.linger_seconds,
+        }
         return kept.get(hidden.reason, self._state.settings.retention_seconds)

@@ -106,14 +106,14 @@ class Lingering:
     async def wait_for_deletions(self, path: str) -> None:
         """Hold a writer back while the chunkservers are behind with deleting old chunks."""
         host = self._core.host
-        deadline = host.clock.now() + host.timers.avoid
+        deadline = host.clock.now() + host.timers.suspect_after_seconds
         while self._is_behind(path):
             if host.clock.now() > deadline:
                 raise Unavailable(
                     f"{path}: the chunks that earlier writes replaced have yet to be deleted; "
                     "see `dfs cluster status`"
                 )
-            await asyncio.sleep(host.timers.heartbeat / LOOKS_PER_HEARTBEAT)
+            await asyncio.sleep(host.timers.heartbeat_seconds / LOOKS_PER_HEARTBEAT)
 
     def _is_behind(self, path: str) -> bool:
         self.trim()
@@ -164,7 +164,9 @@ class Lingering:
     def _is_stuck(self, old: OldChunk) -> bool:
         """Whether its deletion is long overdue. One bad disk must not stop every writer."""
         core, now = self._core, self._core.host.clock.now()
-        return core.may_delete() and now - old.purged_at > 2 * core.host.timers.avoid
+        return (
+            core.may_delete() and now - old.purged_at > 2 * core.host.timers.suspect_after_seconds
+        )
 
     def _awaits_deletion(self, old: OldChunk) -> bool:
         """Not if a snapshot still has it. A server that takes no writes holds no writer back."""

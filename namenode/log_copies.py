@@ -14,7 +14,7 @@ import itertools
 
 from dfs.protocol.errors import Damaged, DfsError
 from dfs.protocol.messages.chunks import DropLogCopies
-from dfs.protocol.tasks import cancel, outcome, together
+from dfs.protocol.tasks import cancel, gather_or_cancel, result_or_error
 from namenode import placement
 from namenode.core import Core
 from namenode.log.checkpoints import Checkpoints
@@ -47,7 +47,7 @@ class LogCopies:
 
     async def run(self) -> None:
         try:
-            await together(self._review_forever(), self._tidy_forever())
+            await gather_or_cancel(self._review_forever(), self._tidy_forever())
         finally:
             self._quorum.stop()
             await cancel(*self._feeds.values())
@@ -58,7 +58,7 @@ class LogCopies:
         for feed in list(self._feeds):
             await self._end(feed)
         for server in self._core.servers.usable():
-            await outcome(self._drop(server, keep=None))
+            await result_or_error(self._drop(server, keep=None))
 
     def _add(self, rows: list[Row]) -> None:
         for feed in self._feeds:
@@ -78,7 +78,7 @@ class LogCopies:
     async def _review_forever(self) -> None:
         while True:
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(self._core.host.timers.heartbeat / 2):
+                async with asyncio.timeout(self._core.host.timers.heartbeat_seconds / 2):
                     await self._wake.wait()
             self._wake.clear()
             while feed := next(filter(self._is_over, self._feeds), None):
@@ -134,12 +134,15 @@ class LogCopies:
         try:
             await feed.run()
         except Damaged:
-            await outcome(self._checkpoints.take())  # That replaces the log from memory.
-            await asyncio.sleep(host.timers.heartbeat)
+            await result_or_error(self._checkpoints.take())  # That replaces the log from memory.
+            await asyncio.sleep(host.timers.heartbeat_seconds)
         except DfsError as error:
             if server.session == feed.session:
                 _, pause = (0, 0) if feed.is_whole else self._retry.get(server, (0, 0))
-                pause = min(max(2 * pause, host.timers.heartbeat / 2), host.timers.avoid)
+                pause = min(
+                    max(2 * pause, host.timers.heartbeat_seconds / 2),
+                    host.timers.suspect_after_seconds,
+                )
                 self._retry[server] = host.clock.now() + pause, pause
                 if self._quorum.failures.get(server) != str(error):
                     host.events.emit("log copy failed", str(error), server=server.id)
@@ -158,7 +161,7 @@ class LogCopies:
     async def _tidy_forever(self) -> None:
         core = self._core
         while True:
-            await asyncio.sleep(core.host.timers.avoid)
+            await asyncio.sleep(core.host.timers.suspect_after_seconds)
             for server in [s for s in core.servers.by_id.values() if s.takes_writes]:
                 is_keeper = any(feed.server is server for feed in self._feeds)
                 keep = core.state.epoch.id if is_keeper else None

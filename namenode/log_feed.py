@@ -19,9 +19,9 @@ from dfs.protocol.messages.chunks import (
     ResumeLogCopy,
     WriteLogCopy,
 )
-from dfs.protocol.messages.cluster import Bookmark
+from dfs.protocol.messages.cluster import BackupCursor
 from dfs.protocol.requests import Request
-from dfs.protocol.tasks import together
+from dfs.protocol.tasks import gather_or_cancel
 from namenode.core import Core
 from namenode.log import archive
 from namenode.log.store import LogReader, Row
@@ -54,7 +54,8 @@ class LogFeed:
     def is_lagging(self) -> bool:
         host = self._core.host
         return (
-            self._asked_at is not None and host.clock.now() - self._asked_at > host.timers.heartbeat
+            self._asked_at is not None
+            and host.clock.now() - self._asked_at > host.timers.heartbeat_seconds
         )
 
     def add(self, rows: list[Row]) -> None:
@@ -67,7 +68,7 @@ class LogFeed:
     async def run(self) -> None:
         """Returns only by raising."""
         checkpoint = None if await self._resume() else await self._write_whole()
-        await together(self._extend_forever(), self._follow_checkpoints(checkpoint))
+        await gather_or_cancel(self._extend_forever(), self._follow_checkpoints(checkpoint))
 
     async def _resume(self) -> bool:
         """Carry on with a copy that the server has, if the database can supply the rest."""
@@ -104,7 +105,7 @@ class LogFeed:
         """Otherwise a copy would grow for ever. One that was resumed has no known `checkpoint`,
         so it is made afresh too. A full server is spared a second copy."""
         while True:
-            await asyncio.sleep(self._core.host.timers.avoid)
+            await asyncio.sleep(self._core.host.timers.suspect_after_seconds)
             latest, _ = await self._store.latest_checkpoint() or (0, 0)
             if latest != checkpoint and not self.server.usage.trouble:
                 checkpoint = await self._write_whole()
@@ -128,7 +129,7 @@ class LogFeed:
         position = self._core.quorum.synced[self.server]
         self._core.host.events.emit("log copied", server=self.server.id, position=position)
 
-    async def _write_draft(self) -> tuple[Bookmark, int]:
+    async def _write_draft(self) -> tuple[BackupCursor, int]:
         core, bookmark, size_bytes = self._core, None, 0
         goal = core.durable_point()
         while True:

@@ -15,18 +15,18 @@ from collections.abc import Iterator
 from dfs.protocol.errors import NotActive, Unavailable
 from dfs.protocol.ports import Host
 from namenode import placement
-from namenode.metadata.state import State
+from namenode.metadata.state import Metadata
 from namenode.servers import Server, Servers
 
 
-def copies_needed(state: State) -> int:
+def copies_needed(state: Metadata) -> int:
     """This follows from the log alone, so a restore can tell what the lost namenode required."""
     members = sum(not draining for draining in state.members.values())
     return max(1, min(members, placement.quorum(state.settings.replication)))
 
 
 class LogQuorum:
-    def __init__(self, host: Host, state: State, servers: Servers) -> None:
+    def __init__(self, host: Host, state: Metadata, servers: Servers) -> None:
         self._host = host
         self._state = state
         self._servers = servers
@@ -91,7 +91,7 @@ class LogQuorum:
         """Like `reach`, for a caller that can do without. Returns whether the copies got there."""
         if self.position < position:
             with contextlib.suppress(Unavailable, TimeoutError):
-                async with asyncio.timeout(self._host.timers.heartbeat):
+                async with asyncio.timeout(self._host.timers.heartbeat_seconds):
                     await self.reach(position)
         return self.position >= position or self._state.is_new
 

@@ -11,18 +11,18 @@ from dfs.protocol.errors import InvalidArgument, NotAFolder
 from dfs.protocol.messages.chunks import ChunkLocation
 from dfs.protocol.messages.files import (
     MAX_BATCH,
-    Layout,
-    List,
+    FileLayout,
+    ListFolder,
+    ListingPage,
     Locate,
     LocateChunk,
-    Page,
     Stat,
     Status,
 )
-from dfs.protocol.tasks import each
+from dfs.protocol.tasks import map_concurrently
 from namenode.fencing import FENCES_AT_ONCE
 from namenode.metadata.nodes import Chunk, File, Folder, Node
-from namenode.metadata.state import State
+from namenode.metadata.state import Metadata
 
 N = TypeVar("N", bound=Node | None)
 Lengths = dict[Chunk, int]
@@ -36,7 +36,7 @@ def check_batch(items: Sequence[object]) -> None:
 class Lookups:
     def __init__(
         self,
-        state: State,
+        state: Metadata,
         location: Callable[[Chunk], ChunkLocation],
         true_length: Callable[[Chunk], Awaitable[int]],
         look_for: Callable[[Iterable[Chunk]], Awaitable[None]] | None = None,
@@ -57,7 +57,7 @@ class Lookups:
             for path, node in zip(request.paths, nodes, strict=True)
         ]
 
-    async def list_folder(self, request: List, caller: Principal) -> Page:
+    async def list_folder(self, request: ListFolder, caller: Principal) -> ListingPage:
         def page() -> list[Node]:
             folder = self._tree.get(request.path)
             if not isinstance(folder, Folder):
@@ -66,9 +66,9 @@ class Lookups:
 
         nodes, lengths = await self._at_one_moment(page, request.exact)
         entries = [_status(paths.join(request.path, node.name), node, lengths) for node in nodes]
-        return Page(entries[:MAX_BATCH], more=len(entries) > MAX_BATCH)
+        return ListingPage(entries[:MAX_BATCH], more=len(entries) > MAX_BATCH)
 
-    async def locate(self, request: Locate, caller: Principal) -> list[Layout]:
+    async def locate(self, request: Locate, caller: Principal) -> list[FileLayout]:
         check_batch(request.paths)
         if self._look_for:
             await self._look_for(c for p in request.paths for c in self._tree.file(p).chunks)
@@ -100,17 +100,17 @@ class Lookups:
             return {}
         last_chunks = (n.chunks[-1] for n in nodes if isinstance(n, File) and n.chunks)
         chunks = [chunk for chunk in last_chunks if chunk.open]
-        lengths = await each(chunks, self._true_length, limit=FENCES_AT_ONCE)
+        lengths = await map_concurrently(chunks, self._true_length, limit=FENCES_AT_ONCE)
         return dict(zip(chunks, lengths, strict=True))
 
-    def _layout(self, path: str, file: File, lengths: Lengths) -> Layout:
+    def _layout(self, path: str, file: File, lengths: Lengths) -> FileLayout:
         locations, offset = [], 0
         for chunk in file.chunks:
             length = _length(chunk, lengths)
             if length or (chunk.open and chunk not in lengths):  # It may not be empty by now.
                 locations.append(replace(self._location(chunk), offset=offset, length=length))
                 offset += length
-        return Layout(_status(path, file, lengths), locations)
+        return FileLayout(_status(path, file, lengths), locations)
 
 
 def _length(chunk: Chunk, lengths: Lengths) -> int:

@@ -11,15 +11,15 @@ from msgspec.structs import replace
 from dfs.protocol.auth import Principal
 from dfs.protocol.errors import InvalidArgument, NotFound, Unavailable, WrongCluster
 from dfs.protocol.messages.cluster import (
-    Announce,
     DiskTroubleKind,
     Drain,
     Heartbeat,
     HeartbeatReply,
-    Mark,
+    LogPosition,
     Register,
-    Welcome,
-    Witness,
+    RegisterService,
+    Registration,
+    ReportLogPosition,
 )
 from dfs.protocol.tasks import in_slices
 from namenode import placement, rollback
@@ -44,10 +44,12 @@ class Membership:
         self._strangers: dict[str, tuple[Register, float]] = {}  # Turned away, and when.
         self._started_at = core.host.clock.now()
         self.is_vouched_for = False  # Whoever started it knows that every server has come.
-        self.came_from: dict[str, Mark] = {}  # Servers that stored nothing of another cluster.
+        self.came_from: dict[
+            str, LogPosition
+        ] = {}  # Servers that stored nothing of another cluster.
         self.services: dict[str, str] = {}
 
-    async def register(self, request: Register, caller: Principal) -> Welcome:
+    async def register(self, request: Register, caller: Principal) -> Registration:
         core, name = self._core, request.peer.id
         if request.empty and request.seen and request.seen.cluster_id != self._state.cluster_id:
             self.came_from[name], request.seen = request.seen, None
@@ -65,7 +67,7 @@ class Membership:
         server = self._servers.by_id[name]
         server.has_log_copy = request.has_log_copy
         self._repair.notice_restart(server)
-        return Welcome(self._state.mark, bool(self._state.deletion_held), session)
+        return Registration(self._state.mark, bool(self._state.deletion_held), session)
 
     def _check_belongs(self, request: Register) -> None:
         name = request.peer.id
@@ -99,7 +101,7 @@ class Membership:
             self._mark(), renewed, orphans, recheck, self._state.settings.chunk_size
         )
 
-    def _mark(self) -> Mark | None:
+    def _mark(self) -> LogPosition | None:
         """The point for a server to remember. It is one that a restore would get back to."""
         state = self._state
         position = state.position if state.is_new else self._core.quorum.position
@@ -123,7 +125,7 @@ class Membership:
         if server in usable and is_new_rack and len(placement.racks(usable)) == 2:
             self._repair.notice_all()  # Chunks that lay on the only rack can now lie on two.
 
-    async def announce(self, request: Announce, caller: Principal) -> None:
+    async def announce(self, request: RegisterService, caller: Principal) -> None:
         self.services[request.service] = request.url
         self._core.host.events.collect_from(request.service, request.events)
 
@@ -147,7 +149,7 @@ class Membership:
         self._moved(server)
 
     def strangers(self) -> list[Register]:
-        recently = self._core.host.clock.now() - self._core.host.timers.avoid
+        recently = self._core.host.clock.now() - self._core.host.timers.suspect_after_seconds
         return [request for _, (request, at) in sorted(self._strangers.items()) if at > recently]
 
     def stands_in_for_a_lost_log(self) -> bool:
@@ -163,15 +165,18 @@ class Membership:
             self.check_all_could_come()
 
     def check_all_could_come(self) -> None:
-        if self._core.host.clock.now() < self._started_at + self._core.host.timers.avoid:
+        if (
+            self._core.host.clock.now()
+            < self._started_at + self._core.host.timers.suspect_after_seconds
+        ):
             raise Unavailable("the namenode's database is new; it waits to hear from chunkservers")
 
-    def witness(self, name: str, mark: Mark) -> None:
+    def witness(self, name: str, mark: LogPosition) -> None:
         """Another node has seen this point of the log. If the log has not, it was rolled back."""
         if mark.cluster_id == self._state.cluster_id and not self._state.has_passed(mark):
             self._hold(name)
 
-    async def hear_witness(self, request: Witness, caller: Principal) -> None:
+    async def hear_witness(self, request: ReportLogPosition, caller: Principal) -> None:
         self.witness("a shadow", request.mark)
 
     def _hold(self, witness: str) -> None:

@@ -18,14 +18,14 @@ from namenode.fencing import Fencing
 from namenode.metadata import deferred
 from namenode.metadata.changes import UploadFinished
 from namenode.metadata.nodes import File, Folder, Node, children_by_pages
-from namenode.metadata.state import State
+from namenode.metadata.state import Metadata
 from namenode.metadata.tree import check_may_replace
 
 
 class MergeCheck:
     """Looks for clashes between the tree at `source` and the tree at `target`."""
 
-    def __init__(self, state: State, source: str, target: str, if_exists: IfExists) -> None:
+    def __init__(self, state: Metadata, source: str, target: str, if_exists: IfExists) -> None:
         self._state = state
         self._source = source
         self._target = target

@@ -11,12 +11,12 @@ from typing import Any
 from dfs.protocol.auth import Principal
 from dfs.protocol.errors import NotActive, Unavailable
 from dfs.protocol.messages import cluster, files, survey
-from dfs.protocol.messages.cluster import Mark, Witness
+from dfs.protocol.messages.cluster import LogPosition, ReportLogPosition
 from dfs.protocol.ports import Host, Routes
 from dfs.protocol.requests import Request
-from dfs.protocol.tasks import outcome, together
+from dfs.protocol.tasks import gather_or_cancel, result_or_error
 from dfs.protocol.tracing import followed
-from namenode.active import Service
+from namenode.active import ActiveNamenode
 from namenode.core import Core
 from namenode.log.checkpoints import Compactor, compact
 from namenode.log.replay import Replay, recover
@@ -41,10 +41,12 @@ class Namenode:
         self._host = host
         self._store = store
         self._replay: Replay | None = None
-        self._furthest: Mark | None = None  # Once durable. An active namenode is to vouch for it.
+        self._furthest: LogPosition | None = (
+            None  # Once durable. An active namenode is to vouch for it.
+        )
         self._shadow = Shadow(host)
         self.role = Role(host, store, url)
-        self.service: Service | None = None  # While it is active.
+        self.service: ActiveNamenode | None = None  # While it is active.
         self.trouble = ""  # With the database.
         self.routes: Routes = dict.fromkeys(REQUESTS, followed(host, self._answer))
 
@@ -57,7 +59,7 @@ class Namenode:
         await self._catch_up()
         if await self.role.claim():
             replay = await self._catch_up()  # Nobody can add to the log any more.
-            self.service = Service(
+            self.service = ActiveNamenode(
                 self._host, self._store, self.role, self._compactor, replay.state
             )
             if self._furthest:
@@ -65,20 +67,22 @@ class Namenode:
 
     async def run(self) -> None:
         try:
-            await together(self._take_turns(), self._watch_the_active(), self._do_deferred_work())
+            await gather_or_cancel(
+                self._take_turns(), self._watch_the_active(), self._do_deferred_work()
+            )
         finally:
             self._shadow.channels.close()
 
     async def _do_deferred_work(self) -> None:
         """Carry out changes to large trees, as a shadow or as the active namenode alike."""
         while True:
-            await asyncio.sleep(self._host.timers.heartbeat)
+            await asyncio.sleep(self._host.timers.heartbeat_seconds)
             if self._replay:
                 await self._replay.state.deferred.finish()
 
     async def _take_turns(self) -> None:
         while True:
-            pause = self._host.timers.heartbeat
+            pause = self._host.timers.heartbeat_seconds
             try:
                 await (self._serve(self.service) if self.service else self.load())
                 self.trouble, pause = "", 0 if self.service else pause / POLLS_PER_HEARTBEAT
@@ -88,7 +92,7 @@ class Namenode:
                     self._host.events.emit("stepped down", self.trouble)
             await asyncio.sleep(pause)
 
-    async def _serve(self, service: Service) -> None:
+    async def _serve(self, service: ActiveNamenode) -> None:
         """Its memory is kept for the shadow that it becomes, unless that is ahead of the log."""
         try:
             await service.run()
@@ -118,12 +122,12 @@ class Namenode:
             if not self.service and (row := self.role.seen) and row.holder:
                 await self._shadow.learn_from(row.url)
                 if mark := self._furthest:
-                    error = await outcome(self._host.call(row.url, Witness(mark)))
+                    error = await result_or_error(self._host.call(row.url, ReportLogPosition(mark)))
                     self._furthest = self._furthest if error or mark != self._furthest else None
-            await asyncio.sleep(self._host.timers.heartbeat)
+            await asyncio.sleep(self._host.timers.heartbeat_seconds)
 
     async def _answer(self, request: Request[Any], caller: Principal) -> object:
-        if self.service and isinstance(request, cluster.Greet | cluster.Describe):
+        if self.service and isinstance(request, cluster.GetClusterInfo | cluster.GetClusterStatus):
             # A caller's first question must not wait in silence for a write that has hung.
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(self.role.stall_seconds):

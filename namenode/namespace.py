@@ -22,7 +22,7 @@ from dfs.protocol.messages.files import (
     Undelete,
     check_replication,
 )
-from dfs.protocol.tasks import together
+from dfs.protocol.tasks import gather_or_cancel
 from namenode.confirmation import Confirmation
 from namenode.core import Core
 from namenode.fencing import Fencing
@@ -127,7 +127,7 @@ class Namespace:
                 return error.failure()
             return None
 
-        return await together(*(one(*pair) for pair in enumerate(request.paths)))
+        return await gather_or_cancel(*(one(*pair) for pair in enumerate(request.paths)))
 
     async def undelete(self, request: Undelete, caller: Principal) -> None:
         state, path = self._state, request.path

@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 from dfs.protocol.errors import DfsError
 from dfs.protocol.messages.cluster import ClusterStatus, DiskTroubleKind
-from dfs.protocol.tasks import together
+from dfs.protocol.tasks import gather_or_cancel
 from dfs.runtime.host import NodeConfig
 from dfs.runtime.monitor import Monitor
 from namenode.log.compactor import compact_apart
@@ -25,9 +25,9 @@ async def serve(config: NodeConfig) -> None:
     # A commit's thread needs the interpreter many times over, and a busy loop would starve it.
     sys.setswitchinterval(0.0005)
     url = config.database or f"sqlite:///{quote(str(config.dir / DATABASE_FILE))}"
-    database = database_at(url, config.timers.role)
+    database = database_at(url, config.timers.role_lease_seconds)
     store = SqlLogStore(database)
-    compactor = functools.partial(compact_apart, url, config.timers.role)
+    compactor = functools.partial(compact_apart, url, config.timers.role_lease_seconds)
     with contextlib.closing(store), config.listen() as endpoint:
         await store.open()
         node = Namenode(config.host(), store, endpoint.url, compactor)
@@ -35,10 +35,10 @@ async def serve(config: NodeConfig) -> None:
         _monitor(config.monitor, node, database)
         config.ready()
         try:
-            await together(node.run(), endpoint.serve_calls(node.routes))
+            await gather_or_cancel(node.run(), endpoint.serve_calls(node.routes))
         finally:
             with contextlib.suppress(DfsError, TimeoutError):
-                async with asyncio.timeout(config.timers.heartbeat):
+                async with asyncio.timeout(config.timers.heartbeat_seconds):
                     await node.role.resign(Write())
 
 

@@ -90,7 +90,7 @@ class Repair:
         try:
             while True:
                 with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(core.host.timers.heartbeat / 2):
+                    async with asyncio.timeout(core.host.timers.heartbeat_seconds / 2):
                         await self._wake.wait()
                 self._wake.clear()
                 for handle in [h for h, task in self._running.items() if task.done()]:
@@ -168,7 +168,7 @@ class Repair:
             self.notice(handle)
         except DfsError as error:
             self._failures[handle] = failures = self._failures.get(handle, 0) + 1
-            pause = core.host.timers.heartbeat * 2 ** min(failures, MAX_DOUBLINGS)
+            pause = core.host.timers.heartbeat_seconds * 2 ** min(failures, MAX_DOUBLINGS)
             self._retry_at[handle] = core.host.clock.now() + pause
             core.host.events.emit("repair put off", str(error), chunk=handle)
 

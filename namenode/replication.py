@@ -10,8 +10,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from dfs.protocol.errors import Unavailable
-from dfs.protocol.messages.chunks import Discard, Inspect
-from dfs.protocol.tasks import outcome, together
+from dfs.protocol.messages.chunks import DeleteReplica, VerifyReplica
+from dfs.protocol.tasks import gather_or_cancel, result_or_error
 from namenode import placement
 from namenode.core import Core
 from namenode.metadata.nodes import Chunk
@@ -78,14 +78,14 @@ async def trim(core: Core, chunk: Chunk, victim: Server) -> None:
     """
 
     async def inspect(server: Server) -> str:
-        inspection = await core.ask(server, Inspect(chunk.handle))
+        inspection = await core.ask(server, VerifyReplica(chunk.handle))
         core.servers.assume(server, chunk.handle, inspection.state)
         return inspection.ticket
 
     ticket = await inspect(victim)
     others = [s for s in Census.of(chunk, core.servers).good if s is not victim]
     asked = [server for server in others if server.takes_writes]
-    replies = await together(*(outcome(inspect(server)) for server in asked))
+    replies = await gather_or_cancel(*(result_or_error(inspect(server)) for server in asked))
     keepers = [
         server
         for server, reply in zip(asked, replies, strict=True)
@@ -100,5 +100,5 @@ async def trim(core: Core, chunk: Chunk, victim: Server) -> None:
         return
     why = "surplus" if victim.is_good(chunk) else "damaged" if victim.is_current(chunk) else "stale"
     core.host.events.emit("trim ordered", why, chunk=chunk.handle, on=victim.id)
-    await core.ask(victim, Discard(core.order(victim), chunk.handle, ticket))
+    await core.ask(victim, DeleteReplica(core.order(victim), chunk.handle, ticket))
     core.servers.assume(victim, chunk.handle, None)

@@ -11,7 +11,14 @@ from typing import NamedTuple
 
 from dfs.protocol.auth import Principal
 from dfs.protocol.errors import Conflict, InvalidArgument, Unavailable
-from dfs.protocol.messages.chunks import FIRST_VERSION, Commit, Fill, Lease, Patch, ReplicaState
+from dfs.protocol.messages.chunks import (
+    FIRST_VERSION,
+    Commit,
+    CreateFromPatch,
+    CreateFromPush,
+    Lease,
+    ReplicaState,
+)
 from dfs.protocol.messages.files import PlanWrite, WriteAt, WritePlan
 from namenode import placement
 from namenode.core import Core
@@ -112,9 +119,9 @@ class Rewrites:
     async def _build(self, handle: int, servers: list[Server], spot: Spot, push_id: str) -> None:
         core = self._core
         await core.grant([Lease(handle, FIRST_VERSION, [server.peer for server in servers])])
-        mutation: Fill | Patch = Fill(push_id)
+        mutation: CreateFromPush | CreateFromPatch = CreateFromPush(push_id)
         if spot.chunk:
-            mutation = Patch(core.servers.locate(spot.chunk), spot.offset, push_id)
+            mutation = CreateFromPatch(core.servers.locate(spot.chunk), spot.offset, push_id)
         if fault := await core.ask(servers[0], Commit(handle, mutation), shun=True):
-            core.shunned.blame(fault)
+            core.excluded.blame(fault)
             raise Unavailable(str(fault))

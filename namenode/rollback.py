@@ -12,11 +12,11 @@ from dfs.protocol.auth import Principal
 from dfs.protocol.errors import DfsError, Unavailable
 from dfs.protocol.events import handle_name
 from dfs.protocol.messages.chunks import epoch_of
-from dfs.protocol.messages.cluster import ReleaseDeletion, SalvageUnclaimed
+from dfs.protocol.messages.cluster import LeaveSafeMode, SalvageUnclaimed
 from dfs.protocol.tasks import in_slices
 from namenode.core import Core
 from namenode.metadata import changes
-from namenode.metadata.state import State
+from namenode.metadata.state import Metadata
 from namenode.repair import Repair
 
 ADVICE = (
@@ -25,7 +25,7 @@ ADVICE = (
 )
 
 
-def hold(state: State, cause: str) -> list[changes.Change]:
+def hold(state: Metadata, cause: str) -> list[changes.Change]:
     """Uploads end: one that went on could publish a tree from which the log has lost files."""
     return [*map(changes.UploadAbandoned, state.uploads), changes.DeletionHeld(cause)]
 
@@ -41,7 +41,7 @@ class Rollback:
         if self._state.deletion_held:  # Otherwise the log has lost nothing.
             await self._gather(request, caller)
 
-    async def release(self, request: ReleaseDeletion, caller: Principal) -> None:
+    async def release(self, request: LeaveSafeMode, caller: Principal) -> None:
         log, why = self._core.log, f"released by {caller.user}"
         if self._state.deletion_held:
             await self._gather(request, caller)
@@ -50,9 +50,9 @@ class Rollback:
         log.record(changes.DeletionHeld(""), request.request_id, why)
         self._repair.notice_all()
         # Until the servers have stored a mark of this log, a restart would find the rollback anew.
-        await asyncio.sleep(2 * self._core.host.timers.heartbeat)
+        await asyncio.sleep(2 * self._core.host.timers.heartbeat_seconds)
 
-    async def _gather(self, request: SalvageUnclaimed | ReleaseDeletion, caller: Principal) -> None:
+    async def _gather(self, request: SalvageUnclaimed | LeaveSafeMode, caller: Principal) -> None:
         """Each step is in the log by itself, so a retry goes on where this left off."""
         core, state, folder = self._core, self._state, request.folder
         core.check_started()

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from dfs.protocol.messages.chunks import ChunkLocation, ReplicaState
-from dfs.protocol.messages.cluster import Heartbeat, ServerState, Usage
+from dfs.protocol.messages.cluster import Heartbeat, ServerState, ServerUsage
 from dfs.protocol.requests import Peer
 from dfs.protocol.timers import Timers
 from namenode.metadata.nodes import Chunk
@@ -27,7 +27,7 @@ class Server:
     sequence: int = 0
     folder: str = ""
     reported: bool = False  # Its report of all that it holds has arrived.
-    usage: Usage = field(default_factory=Usage)
+    usage: ServerUsage = field(default_factory=ServerUsage)
     has_log_copy: bool = False  # It came with one, which has yet to be looked at.
     sick_since: float | None = None  # When its disk stopped taking writes.
     is_given_up: bool = False  # It has been sick for so long that its replicas are made again.
@@ -142,13 +142,15 @@ class Servers:
         gap, self._checked_at = now - self._checked_at, now
         moved = []
         for server in self.by_id.values():
-            if gap > self._timers.avoid / 2:  # It is we who were away; that silence is not theirs.
+            if (
+                gap > self._timers.suspect_after_seconds / 2
+            ):  # It is we who were away; that silence is not theirs.
                 server.heard_at = min(now, server.heard_at + gap)
             silence = now - server.heard_at
-            if server.state == "live" and silence > self._timers.avoid:
+            if server.state == "live" and silence > self._timers.suspect_after_seconds:
                 server.state = "silent"
                 moved.append(server)
-            elif server.state == "silent" and silence > self._timers.dead:
+            elif server.state == "silent" and silence > self._timers.dead_after_seconds:
                 server.state = "dead"
                 moved.append(server)
             elif not server.is_given_up and self._is_long_sick(server, now):
@@ -159,7 +161,10 @@ class Servers:
         return moved
 
     def _is_long_sick(self, server: Server, now: float) -> bool:
-        return server.sick_since is not None and now - server.sick_since > self._timers.dead
+        return (
+            server.sick_since is not None
+            and now - server.sick_since > self._timers.dead_after_seconds
+        )
 
     def register(self, peer: Peer, session: str, folder: str, now: float) -> Holding:
         """Start a server afresh, and return what it held before.

@@ -14,14 +14,14 @@ from dfs.protocol.auth import Principal
 from dfs.protocol.channels import Channels
 from dfs.protocol.errors import DfsError, NotActive
 from dfs.protocol.messages import files
-from dfs.protocol.messages.chunks import ChunkLocation, Holdings, Length
-from dfs.protocol.messages.cluster import Describe, Greet, Greeting
+from dfs.protocol.messages.chunks import ChunkLocation, GetCommittedLength, ListReplicas
+from dfs.protocol.messages.cluster import ClusterInfo, GetClusterInfo, GetClusterStatus
 from dfs.protocol.ports import Host
 from dfs.protocol.requests import Peer, Request
-from dfs.protocol.tasks import together
+from dfs.protocol.tasks import gather_or_cancel
 from namenode.lookups import Lookups
 from namenode.metadata.nodes import Chunk
-from namenode.metadata.state import State
+from namenode.metadata.state import Metadata
 
 T = TypeVar("T")
 
@@ -34,18 +34,20 @@ class Shadow:
 
     async def learn_from(self, active_url: str) -> None:
         with contextlib.suppress(DfsError):
-            status = await self._host.call(active_url, Describe(), self._host.timers.heartbeat)
+            status = await self._host.call(
+                active_url, GetClusterStatus(), self._host.timers.heartbeat_seconds
+            )
             self.peers = [s.peer for s in status.servers if s.peer.address] or self.peers
 
-    async def answer(self, state: State, request: Request[object], caller: Principal) -> object:
+    async def answer(self, state: Metadata, request: Request[object], caller: Principal) -> object:
         lookups = Lookups(state, _unlocated, self._length)
         match request:
-            case Greet():
+            case GetClusterInfo():
                 warning = f"{self._host.name} is a shadow, whose answers may be a little old"
-                return Greeting(state.settings, self._host.timers, {}, [warning])
+                return ClusterInfo(state.settings, self._host.timers, {}, [warning])
             case files.Stat():
                 return await lookups.stat(request, caller)
-            case files.List():
+            case files.ListFolder():
                 return await lookups.list_folder(request, caller)
             case files.LocateChunk():
                 return (await self._located([await lookups.locate_chunk(request, caller)]))[0]
@@ -58,7 +60,7 @@ class Shadow:
         if chunks and not self.peers:
             raise NotActive(f"{self._host.name} has yet to learn where the chunkservers are")
         by_handle = {chunk.handle: chunk for chunk in chunks}
-        for peer, replicas in await self._ask_all(Holdings(list(by_handle))):
+        for peer, replicas in await self._ask_all(ListReplicas(list(by_handle))):
             for replica in replicas:
                 chunk = by_handle[replica.handle]
                 if replica.version >= chunk.version and replica.length >= chunk.length:
@@ -67,7 +69,7 @@ class Shadow:
 
     async def _length(self, chunk: Chunk) -> int:
         """Only a primary answers. Without one, the length in the log is the latest sure one."""
-        replies = await self._ask_all(Length(chunk.handle, chunk.version))
+        replies = await self._ask_all(GetCommittedLength(chunk.handle, chunk.version))
         return max((length for _, length in replies), default=chunk.length)
 
     async def _ask_all(self, request: Request[T]) -> list[tuple[Peer, T]]:
@@ -75,10 +77,10 @@ class Shadow:
 
         async def ask(peer: Peer) -> None:
             with contextlib.suppress(DfsError, TimeoutError):
-                async with asyncio.timeout(self._host.timers.avoid / 2):
+                async with asyncio.timeout(self._host.timers.suspect_after_seconds / 2):
                     replies.append((peer, await self.channels.call(peer, request)))
 
-        await together(*map(ask, self.peers))
+        await gather_or_cancel(*map(ask, self.peers))
         return replies
 
 

@@ -132,9 +132,12 @@ class Surveyor:
         silent = (
             server for server in self._core.servers.by_id.values() if server.state == "silent"
         )
-        dead_in = {server.id: max(server.heard_at + timers.dead - now, 0.0) for server in silent}
+        dead_in = {
+            server.id: max(server.heard_at + timers.dead_after_seconds - now, 0.0)
+            for server in silent
+        }
         sample = self._views(sorted(self._sample()))
-        return survey.Overview(counts, replicas, dead_in, timers.lease, sample)
+        return survey.Overview(counts, replicas, dead_in, timers.lease_seconds, sample)
 
     def _sample(self) -> set[int]:
         state, few = self._state, MAX_VIEWS // 4

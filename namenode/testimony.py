@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 from dfs.protocol.errors import DfsError, Unavailable
 from dfs.protocol.events import handle_name
-from dfs.protocol.messages.chunks import StopAppends, Testimony
-from dfs.protocol.tasks import outcome, together
+from dfs.protocol.messages.chunks import OpenReplicaReport, StopAppends
+from dfs.protocol.tasks import gather_or_cancel, result_or_error
 from namenode.core import Core
 from namenode.metadata.nodes import Chunk
 from namenode.servers import Server
@@ -21,7 +21,7 @@ from namenode.servers import Server
 class Hearing:
     """What the replicas of one open chunk have said."""
 
-    witnesses: dict[Server, Testimony]
+    witnesses: dict[Server, OpenReplicaReport]
     unheard: dict[str, str]  # The servers that may have a replica too, and why they did not say.
 
     def length(self, server: Server) -> int:
@@ -63,7 +63,7 @@ async def hear(core: Core, chunk: Chunk, holders: list[Server]) -> Hearing:
     """Have these servers stop appends to the chunk, and say how long it is."""
     unheard, witnesses = _away(core, chunk), {}
     requests = (StopAppends(core.order(s), chunk.handle, chunk.version) for s in holders)
-    replies = await together(*map(outcome, map(core.call, holders, requests)))
+    replies = await gather_or_cancel(*map(result_or_error, map(core.call, holders, requests)))
     for server, reply in zip(holders, replies, strict=True):
         if isinstance(reply, DfsError):
             unheard[server.id] = str(reply)

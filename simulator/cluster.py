@@ -10,11 +10,11 @@ from chunkserver.store import Limits
 from dfs.client.client import Client
 from dfs.protocol.auth import Credentials
 from dfs.protocol.events import Event, EventLog
-from dfs.protocol.messages.cluster import Configure, Describe, Settings
+from dfs.protocol.messages.cluster import ClusterSettings, Configure, GetClusterStatus
 from dfs.protocol.ports import Host
 from dfs.protocol.requests import Peer
 from dfs.protocol.timers import Timers
-from namenode.active import Service
+from namenode.active import ActiveNamenode
 from namenode.core import Core
 from namenode.namenode import Namenode
 from simulator.disk import Platter, SimDisk
@@ -27,17 +27,17 @@ CREDENTIALS = Credentials("simulated", "sim")
 LIMITS = Limits(open_files=64, reserve_bytes=32 << 10)  # Small, like all else here.
 # Closer together than the real ones, so that a short run sees every one of them expire.
 TIMERS = Timers(
-    heartbeat=1,
-    avoid=3,
-    dead=6,
-    lease=4,
-    role=3,
-    silence=3,
-    hung_disk=3,
-    patience=15,
-    upload=20,
-    linger=10,
-    scrub=8,
+    heartbeat_seconds=1,
+    suspect_after_seconds=3,
+    dead_after_seconds=6,
+    lease_seconds=4,
+    role_lease_seconds=3,
+    silence_seconds=3,
+    hung_disk_seconds=3,
+    retry_seconds=15,
+    upload_expiry_seconds=20,
+    linger_seconds=10,
+    scrub_rest_seconds=8,
 )
 
 
@@ -65,7 +65,7 @@ class SimCluster:
         self.events = self._event_log("sim")
         self.url = NAMENODE
         self.namenodes: dict[str, Namenode] = {}
-        self._service: Service
+        self._service: ActiveNamenode
         self.cluster_id = ""
         self.chunkservers: dict[str, Chunkserver] = {}
 
@@ -82,7 +82,7 @@ class SimCluster:
         self,
         chunkservers: int = 4,
         racks: int = 2,
-        settings: Settings | None = None,
+        settings: ClusterSettings | None = None,
         shadows: int = 0,
     ) -> Client:
         """Start a cluster, and return a client for the caller's own use."""
@@ -93,12 +93,12 @@ class SimCluster:
         for index in range(chunkservers):
             self.add_chunkserver(f"rack{index % racks + 1}")
         client = Client(self.host(Process(self.loop, "operator")), self.url)
-        await client.link.call(Configure(settings or Settings()))
+        await client.link.call(Configure(settings or ClusterSettings()))
         await client.greet()
 
         async def all_reported() -> bool:
             return (
-                sum(s.reported for s in (await client.link.call(Describe())).servers)
+                sum(s.reported for s in (await client.link.call(GetClusterStatus())).servers)
                 == chunkservers
             )
 

@@ -13,7 +13,7 @@ from typing import ParamSpec, TypeVar
 
 from dfs.protocol.journal import SECTOR_BYTES
 from dfs.protocol.ports import Bytes, Space
-from dfs.protocol.tasks import outlast
+from dfs.protocol.tasks import await_uncancelled
 from simulator.loop import Process
 
 P = ParamSpec("P")
@@ -151,7 +151,7 @@ class SimDisk:
 
         pause = platter.rng.expovariate(2 / platter.latency_seconds)
         loop.call_later(pause, perform)
-        result: T = await outlast(done)
+        result: T = await await_uncancelled(done)
         return result
 
     def step(self) -> None:

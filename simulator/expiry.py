@@ -15,7 +15,11 @@ _EXPIRED = re.compile(r"was (?P<reason>[a-z ]+) at entry (?P<position>\d+), and 
 
 def check_nothing_expired_early(cluster: SimCluster) -> None:
     state = cluster.core.state
-    promised_seconds = {"abandoned": 0.0, "half purged": 0.0, "rewritten": cluster.timers.linger}
+    promised_seconds = {
+        "abandoned": 0.0,
+        "half purged": 0.0,
+        "rewritten": cluster.timers.linger_seconds,
+    }
     logged_at: dict[object, float] = {}  # By position.
     for event in cluster.trace:
         if event.what == "purged" and (expired := _EXPIRED.search(event.why)):

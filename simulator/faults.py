@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Collection
 from dfs.client.client import Client
 from dfs.protocol.errors import DfsError
 from dfs.protocol.messages import cluster as admin
-from dfs.protocol.tasks import cancel, together
+from dfs.protocol.tasks import cancel, gather_or_cancel
 from simulator.cluster import NAMENODE, SimCluster
 from simulator.disk import LATENCY_SECONDS, Platter
 from simulator.losses import Losses
@@ -131,7 +131,7 @@ class Faults:
             links = [(lease.primary.id, peer.id) for peer in lease.replicas[1:]]
             for link in links:
                 cluster.fabric.cut(*link)
-            await asyncio.sleep(self._rng.uniform(0, cluster.timers.silence))
+            await asyncio.sleep(self._rng.uniform(0, cluster.timers.silence_seconds))
             cluster.cut_power(lease.primary.id)
             await self._restart([lease.primary.id])
             for link in links:
@@ -201,7 +201,9 @@ class Faults:
         cluster, one = self._cluster, [self._platter()[0]]
         how = self._rng.choice(["full", "read_only", "hung", "out_of_descriptors"])
         names = self._rng.choice([one, one, one, cluster.servers()])
-        await together(*(cluster.for_a_while(cluster.machines[n].platter, how, n) for n in names))
+        await gather_or_cancel(
+            *(cluster.for_a_while(cluster.machines[n].platter, how, n) for n in names)
+        )
 
     async def failing_database(self) -> None:
         await self._cluster.for_a_while(self._cluster.database, "failing", NAMENODE)
@@ -232,9 +234,11 @@ class Faults:
         with contextlib.suppress(DfsError):
             match self._rng.choice(["collect", "checkpoint", "balance", "drain", "setrep"]):
                 case "collect":
-                    await call(admin.CollectGarbage((await call(admin.Describe())).mark.position))
+                    await call(
+                        admin.CollectGarbage((await call(admin.GetClusterStatus())).mark.position)
+                    )
                 case "checkpoint":
-                    await call(admin.Checkpoint())
+                    await call(admin.TakeCheckpoint())
                 case "balance":
                     await call(admin.Balance())
                 case "drain":

@@ -8,8 +8,8 @@ import asyncio
 
 from dfs.client.client import Client
 from dfs.protocol.errors import NoSpace
-from dfs.protocol.messages.cluster import Describe
-from dfs.protocol.tasks import outcome
+from dfs.protocol.messages.cluster import GetClusterStatus
+from dfs.protocol.tasks import result_or_error
 from simulator.cluster import SimCluster
 
 FOLDER = "/beside-a-full-namenode"
@@ -25,13 +25,13 @@ async def work_beside_a_full_namenode(cluster: SimCluster, client: Client) -> No
     if rng.random() < 0.5:
         cluster.kill(active := cluster.database.role.holder)
         cluster.start(active)
-    await asyncio.sleep(cluster.timers.role + rng.uniform(0, 2))
+    await asyncio.sleep(cluster.timers.role_lease_seconds + rng.uniform(0, 2))
 
     layout = await client.locate(log)
     assert await client.read(layout, 0, layout.status.size) == record
-    refusal = await outcome(client.write(f"{FOLDER}/put", record))
+    refusal = await result_or_error(client.write(f"{FOLDER}/put", record))
     assert isinstance(refusal, NoSpace), f"a put on a full namenode gave {refusal!r}"
-    status = await client.link.call(Describe())
+    status = await client.link.call(GetClusterStatus())
     assert "disk is full" in status.troubles.get(status.namenode, ""), status.troubles
     await client.delete(FOLDER, recursive=True)
     cluster.database.limit_bytes = None

@@ -15,14 +15,22 @@ from dfs.client.client import Client
 from dfs.protocol import paths
 from dfs.protocol.errors import NoSpace, NotFound, Unavailable
 from dfs.protocol.events import Event
-from dfs.protocol.messages.cluster import Settings as StorageSettings
+from dfs.protocol.messages.cluster import ClusterSettings
 from dfs.protocol.ports import Host
-from dfs.protocol.tasks import cancel, together
+from dfs.protocol.tasks import cancel, gather_or_cancel
 from dfs.protocol.timers import REQUEST_MEMORY_SECONDS
 from mapreduce import messages
 from mapreduce.link import MasterLink
 from mapreduce.master.node import JobMaster
-from mapreduce.spec import InputFile, JobSpec, JobStatus, PythonProgram, Settings, Step, Submission
+from mapreduce.spec import (
+    InputFile,
+    JobSettings,
+    JobSpec,
+    JobStatus,
+    PythonProgram,
+    Step,
+    Submission,
+)
 from simulator.cluster import CREDENTIALS, Machine, SimCluster
 from simulator.disk import Platter, SimDisk
 from simulator.faults import Faults
@@ -40,7 +48,7 @@ AMBUSHES = {"job accepted": 0.02, "step finished": 0.1, "output gathered": 0.02}
 CAUSES = ("no worker is live", "the job master was away while publishing")  # For a job to fail.
 
 # Enough tries that bad luck alone never fails a job.
-SETTINGS = Settings(timeout_seconds=8, map_tries=12, reduce_tries=12, split_bytes=CHUNK_BYTES)
+SETTINGS = JobSettings(timeout_seconds=8, map_tries=12, reduce_tries=12, split_bytes=CHUNK_BYTES)
 
 
 def run_job_trial(seed: int) -> Trial:
@@ -70,7 +78,7 @@ class _Trial:
 
     async def run(self) -> None:
         cluster, rng = self._cluster, self._rng
-        operator = await cluster.up(rng.randint(3, 5), 2, StorageSettings(CHUNK_BYTES))
+        operator = await cluster.up(rng.randint(3, 5), 2, ClusterSettings(CHUNK_BYTES))
         await operator.write("/input", data := rng.randbytes(rng.randrange(8 * CHUNK_BYTES)))
         cluster.add(MASTER, "rack1", self._run_master)
         mishaps = Mishaps(*(rng.choice([0, 0.1]) for _ in range(3)))
@@ -85,7 +93,7 @@ class _Trial:
 
         async with asyncio.timeout(JOB_SECONDS):
             users = [self._user(operator, n, data) for n in range(3)]
-            await together(strike(), self._lose_folder(), *users)
+            await gather_or_cancel(strike(), self._lose_folder(), *users)
         await cluster.until(partial(self._is_tidy, operator), "all traces of the jobs to go")
         listed = await MasterLink(operator.link).call(messages.ListJobs(), math.inf)
         states, seen = ({(s.id, s.state) for s in statuses} for statuses in (listed, self.ended))

@@ -16,10 +16,18 @@ from dfs.protocol.channels import Channel, ChannelServer
 from dfs.protocol.errors import DfsError
 from dfs.protocol.ports import Host
 from dfs.protocol.requests import Peer, Request
-from dfs.protocol.tasks import outcome as outcome_of
+from dfs.protocol.tasks import result_or_error as outcome_of
 from mapreduce.errors import MapOutputLost
 from mapreduce.messages import WorkerInfo
-from mapreduce.spec import JobSpec, Order, Outcome, Progress, PythonProgram, Result, Segment
+from mapreduce.spec import (
+    JobSpec,
+    Outcome,
+    Progress,
+    PythonProgram,
+    Result,
+    Segment,
+    TaskAssignment,
+)
 from mapreduce.worker.node import Worker
 from mapreduce.worker.site import job_upload
 from simulator.cluster import Machine, SimCluster
@@ -72,24 +80,24 @@ class Pretender:
         self.running: dict[str, Progress] = {}
         self.outputs: dict[str, dict[str, bytes]] = {}
 
-    async def run(self, spec: JobSpec, order: Order) -> Outcome:
-        outcome = Outcome(order.job, order.attempt)
+    async def run(self, spec: JobSpec, order: TaskAssignment) -> Outcome:
+        result_or_error = Outcome(order.job, order.attempt)
         try:
             await self._take_time(spec, order)
             if order.phase == "sample":
-                outcome.result = Result()
+                result_or_error.result = Result()
             elif order.phase == "map":
-                outcome.result = await self._map(spec, order)
+                result_or_error.result = await self._map(spec, order)
             else:
-                outcome.result = await self._reduce(order)
+                result_or_error.result = await self._reduce(order)
         except DfsError as error:
-            outcome.error = str(error)
-            outcome.unfetched = error.attempts if isinstance(error, MapOutputLost) else []
+            result_or_error.error = str(error)
+            result_or_error.unfetched = error.attempts if isinstance(error, MapOutputLost) else []
         finally:
             self.running.pop(order.attempt, None)
-        return outcome
+        return result_or_error
 
-    def progress(self, order: Order) -> Progress:
+    def progress(self, order: TaskAssignment) -> Progress:
         return self.running.get(order.attempt, Progress())
 
     async def drop(self, job: str) -> None:
@@ -100,7 +108,7 @@ class Pretender:
         output = self.outputs.get(request.job, {}).get(segment.attempt)
         return output and output[segment.offset :][: segment.length]
 
-    async def _take_time(self, spec: JobSpec, order: Order) -> None:
+    async def _take_time(self, spec: JobSpec, order: TaskAssignment) -> None:
         rng, mishaps = self._host.rng, self._mishaps
         seconds = rng.uniform(0.5, 1.5) * (10 if rng.random() < mishaps.straggle else 1)
         for quarter in range(4):
@@ -111,7 +119,7 @@ class Pretender:
         if rng.random() < mishaps.failure or (spec.name == DOOMED and order.index == 0):
             raise DfsError("the user's code raised")
 
-    async def _map(self, spec: JobSpec, order: Order) -> Result:
+    async def _map(self, spec: JobSpec, order: TaskAssignment) -> Result:
         data = b""
         for piece in order.pieces:
             assert piece.file.layout
@@ -124,7 +132,7 @@ class Pretender:
         self.outputs.setdefault(order.job, {})[order.attempt] = b"".join(runs)
         return Result(counters, [list(accumulate(map(len, runs), initial=0))])
 
-    async def _reduce(self, order: Order) -> Result:
+    async def _reduce(self, order: TaskAssignment) -> Result:
         data = b""
         for segment in order.segments:
             call = self._client.link.channels.call(segment.worker, ReadRun(order.job, segment))
@@ -133,7 +141,7 @@ class Pretender:
             data += run
         return Result(files=[await self._write(order, data)])
 
-    async def _write(self, order: Order, data: bytes) -> str:
+    async def _write(self, order: TaskAssignment, data: bytes) -> str:
         name = f"part-{order.index:05d}"
         upload, path = job_upload(self._client.link, f"{order.folder}/{name}")
         await ChunkWriter(upload, self._client.new_file(path, None, None)).write_bytes(data)

@@ -14,8 +14,8 @@ from dfs.client.backups import prepare_restore, restore_to
 from dfs.client.client import Client
 from dfs.client.fsck import fsck
 from dfs.protocol.messages.chunks import REPLICA_FOLDER
-from dfs.protocol.messages.cluster import Describe, ReleaseDeletion
-from dfs.protocol.tasks import outcome, together
+from dfs.protocol.messages.cluster import GetClusterStatus, LeaveSafeMode
+from dfs.protocol.tasks import gather_or_cancel, result_or_error
 from simulator.cluster import SimCluster
 from simulator.disk import Platter
 from simulator.logstore import Database
@@ -59,9 +59,9 @@ class Losses:
         for name in self._unharmed_files(machine):
             if name.endswith(".chunk"):
                 self._rot(machine, name)
-        await together(
+        await gather_or_cancel(
             cluster.for_a_while(cluster.machines[machine].platter, "out_of_descriptors", machine),
-            outcome(self._operator.set_replication("/", 1)),
+            result_or_error(self._operator.set_replication("/", 1)),
         )
 
     def _unharmed_files(self, machine: str) -> list[str]:
@@ -119,7 +119,7 @@ class Losses:
                 self._rng.choice([cluster.kill, cluster.cut_power])(other)
             self._swap_disk(name, older, "older copy put back")
             cluster.start(name)
-            await asyncio.sleep(self._rng.uniform(0, 2 * cluster.timers.dead))
+            await asyncio.sleep(self._rng.uniform(0, 2 * cluster.timers.dead_after_seconds))
             for other in others:
                 cluster.start(other)
 
@@ -143,7 +143,7 @@ class Losses:
     async def _until_mended(self) -> AsyncIterator[None]:
         self._is_mending = True
         yield
-        while await outcome(self._says_it_is_mended()) is not True:
+        while await result_or_error(self._says_it_is_mended()) is not True:
             pass
         self._emit("mended")
         self._is_mending = False
@@ -152,10 +152,10 @@ class Losses:
         """The namenode's word counts only once it has heard from each server as it now runs."""
         cluster = self._cluster
         have_been_heard = not any(node.obstacle() for node in cluster.chunkservers.values())
-        await asyncio.sleep(cluster.timers.heartbeat)
+        await asyncio.sleep(cluster.timers.heartbeat_seconds)
         if not have_been_heard:
             return False
-        status = await self._operator.link.call(Describe())
+        status = await self._operator.link.call(GetClusterStatus())
         return (
             all(server.usable and server.reported for server in status.servers)
             and not (status.repairs or status.warnings)
@@ -195,28 +195,32 @@ class Losses:
         trouble: object = "too few chunkservers came"
         while cluster.loop.now < deadline:
             try:
-                async with asyncio.timeout(cluster.timers.patience):  # Then the operator gives up.
+                async with asyncio.timeout(
+                    cluster.timers.retry_seconds
+                ):  # Then the operator gives up.
                     if await self._take_the_next_step():
                         self._is_mending = False
                         return
             except OSError as error:
                 trouble = error
-            await asyncio.sleep(cluster.timers.heartbeat)
+            await asyncio.sleep(cluster.timers.heartbeat_seconds)
         raise AssertionError(f"the database could not be restored: {trouble!r}")
 
     async def _take_the_next_step(self) -> bool:
         """Returns whether the cluster is back in service."""
         cluster, link = self._cluster, self._operator.link
-        status = await link.call(Describe())
+        status = await link.call(GetClusterStatus())
         if status.mark.cluster_id != cluster.cluster_id:
             if len(status.strangers) >= len(cluster.servers()) - 1:
                 point = await prepare_restore(link)
                 # A doubt is accepted only once every server has had its chance to remove it.
-                all_could_come = cluster.loop.now > self._faults_ended_at + cluster.timers.dead
+                all_could_come = (
+                    cluster.loop.now > self._faults_ended_at + cluster.timers.dead_after_seconds
+                )
                 if all_could_come or not point.doubt:
                     self._emit("restoring", point.doubt or "it has the end of the log")
                     await restore_to(link, point)
             return False
         if cluster.core.state.deletion_held:
-            await link.call(ReleaseDeletion("/lost+found"))
+            await link.call(LeaveSafeMode("/lost+found"))
         return True

@@ -13,7 +13,7 @@ from dfs.client.fsck import fsck
 from dfs.protocol.errors import DfsError
 from dfs.protocol.events import Event
 from dfs.protocol.messages.chunks import replica_file
-from dfs.protocol.messages.cluster import CollectGarbage, Describe, Drain, Settings
+from dfs.protocol.messages.cluster import ClusterSettings, CollectGarbage, Drain, GetClusterStatus
 from dfs.protocol.requests import encode
 from namenode.log import image
 from namenode.log.replay import recover
@@ -65,7 +65,7 @@ async def _trial(
 ) -> None:
     rng = cluster.rng
     replication = rng.choice([1, 2, 2, 2, 3, 3, 3, 3, 3, 3])
-    settings = Settings(chunk_size, replication, retention_seconds=rng.choice([5, 1000]))
+    settings = ClusterSettings(chunk_size, replication, retention_seconds=rng.choice([5, 1000]))
     operator = await cluster.up(
         rng.randint(3, 5), rng.choice([1, 2, 2, 3]), settings, shadows=rng.choice([0, 1, 1, 2])
     )
@@ -109,7 +109,7 @@ async def _trial(
 
 async def _is_whole(cluster: SimCluster, operator: Client) -> bool:
     try:
-        for server in (await operator.link.call(Describe())).servers:
+        for server in (await operator.link.call(GetClusterStatus())).servers:
             if server.draining:
                 await operator.link.call(Drain(server.peer.id, draining=False))
         await operator.stat_all(PATHS)
@@ -122,7 +122,7 @@ async def _is_tidy(cluster: SimCluster, operator: Client) -> bool:
     """Whether the disks hold exactly the replicas that the files call for, and nothing else."""
     if not await _is_whole(cluster, operator):
         return False
-    status = await operator.link.call(Describe())
+    status = await operator.link.call(GetClusterStatus())
     await operator.link.call(CollectGarbage(status.mark.position))
     chunks = cluster.core.state.chunks.values()
     platters = [cluster.machines[name].platter for name in cluster.servers()]

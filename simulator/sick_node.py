@@ -9,7 +9,7 @@ from collections.abc import Awaitable
 
 from dfs.client.client import Client
 from dfs.client.fsck import fsck
-from dfs.protocol.messages.cluster import Describe
+from dfs.protocol.messages.cluster import GetClusterStatus
 from simulator.cluster import SimCluster
 
 SICK_SECONDS = 14.0
@@ -57,7 +57,7 @@ async def work_beside_a_sick_node(cluster: SimCluster, client: Client) -> None:
         assert await promptly("a read", read(f"{FOLDER}/log")) == appended
         await asyncio.sleep(rng.expovariate(1))
 
-    troubles = (await client.link.call(Describe())).troubles
+    troubles = (await client.link.call(GetClusterStatus())).troubles
     assert list(troubles) == [name], f"{name} is {ailment}, and the namenode says {troubles}"
     assert AILMENTS[ailment] in troubles[name], f"{name} is {ailment}, not: {troubles[name]}"
     chunks = len((await client.locate(f"{FOLDER}/log")).chunks)

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import NamedTuple, TypeVar
 
 from dfs.client.client import Client
-from dfs.client.link import Patience
+from dfs.client.link import RetryBudget
 from dfs.protocol import paths
 from dfs.protocol.errors import DfsError, WrongCluster
 from dfs.protocol.messages import files
@@ -119,7 +119,7 @@ class TreeClient:
         """Compare one file, or the listing of one folder. More would finish the deferred work."""
         found: list[files.Status | None]
         if self._model[path].is_folder:
-            found = list((await self._call(files.List(path))).entries)
+            found = list((await self._call(files.ListFolder(path))).entries)
             expected = {p: e for p, e in self._model.items() if paths.parent(p) == path}
         else:
             found, expected = await self._call(files.Stat([path])), {path: self._model[path]}
@@ -128,7 +128,7 @@ class TreeClient:
 
     async def _call(self, request: Request[T]) -> T:
         """It never gives up, and its clock never steps, so no outcome stays unknown."""
-        patience = Patience(self._client.link, math.inf)
+        patience = RetryBudget(self._client.link, math.inf)
         while True:
             try:
                 return await self._client.link.call(request, patience)

@@ -13,7 +13,7 @@ from dfs.protocol.errors import AlreadyExists, DfsError, InvalidArgument, NotFou
 from dfs.protocol.messages.chunks import replica_file
 from dfs.protocol.ports import Host
 from dfs.protocol.push import Source
-from dfs.protocol.tasks import together
+from dfs.protocol.tasks import gather_or_cancel
 from simulator.cluster import Machine, SimCluster
 from simulator.local_disk import LocalFault
 from simulator.model import Kind, Operation
@@ -67,7 +67,7 @@ class Workload:
         client.settings = self._cluster.core.state.settings
         self.working[host.name] = machine
         long_uploads = [self._upload_slowly(client)] if host.name == self._streaming_client else []
-        await together(self._operate(client), *long_uploads)
+        await gather_or_cancel(self._operate(client), *long_uploads)
         del self.working[host.name]
 
     async def _operate(self, client: Client) -> None:

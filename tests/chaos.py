@@ -14,7 +14,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from dfs.protocol.messages.cluster import CollectGarbage, Describe
+from dfs.protocol.messages.cluster import CollectGarbage, GetClusterStatus
 from tests.load import Load
 from tests.support import KIB, Cluster, wait_for
 
@@ -71,7 +71,7 @@ class Chaos:
         self.load.verify(fs)
 
         def only_wanted_replicas_remain():
-            fs.call(CollectGarbage((status := fs.call(Describe())).mark.position))
+            fs.call(CollectGarbage((status := fs.call(GetClusterStatus())).mark.position))
             return len(self.cluster.replica_files()) == 3 * status.chunks
 
         wait_for(only_wanted_replicas_remain, seconds=120)

@@ -19,7 +19,7 @@ from namenode.metadata import changes
 
 PINNED = Path(__file__).parent / "fixtures/pinned-names.txt"
 ROOTS = {
-    "log entry": changes.Entry,
+    "log entry": changes.LogEntry,
     "checkpoint": image.Item,
     "log copy": archive.Start | archive.Page | archive.Entries | archive.Reached | archive.Resumed,
     "replica journal": JournalEntry,

@@ -12,11 +12,18 @@ from dfs.client.filesystem import FileSystem
 from dfs.protocol.channels import Channels
 from dfs.protocol.errors import DfsError, Refused, Unreachable
 from dfs.protocol.events import Event
-from dfs.protocol.messages.chunks import Append, Fault, Inspect, Lease, Read, Record
-from dfs.protocol.messages.cluster import Describe
-from dfs.protocol.messages.files import LeaseAppend
+from dfs.protocol.messages.chunks import (
+    AppendRecord,
+    Lease,
+    ReadChunk,
+    Record,
+    ServerFault,
+    VerifyReplica,
+)
+from dfs.protocol.messages.cluster import GetClusterStatus
+from dfs.protocol.messages.files import GetAppendLease
 from dfs.protocol.requests import Peer, Request
-from dfs.protocol.tasks import outcome
+from dfs.protocol.tasks import result_or_error
 
 T = TypeVar("T")
 
@@ -51,15 +58,15 @@ def stale_replica(stage: Stage) -> None:
     for name in others:
         stage.await_events("server dead", server=name)
     stage.local.start([sleeper])
-    [peer] = [s.peer for s in fs.call(Describe()).servers if s.peer.id == sleeper]
-    held = fs.run(fs.client.link.channels.call(peer, Inspect(old.handle))).state
+    [peer] = [s.peer for s in fs.call(GetClusterStatus()).servers if s.peer.id == sleeper]
+    held = fs.run(fs.client.link.channels.call(peer, VerifyReplica(old.handle))).state
     chunk = fs.locate("/log", exact=False).chunks[0]
     stage.check(
         f"{sleeper} reports version {held.version} and the log says {chunk.version}, so the "
         "namenode names no replica at all, rather than an old one.",
         held.version < chunk.version and not chunk.replicas + chunk.fallbacks,
     )
-    read = Read(chunk.handle, chunk.version, 0, held.length, None)
+    read = ReadChunk(chunk.handle, chunk.version, 0, held.length, None)
     reply = stage.answer(lambda: _ask(fs, peer, read))
     stage.check(f'Asked directly, {sleeper} refuses: "{reply}".', isinstance(reply, Refused))
 
@@ -77,7 +84,7 @@ def stale_replica(stage: Stage) -> None:
 
 def lease_expiry(stage: Stage) -> None:
     """A frozen primary loses its lease, and cannot write when it wakes."""
-    fs, term, written = stage.fs, stage.timers.lease, list[bytes]()
+    fs, term, written = stage.fs, stage.timers.lease_seconds, list[bytes]()
 
     def append() -> None:
         written.append(record := b"record %d\n" % len(written))
@@ -123,7 +130,7 @@ def lease_expiry(stage: Stage) -> None:
     stage.scene(f"Wake {old.primary.id}, and send it a record under its old lease")
     stage.local.start([old.primary.id])
     reply = stage.answer(lambda: _ask(fs, old.primary, _append(fs, old, b"from the past\n")))
-    stage.check(f'It is refused: "{reply}".', isinstance(reply, Refused | Fault))
+    stage.check(f'It is refused: "{reply}".', isinstance(reply, Refused | ServerFault))
     stage.say("Had its clock misled it, the other replicas would have refused the old version.")
     stage.check(
         f"The file holds the {len(written)} acknowledged records, in order, and nothing else.",
@@ -205,7 +212,7 @@ class _Lossy(Channels):
 
     async def call(self, peer: Peer, request: Request[T]) -> T:
         reply = await super().call(peer, request)
-        if isinstance(request, Append) and not self.lost:
+        if isinstance(request, AppendRecord) and not self.lost:
             self.lost = True
             raise Unreachable("its reply never arrived")
         return reply
@@ -222,15 +229,15 @@ def _lose_next_reply(fs: FileSystem) -> _Lossy:
 
 
 def _lease(fs: FileSystem, path: str) -> Lease:
-    return fs.call(LeaseAppend(path, 1, None, [])).lease
+    return fs.call(GetAppendLease(path, 1, None, [])).lease
 
 
-def _append(fs: FileSystem, lease: Lease, data: bytes) -> Append:
+def _append(fs: FileSystem, lease: Lease, data: bytes) -> AppendRecord:
     """Under a new id, so no server can know it for a repeat."""
     record = Record(fs.client.link.host.new_id(), data, crc32c(data))
-    return Append(lease.handle, lease.version, record)
+    return AppendRecord(lease.handle, lease.version, record)
 
 
 def _ask(fs: FileSystem, peer: Peer, request: Request[T]) -> T | DfsError:
     """One call to a chunkserver, with none of the client's care."""
-    return fs.run(outcome(fs.client.link.channels.call(peer, request)))
+    return fs.run(result_or_error(fs.client.link.channels.call(peer, request)))

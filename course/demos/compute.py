@@ -5,15 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from course.demos.stage import KIB, MIB, ClaimFailed, Stage
-from dfs.protocol.messages.chunks import Traffic
-from dfs.protocol.messages.cluster import Describe
+from dfs.protocol.messages.chunks import GetBytesServed
+from dfs.protocol.messages.cluster import GetClusterStatus
 from dfs.protocol.sizes import format_size
 from mapreduce import Plan
 from mapreduce.engines.cluster import ClusterEngine
 from mapreduce.examples.samples import sample_files
 from mapreduce.loading import named_job
 from mapreduce.messages import Watch
-from mapreduce.spec import AttemptStatus, JobStatus, Settings
+from mapreduce.spec import AttemptStatus, JobSettings, JobStatus
 
 JOBS = Path(__file__).with_name("word_counts.py")
 INPUT = "/text"
@@ -51,8 +51,8 @@ def locality(stage: Stage) -> None:
 
 def _bytes_sent_away(stage: Stage) -> int:
     fs = stage.fs
-    peers = [server.peer for server in fs.call(Describe()).servers]
-    return sum(fs.run(fs.client.link.channels.call(peer, Traffic())).far for peer in peers)
+    peers = [server.peer for server in fs.call(GetClusterStatus()).servers]
+    return sum(fs.run(fs.client.link.channels.call(peer, GetBytesServed())).far for peer in peers)
 
 
 def combiner(stage: Stage) -> None:
@@ -152,7 +152,7 @@ def _submit(
         "reduce_backups": False,
         "split_bytes": chunk_size,
     }
-    plan = Plan(engine, [INPUT], Settings(**(usual | settings)))
+    plan = Plan(engine, [INPUT], JobSettings(**(usual | settings)))
     with named_job(job) as kind:
         return engine.submit(plan.submission(kind, output, params or {}, None))
 

@@ -9,10 +9,10 @@ from course.demos.stage import KIB, Stage
 from dfs.client.backups import take_checkpoint
 from dfs.protocol.errors import NotActive
 from dfs.protocol.failover import split_urls
-from dfs.protocol.messages.cluster import Describe
+from dfs.protocol.messages.cluster import GetClusterStatus
 from dfs.protocol.messages.files import Delete, Stat
 from dfs.protocol.requests import Request
-from dfs.protocol.tasks import outcome
+from dfs.protocol.tasks import result_or_error
 
 
 def re_replication(stage: Stage) -> None:
@@ -27,8 +27,9 @@ def re_replication(stage: Stage) -> None:
     stage.local.kill([victim])
     stage.check("The file can be read at once, from the others.", fs.read_bytes("/data") == data)
     stage.say(
-        f"Nobody tells the namenode. It avoids a server after {stage.timers.avoid:g} s without a "
-        f"heartbeat, and gives it up after {stage.timers.dead:g} s."
+        "Nobody tells the namenode. It avoids a server after "
+        f"{stage.timers.suspect_after_seconds:g} s without a heartbeat, and gives it up after "
+        f"{stage.timers.dead_after_seconds:g} s."
     )
     [death, *_] = stage.await_events("server dead", server=victim)
     copies = stage.await_events("replica copied", held)
@@ -111,7 +112,7 @@ def master_recovery(stage: Stage) -> None:
     absent = stage.show_chunks("/new/c")[0].replicas[0].id
 
     stage.scene(f"Kill the namenode and {absent}, and start only the namenode")
-    before, position = list(fs.walk("/")), fs.call(Describe()).mark.position
+    before, position = list(fs.walk("/")), fs.call(GetClusterStatus()).mark.position
     stage.local.kill(["nn1", absent])
     stage.local.start(["nn1"])
     stage.await_events("registered", len(stage.servers()) - 1)
@@ -140,12 +141,12 @@ def failover(stage: Stage) -> None:
     stage.scene("Store a file, and append a record")
     data = stage.store("/a", 128 * KIB, 64 * KIB)
     fs.record_append("/log", b"before ")
-    old = (first := fs.call(Describe())).namenode
+    old = (first := fs.call(GetClusterStatus())).namenode
     [new] = set(urls) - {old}
     stage.say(f"{old} is active, in epoch {first.epoch_number}. {new} follows its log.")
 
     def ask(namenode: str, request: Request[Any]) -> object:
-        return stage.answer(lambda: fs.run(outcome(host.call(urls[namenode], request))))
+        return stage.answer(lambda: fs.run(result_or_error(host.call(urls[namenode], request))))
 
     def lagging_size() -> int | None:
         found = ask(new, Stat(["/a"], may_lag=True))
@@ -160,7 +161,7 @@ def failover(stage: Stage) -> None:
     fs.rename("/a", "/b")
     stage.say(f"The calls waited {time.monotonic() - began:.1f} s.")
     stage.show(stage.events("role taken", "epoch started", "registered"))
-    stage.check(f"{new} has taken over by itself.", fs.call(Describe()).namenode == new)
+    stage.check(f"{new} has taken over by itself.", fs.call(GetClusterStatus()).namenode == new)
 
     stage.scene(f"Wake {old}, whose memory still has /a, and ask it directly")
     stage.local.start([old])

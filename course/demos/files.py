@@ -9,7 +9,13 @@ from msgspec.structs import replace
 from course.demos.stage import KIB, MIB, Stage
 from dfs.protocol.events import Event, short_name
 from dfs.protocol.messages.chunks import ChunkLocation
-from dfs.protocol.messages.cluster import Balance, CollectGarbage, Configure, Describe, ListHidden
+from dfs.protocol.messages.cluster import (
+    Balance,
+    CollectGarbage,
+    Configure,
+    GetClusterStatus,
+    ListHidden,
+)
 from dfs.protocol.sizes import format_size
 from dfs.protocol.tracing import ANSWERED, ASKED
 
@@ -51,7 +57,8 @@ def write_path(stage: Stage) -> None:
     stage.check(
         "One question to the namenode was enough, and chunkservers supplied every byte.",
         len(_messages(events, ASKED, "Locate")) == 1
-        and sum(int(e.details["length"]) for e in _messages(events, ASKED, "Read")) >= len(data),
+        and sum(int(e.details["length"]) for e in _messages(events, ASKED, "ReadChunk"))
+        >= len(data),
     )
     stage.check("The bytes are those that were written.", read == [data])
 
@@ -128,7 +135,7 @@ def snapshot(stage: Stage) -> None:
 
     stage.scene("Delete the original, and collect the garbage at once")
     fs.delete("/data")
-    fs.call(CollectGarbage(fs.call(Describe()).mark.position))
+    fs.call(CollectGarbage(fs.call(GetClusterStatus()).mark.position))
     stage.await_events("replica deleted", 3)
     stage.show(stage.events("deleted", "replica deleted"))
     stage.check(

@@ -13,9 +13,9 @@ from collections.abc import Callable, Iterator
 from dfs.client.filesystem import FileSystem
 from dfs.protocol.errors import DfsError
 from dfs.protocol.events import TRACE, Event, Trace
-from dfs.protocol.messages.chunks import Traffic
-from dfs.protocol.messages.cluster import Describe, EventPage, ReadEvents
-from dfs.protocol.tasks import outcome, together
+from dfs.protocol.messages.chunks import GetBytesServed
+from dfs.protocol.messages.cluster import EventPage, GetClusterStatus, ReadEvents
+from dfs.protocol.tasks import gather_or_cancel, result_or_error
 from dfs.protocol.tracing import ANSWERED, ASKED
 from mapreduce.messages import SERVICE, ListJobs
 
@@ -71,7 +71,7 @@ class Recording:
         done = threading.Event()
 
         def keep_up() -> None:
-            while not done.wait(self._host.timers.heartbeat / 2):
+            while not done.wait(self._host.timers.heartbeat_seconds / 2):
                 with contextlib.suppress(DfsError):
                     self._read()
 
@@ -100,15 +100,18 @@ class Recording:
 
     def _catch_up(self) -> None:
         fs, host = self._fs, self._host
-        status = fs.run(host.call(fs.url, Describe()))
+        status = fs.run(host.call(fs.url, GetClusterStatus()))
         peers = [server.peer for server in status.servers if server.state == "live"]
         master = status.services.get(SERVICE) if self._with_jobs else None
 
         async def mark() -> None:
-            calls = (outcome(fs.client.link.channels.call(peer, Traffic())) for peer in peers)
-            await together(*calls)
+            calls = (
+                result_or_error(fs.client.link.channels.call(peer, GetBytesServed()))
+                for peer in peers
+            )
+            await gather_or_cancel(*calls)
             if master:
-                await outcome(host.call(master, ListJobs()))
+                await result_or_error(host.call(master, ListJobs()))
 
         def awaited() -> set[str]:
             marking = {peer.id for peer in peers} | ({SERVICE} if master else set())
@@ -116,7 +119,9 @@ class Recording:
 
         with _tracing(self._marker):
             fs.run(mark())
-        deadline = time.monotonic() + host.timers.avoid + host.timers.heartbeat
+        deadline = (
+            time.monotonic() + host.timers.suspect_after_seconds + host.timers.heartbeat_seconds
+        )
         while awaited() and time.monotonic() < deadline:
             time.sleep(POLL_SECONDS)
             self._read()
@@ -134,7 +139,7 @@ class Recording:
             self._marked.add(SERVICE if event.details.get("request") == "ListJobs" else event.node)
         elif self._is_ours(event):
             self._unanswered[event.node] += (event.what == ASKED) - (event.what == ANSWERED)
-            if event.details.get("request") == "Append":
+            if event.details.get("request") == "AppendRecord":
                 self._batches.setdefault(event.chunk, [])
             if len(self._kept) < MAX_EVENTS:
                 self._kept.append(event)
@@ -154,7 +159,7 @@ class Recording:
         offsets = [
             (event.chunk, offset)
             for event in self._kept
-            if event.details.get("request") == "Append"
+            if event.details.get("request") == "AppendRecord"
             and isinstance(offset := event.details.get("reply"), int)
         ]
         return [

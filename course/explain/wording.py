@@ -26,7 +26,7 @@ class Step(NamedTuple):
 # For each request, what is asked and what is answered. An empty answer is not worth a step.
 MESSAGES = {
     "Stat": ("look up {paths}", ""),
-    "List": ("list {path}", ""),
+    "ListFolder": ("list {path}", ""),
     "Locate": ("where are the chunks of {paths}?", "{reply}"),
     "LocateChunk": ("where is {chunk} now?", "{reply}"),
     "MakeFile": ("make {path}, unless it exists", ""),
@@ -40,9 +40,9 @@ MESSAGES = {
     "AddFiles": ("here is what the upload holds", ""),
     "FinishUpload": ("finish the upload, as {target}", "done; the log is synced and copied"),
     "AbortUpload": ("give the upload up", ""),
-    "LeaseAppend": ("who holds the lease on the end of {path}?", "{reply} (primary first)"),
-    "Settle": ("end version {version} of {chunk}, so that its contents are certain", "{reply}"),
-    "Grant": ("take the lease on {leases}", ""),
+    "GetAppendLease": ("who holds the lease on the end of {path}?", "{reply} (primary first)"),
+    "SealChunk": ("end version {version} of {chunk}, so that its contents are certain", "{reply}"),
+    "GrantLease": ("take the lease on {leases}", ""),
     "StopAppends": ("take no more records for {chunk} v{version}, and say how long it is", ""),
     "Fence": ("{chunk} is now version {version}; refuse older ones", ""),
     "Push": ("push {size} for {chunk}", "every server from here on has the bytes of {chunk}"),
@@ -51,8 +51,11 @@ MESSAGES = {
         "commit {chunks}, whose few bytes ride along in place of a push",
         "acknowledge {chunks}",
     ),
-    "Append": ("append a record to {chunk} v{version}", "acknowledge: it is at offset {reply}"),
-    "Apply": (
+    "AppendRecord": (
+        "append a record to {chunk} v{version}",
+        "acknowledge: it is at offset {reply}",
+    ),
+    "ApplyMutation": (
         "apply serial number {serial} to {chunk}",
         "acknowledge serial number {serial} of {chunk}: synced",
     ),
@@ -61,17 +64,17 @@ MESSAGES = {
         "acknowledge serial number 1 of {chunks}: synced",
     ),
     "FindRecord": ("does {chunk} hold a record with my id?", "yes, at offset {reply}"),
-    "Read": (
+    "ReadChunk": (
         "read {size} of {chunk} v{version}, from offset {offset}",
         "the bytes of {chunk}, with their checksums",
     ),
-    "Length": ("how much of {chunk} is committed?", "{reply} bytes"),
-    "Confirm": ("is {chunk} still version {version}?", "yes"),
-    "Suspect": ("your block of {chunk} at offset {offset} fails its checksum", ""),
+    "GetCommittedLength": ("how much of {chunk} is committed?", "{reply} bytes"),
+    "ConfirmVersion": ("is {chunk} still version {version}?", "yes"),
+    "ReportBadBlock": ("your block of {chunk} at offset {offset} fails its checksum", ""),
     "Submit": ("submit the job", "it is {reply}"),
 }
 EMPTY_ANSWERS = {
-    "Append": "{chunk} has no room for it",
+    "AppendRecord": "{chunk} has no room for it",
     "FindRecord": "no",
     "Locate": "there are none",
 }

@@ -9,14 +9,14 @@ from course.labs import views
 from course.labs.marking import BadAnswer, Goal, Lab, Score, Student
 from dfs.client.client import Client
 from dfs.protocol.messages.chunks import MIN_CHUNK_BYTES
-from dfs.protocol.messages.cluster import Settings as StorageSettings
+from dfs.protocol.messages.cluster import ClusterSettings
 from dfs.protocol.ports import Host
 from mapreduce.link import MasterLink
 from mapreduce.master import locality
 from mapreduce.master.node import JobMaster
 from mapreduce.master.tasks import PhaseRun, TaskRun
 from mapreduce.messages import Submit, Watch, WorkerInfo
-from mapreduce.spec import InputFile, JobSpec, PythonProgram, Settings, Step, Submission
+from mapreduce.spec import InputFile, JobSettings, JobSpec, PythonProgram, Step, Submission
 from simulator.cluster import CREDENTIALS, NAMENODE, Machine, SimCluster
 from simulator.disk import SimDisk
 from simulator.jobs import MASTER
@@ -30,7 +30,7 @@ SPEC = JobSpec(
     PythonProgram("", "", b""),
     [Step("scan", reducers=0)],
     [],
-    Settings(split_bytes=MIN_CHUNK_BYTES, map_backups=False),
+    JobSettings(split_bytes=MIN_CHUNK_BYTES, map_backups=False),
 )
 
 
@@ -74,7 +74,7 @@ def _places(nodes: frozenset[str], racks: frozenset[str]) -> str:
 
 
 async def _run(cluster: SimCluster, student: Student | None) -> list[Score]:
-    client = await cluster.up(SERVERS, 2, StorageSettings(MIN_CHUNK_BYTES))
+    client = await cluster.up(SERVERS, 2, ClusterSettings(MIN_CHUNK_BYTES))
     for number, (chunks, replicas) in enumerate(JOBS):
         await client.write(f"/in{number}", bytes(chunks * MIN_CHUNK_BYTES), replication=replicas)
     # The server with no worker is the one that has the only replica of the most input.

@@ -9,7 +9,7 @@ from unittest import mock
 from course.labs import views
 from course.labs.marking import Goal, Lab, Score, Student
 from dfs.protocol.messages.chunks import MIN_CHUNK_BYTES
-from dfs.protocol.messages.cluster import Settings
+from dfs.protocol.messages.cluster import ClusterSettings
 from namenode import placement
 from namenode.servers import Server
 from simulator.cluster import SimCluster
@@ -31,7 +31,7 @@ async def _run(cluster: SimCluster, student: Student | None) -> list[Score]:
     async def has_joined() -> bool:
         return any(s.id == new and s.reported for s in servers.usable())
 
-    client = await cluster.up(SERVERS, RACKS, Settings(MIN_CHUNK_BYTES))
+    client = await cluster.up(SERVERS, RACKS, ClusterSettings(MIN_CHUNK_BYTES))
     servers = cluster.core.servers
     with mock.patch.object(placement, "choose", choose):
         await client.write("/first", bytes(FIRST_CHUNKS * MIN_CHUNK_BYTES))

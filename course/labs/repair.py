@@ -10,7 +10,7 @@ from course.labs.marking import Goal, Lab, Score, Student
 from dfs.client.fsck import fsck
 from dfs.protocol.events import Event, short_name
 from dfs.protocol.messages.chunks import MIN_CHUNK_BYTES, ChunkLocation
-from dfs.protocol.messages.cluster import Settings
+from dfs.protocol.messages.cluster import ClusterSettings
 from namenode import repair
 from namenode.replication import Census
 from simulator.cluster import NAMENODE, SimCluster
@@ -30,7 +30,7 @@ async def _run(cluster: SimCluster, student: Student | None) -> list[Score]:
     async def is_mended() -> bool:
         return (await fsck(client, "/", deep=False)).healthy
 
-    client = await cluster.up(SERVERS, 2, Settings(MIN_CHUNK_BYTES))
+    client = await cluster.up(SERVERS, 2, ClusterSettings(MIN_CHUNK_BYTES))
     for path, (replication, count) in FILES.items():
         await client.write(path, bytes(count * MIN_CHUNK_BYTES), replication=replication)
     chunks = [chunk for layout in await client.locate_all(list(FILES)) for chunk in layout.chunks]

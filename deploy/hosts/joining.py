@@ -24,7 +24,7 @@ from dfs.protocol.errors import (
     Unavailable,
     WrongCluster,
 )
-from dfs.protocol.messages.cluster import Describe
+from dfs.protocol.messages.cluster import GetClusterStatus
 from dfs.runtime import certificates, tls
 from dfs.runtime.disk import write_private_file
 from dfs.runtime.http_client import parse_url
@@ -84,7 +84,7 @@ class Joining:
         """Refuse what a running cluster would. Returns why none could be asked, if so."""
         try:
             with FileSystem(self._bundle.target(), wait_seconds=0) as fs:
-                servers = fs.call(Describe()).servers
+                servers = fs.call(GetClusterStatus()).servers
         except AccessDenied:
             if self._force:
                 return "the cluster does not take this token yet"

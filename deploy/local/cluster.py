@@ -36,9 +36,9 @@ from dfs.protocol.errors import (
     Unavailable,
     WrongCluster,
 )
-from dfs.protocol.messages.chunks import Traffic
-from dfs.protocol.messages.cluster import ClusterStatus, Configure, Describe
-from dfs.protocol.tasks import outcome
+from dfs.protocol.messages.chunks import GetBytesServed
+from dfs.protocol.messages.cluster import ClusterStatus, Configure, GetClusterStatus
+from dfs.protocol.tasks import result_or_error
 from dfs.runtime.disk import make_private_folder, write_private_file
 
 START_SECONDS = 120.0
@@ -113,7 +113,7 @@ class LocalCluster:
     def describe(self) -> ClusterStatus | None:
         if self._has_namenode():
             with contextlib.suppress(NoCluster), self.connect() as fs:
-                return fs.call(Describe())
+                return fs.call(GetClusterStatus())
         return None
 
     # Starting
@@ -227,14 +227,16 @@ class LocalCluster:
         return f"{name} did not start: {lines[-1]} (see {log})"
 
     def _have_joined(self, fs: FileSystem) -> bool:
-        status = fs.call(Describe())
+        status = fs.call(GetClusterStatus())
         if status.strangers:
             raise WrongCluster(status.warnings[-1])
         awake = filter(self._is_awake, self._running(self.config()))
         running = {name for name in awake if name.startswith("cs")}
         joined = [s for s in status.servers if s.peer.id in running and s.reported]
         # A call proves that the report is this process's, and not that of one just killed.
-        calls = (outcome(fs.client.link.channels.call(s.peer, Traffic())) for s in joined)
+        calls = (
+            result_or_error(fs.client.link.channels.call(s.peer, GetBytesServed())) for s in joined
+        )
         return len(joined) == len(running) and not any(
             isinstance(fs.run(call), DfsError) for call in calls
         )
@@ -242,9 +244,9 @@ class LocalCluster:
     def _configure(self) -> ClusterStatus:
         wanted = settings.cluster_settings(self.config())
         with self.connect(START_SECONDS) as fs:
-            if fs.greeting.settings != wanted or not fs.call(Describe()).chunks:
+            if fs.greeting.settings != wanted or not fs.call(GetClusterStatus()).chunks:
                 fs.call(Configure(wanted))
-            return fs.call(Describe())
+            return fs.call(GetClusterStatus())
 
     # Stopping
 

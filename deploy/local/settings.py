@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from deploy.local.layout import MAX_CHUNKSERVERS, Config
 from deploy.settings import MAX_RACK_CHARS
 from dfs.protocol.errors import DfsError, InvalidArgument
-from dfs.protocol.messages.cluster import Settings
+from dfs.protocol.messages.cluster import ClusterSettings
 from dfs.runtime import sockets
 
 DEFAULT_CHUNKSERVERS = 4
@@ -81,11 +81,11 @@ def with_ports(config: Config) -> Config:
     return replace(config, bound_port=first, gateway_port=gateway, shadow_ports=shadows)
 
 
-def cluster_settings(config: Config) -> Settings:
+def cluster_settings(config: Config) -> ClusterSettings:
     """A cluster of one or two servers keeps as many replicas as it can."""
-    default = Settings()
+    default = ClusterSettings()
     retention = config.retention_seconds
-    return Settings(
+    return ClusterSettings(
         config.chunk_size or default.chunk_size,
         config.replication or min(default.replication, len(config.chunkservers)),
         default.retention_seconds if retention is None else retention,

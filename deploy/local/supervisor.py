@@ -33,7 +33,7 @@ from deploy.local.layout import (
     Node,
     write_pid,
 )
-from deploy.settings import Settings
+from deploy.settings import NodeSettings
 from dfs.client.discovery import TOKEN_FILE
 
 POLL_SECONDS = 0.1
@@ -161,10 +161,10 @@ def _serve(layout: Layout, config: Config, node: Node) -> None:
     with (layout.logs / f"{node.id}.err").open("ab") as errors:
         os.dup2(errors.fileno(), sys.stdout.fileno())
         os.dup2(errors.fileno(), sys.stderr.fileno())
-    settings = Settings(
+    settings = NodeSettings(
         id=node.id,
         dir=str(layout.nodes / node.id),
-        rack=node.rack or Settings().rack,
+        rack=node.rack or NodeSettings().rack,
         port=(config.namenodes() | {GATEWAY: config.gateway_port}).get(node.id),
         database=f"sqlite:///{quote(str(layout.database))}" if node.is_shadow else None,
         url=config.url,

@@ -18,7 +18,7 @@ PROBES_PER_TERM = 5
 
 def watch(layout: Layout, config: Config) -> None:
     """The lock is nearly always the role holder's. If it outlasts that one, all are killed."""
-    term = (FAST_TIMERS if config.fast_timers else Timers()).role
+    term = (FAST_TIMERS if config.fast_timers else Timers()).role_lease_seconds
     beat, probes = -1, 0  # The role's beat, and the probes that have found it locked at that.
     while layout.pid(SUPERVISOR) == os.getppid():
         role = shared_database.read_role(layout.database)

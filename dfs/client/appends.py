@@ -8,10 +8,17 @@ replica, or can never get there. Then it looks. Only if the record is absent doe
 
 from crc32c import crc32c
 
-from dfs.client.link import Link, Patience, naming, unknown_outcome
+from dfs.client.link import Link, RetryBudget, naming, unknown_outcome
 from dfs.protocol.errors import DfsError, InvalidArgument, NotFound, Unavailable
-from dfs.protocol.messages.chunks import Append, Fault, FindRecord, Lease, Record, max_record_bytes
-from dfs.protocol.messages.files import AppendTarget, LeaseAppend, MakeFile, Settle
+from dfs.protocol.messages.chunks import (
+    AppendRecord,
+    FindRecord,
+    Lease,
+    Record,
+    ServerFault,
+    max_record_bytes,
+)
+from dfs.protocol.messages.files import AppendTarget, GetAppendLease, MakeFile, SealChunk
 from dfs.protocol.push import WriteFailed, blaming
 
 MAX_CACHED_TARGETS = 1000
@@ -28,7 +35,7 @@ class Appends:
             raise InvalidArgument(f"{path}: a record needs at least one byte")
         link = self._link
         record = Record(link.host.new_id(), data, crc32c(data))
-        patience, full = Patience(link), None
+        patience, full = RetryBudget(link), None
         target = self._cached(path, len(data))
         while True:
             target = target or await self._lease(path, len(data), full, patience)
@@ -44,33 +51,35 @@ class Appends:
                 return target.offset + offset
             target = None
 
-    async def _lease(self, path: str, size: int, full: int | None, wait: Patience) -> AppendTarget:
+    async def _lease(
+        self, path: str, size: int, full: int | None, wait: RetryBudget
+    ) -> AppendTarget:
         with naming(path):
             while True:
                 try:
                     return await self._link.call_avoiding(
-                        lambda avoid: LeaseAppend(path, size, full, avoid), wait
+                        lambda avoid: GetAppendLease(path, size, full, avoid), wait
                     )
                 except NotFound:
                     await self._link.call(MakeFile(path), wait)
 
     async def _send(self, lease: Lease, record: Record) -> int | None:
-        request = Append(lease.handle, lease.version, record)
+        request = AppendRecord(lease.handle, lease.version, record)
         with blaming(lease.primary.id):
             reply = await self._link.channels.call(lease.primary, request)
-        if isinstance(reply, Fault):
+        if isinstance(reply, ServerFault):
             raise WriteFailed.of(reply)
         return reply
 
     async def _settle(
-        self, path: str, lease: Lease, record: Record, error: DfsError, patience: Patience
+        self, path: str, lease: Lease, record: Record, error: DfsError, patience: RetryBudget
     ) -> int | None:
         """Where the record landed in the chunk, or None if it did not and never will."""
         link = self._link
         try:
             while True:
                 await patience.wait(error)
-                chunk = await link.call(Settle(lease.handle, lease.version), patience)
+                chunk = await link.call(SealChunk(lease.handle, lease.version), patience)
                 error = Unavailable("no live server has the chunk that was appended to")
                 for peer in chunk.replicas + chunk.fallbacks:
                     try:
@@ -86,7 +95,7 @@ class Appends:
         if path not in self._targets:
             return None
         (target, used_at), host = self._targets[path], self._link.host
-        fresh = host.clock.now() - used_at < host.timers.lease
+        fresh = host.clock.now() - used_at < host.timers.lease_seconds
         return target if fresh and size <= max_record_bytes(target.chunk_size) else None
 
     def _remember(self, path: str, target: AppendTarget) -> None:

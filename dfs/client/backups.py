@@ -2,16 +2,16 @@
 
 from typing import TypeVar
 
-from dfs.client.link import Link, Patience
+from dfs.client.link import Link, RetryBudget
 from dfs.protocol.errors import Conflict, Unavailable
 from dfs.protocol.messages.chunks import LOG_PIECE_BYTES
 from dfs.protocol.messages.cluster import (
-    Checkpoint,
     PrepareRestore,
     ReadBackup,
     Restore,
     RestorePoint,
     StageBackup,
+    TakeCheckpoint,
 )
 from dfs.protocol.ports import File
 from dfs.protocol.requests import Request
@@ -23,7 +23,7 @@ WHOLE_STATE_SECONDS = 600.0
 
 async def write_backup(link: Link, file: File) -> int:
     """Returns the position that it reaches."""
-    bookmark, patience = None, Patience(link)
+    bookmark, patience = None, RetryBudget(link)
     while True:
         try:
             piece = await link.call(ReadBackup(bookmark))
@@ -50,17 +50,17 @@ async def prepare_restore(
 
 
 async def restore_to(link: Link, point: RestorePoint) -> None:
-    await link.call(Restore(point.mark), Patience(link, WHOLE_STATE_SECONDS))
+    await link.call(Restore(point.mark), RetryBudget(link, WHOLE_STATE_SECONDS))
 
 
 async def take_checkpoint(link: Link) -> int:
     """Returns its position."""
-    return await _call_at_length(link, Checkpoint())
+    return await _call_at_length(link, TakeCheckpoint())
 
 
 async def _call_at_length(link: Link, request: Request[T]) -> T:
     """For work on the whole state. After the usual timeout, a retry would only queue behind it."""
-    patience = Patience(link)
+    patience = RetryBudget(link)
     while True:
         try:
             return await link.host.call(link.url, request, WHOLE_STATE_SECONDS)

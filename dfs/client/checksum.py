@@ -12,19 +12,21 @@ from dfs.client.client import Client, batches
 from dfs.protocol import checksums
 from dfs.protocol.checksums import BLOCK_BYTES
 from dfs.protocol.errors import DfsError
-from dfs.protocol.messages.chunks import ChunkLocation, History
-from dfs.protocol.messages.files import Layout
-from dfs.protocol.tasks import outcome, together
+from dfs.protocol.messages.chunks import ChunkLocation, ReadReplicaJournal
+from dfs.protocol.messages.files import FileLayout
+from dfs.protocol.tasks import gather_or_cancel, result_or_error
 
 ALGORITHM = "COMPOSITE-CRC32C"
 CHUNKS_AT_ONCE = 4
 _ZEROS = memoryview(bytes(BLOCK_BYTES))
 
 
-async def file_checksum(client: Client, layout: Layout) -> int:
+async def file_checksum(client: Client, layout: FileLayout) -> int:
     crc = 0
     for chunks in batches(layout.chunks, CHUNKS_AT_ONCE):
-        found = await together(*(_block_checksums(client, layout, chunk) for chunk in chunks))
+        found = await gather_or_cancel(
+            *(_block_checksums(client, layout, chunk) for chunk in chunks)
+        )
         for chunk, blocks in zip(chunks, found, strict=True):
             for index, (block,) in enumerate(struct.iter_unpack(">I", blocks)):
                 crc = _joined(crc, block, min(BLOCK_BYTES, chunk.length - index * BLOCK_BYTES))
@@ -41,16 +43,16 @@ def _blank(length: int) -> int:
     return crc32c(_ZEROS[:length])
 
 
-async def _block_checksums(client: Client, layout: Layout, chunk: ChunkLocation) -> bytes:
+async def _block_checksums(client: Client, layout: FileLayout, chunk: ChunkLocation) -> bytes:
     """What no replica can tell is read, which waits, relocates and fails as any read does."""
     told, end = b"", 0
-    shunned = client.link.shunned.servers()
-    for peer in (peer for peer in chunk.replicas if peer.id not in shunned):
-        history = await outcome(
-            client.link.channels.call(peer, History(chunk.handle, chunk.version))
+    excluded = client.link.excluded.servers()
+    for peer in (peer for peer in chunk.replicas if peer.id not in excluded):
+        history = await result_or_error(
+            client.link.channels.call(peer, ReadReplicaJournal(chunk.handle, chunk.version))
         )
         if isinstance(history, DfsError):
-            client.link.shunned.add(peer.id)
+            client.link.excluded.add(peer.id)
         elif history.length == chunk.length:
             return history.checksums
         elif history.length > chunk.length:  # Appended to since, which changed the last block.

@@ -14,7 +14,7 @@ from dfs.protocol.errors import InvalidArgument, IsAFolder
 from dfs.protocol.messages.files import MAX_CHUNKS_PER_FILE, IfExists, NewFile, Stat, WrittenChunk
 from dfs.protocol.ports import Bytes
 from dfs.protocol.push import MemorySource, Source
-from dfs.protocol.tasks import cancel, together
+from dfs.protocol.tasks import cancel, gather_or_cancel
 
 
 class ChunkWriter:
@@ -64,11 +64,11 @@ class ChunkWriter:
     async def write(self, source: Source) -> None:
         """Like `start`, for a caller that has no memory for a second chunk meanwhile."""
         await self.start(source)
-        await together(*self._tasks)
+        await gather_or_cancel(*self._tasks)
 
     async def written(self) -> list[WrittenChunk]:
         """Wait for the chunks that are on their way, and return all so far, in order."""
-        await together(*self._tasks)
+        await gather_or_cancel(*self._tasks)
         return [self._written[index] for index in range(self._started)]
 
     async def finish(self, last: Source | None = None) -> None:

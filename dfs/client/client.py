@@ -7,13 +7,13 @@ from typing import TypeVar
 from dfs.client import reads, rewrites
 from dfs.client.appends import Appends
 from dfs.client.chunk_writer import ChunkWriter
-from dfs.client.link import Link, Patience, naming
+from dfs.client.link import Link, RetryBudget, naming
 from dfs.client.uploads import Upload
 from dfs.protocol import paths
 from dfs.protocol.errors import DfsError, NotActive, NotFound
 from dfs.protocol.messages import files
-from dfs.protocol.messages.cluster import Greet, Greeting, Settings, file_shape
-from dfs.protocol.messages.files import MAX_BATCH, IfExists, Layout, NewFile, Status
+from dfs.protocol.messages.cluster import ClusterInfo, ClusterSettings, GetClusterInfo, file_shape
+from dfs.protocol.messages.files import MAX_BATCH, FileLayout, IfExists, NewFile, Status
 from dfs.protocol.ports import Bytes, Host
 
 T = TypeVar("T")
@@ -32,15 +32,15 @@ def checked(path: str) -> str:
 class Client:
     def __init__(self, host: Host, url: str, near: str | None = None) -> None:
         self.link = Link(host, url, near)
-        self.settings = Settings()
+        self.settings = ClusterSettings()
         self._appends = Appends(self.link)
 
-    async def greet(self, wait_seconds: float | None = None) -> Greeting:
+    async def greet(self, wait_seconds: float | None = None) -> ClusterInfo:
         """Take on the cluster's timers, and its defaults for new files."""
         try:
-            greeting = await self.link.call(Greet(), Patience(self.link, wait_seconds))
+            greeting = await self.link.call(GetClusterInfo(), RetryBudget(self.link, wait_seconds))
         except NotActive:  # The cluster is there, and a takeover is worth the whole wait.
-            greeting = await self.link.call(Greet())
+            greeting = await self.link.call(GetClusterInfo())
         self.link.host.timers, self.settings = greeting.timers, greeting.settings
         return greeting
 
@@ -64,7 +64,7 @@ class Client:
         entries: list[Status] = []
         while True:
             after = paths.name(entries[-1].path) if entries else ""
-            page = await self.link.call(files.List(checked(path), after, exact))
+            page = await self.link.call(files.ListFolder(checked(path), after, exact))
             entries += page.entries
             if not page.more:
                 return entries
@@ -77,13 +77,13 @@ class Client:
             if status.is_folder:
                 stack += (await self.listdir(status.path, exact=exact))[::-1]
 
-    async def locate_all(self, names: Sequence[str], *, exact: bool = True) -> list[Layout]:
+    async def locate_all(self, names: Sequence[str], *, exact: bool = True) -> list[FileLayout]:
         layouts = []
         for batch in batches([checked(name) for name in names]):
             layouts += await self.link.call(files.Locate(batch, exact))
         return layouts
 
-    async def locate(self, path: str, *, exact: bool = True) -> Layout:
+    async def locate(self, path: str, *, exact: bool = True) -> FileLayout:
         with naming(path):
             return (await self.locate_all([path], exact=exact))[0]
 
@@ -121,7 +121,7 @@ class Client:
 
     # Contents
 
-    async def read(self, layout: Layout, offset: int, length: int) -> bytes:
+    async def read(self, layout: FileLayout, offset: int, length: int) -> bytes:
         return bytes(await reads.read(self.link, layout, offset, length))
 
     def new_file(self, name: str, replication: int | None, chunk_size: int | None) -> NewFile:

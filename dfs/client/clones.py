@@ -7,7 +7,7 @@ from dfs.client.uploads import Upload
 from dfs.protocol import paths
 from dfs.protocol.errors import InvalidArgument
 from dfs.protocol.messages.files import Status
-from dfs.protocol.tasks import each
+from dfs.protocol.tasks import map_concurrently
 
 SNAPSHOTS_AT_ONCE = 16
 
@@ -22,7 +22,7 @@ async def clone(
             raise InvalidArgument(f"{source.path}: cannot be copied onto or into itself")
     await check_vacant(client, plan, names)
     async with Upload(client.link).attempt() as upload:
-        await each(
+        await map_concurrently(
             zip(sources, names, strict=True),
             lambda pair: client.snapshot(pair[0].path, paths.join(upload.folder, pair[1])),
             limit=SNAPSHOTS_AT_ONCE,

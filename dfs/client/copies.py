@@ -27,7 +27,7 @@ from dfs.protocol.errors import (
     NotAFolder,
     NotFound,
 )
-from dfs.protocol.tasks import each
+from dfs.protocol.tasks import map_concurrently
 from dfs.runtime.threads import in_thread
 
 if TYPE_CHECKING:
@@ -90,7 +90,7 @@ class Copy:
         async def one(item: T) -> R:
             return await in_thread(lambda: work(item), self._stopped.set)
 
-        return self._fs.run(each(items, one, limit=limit))
+        return self._fs.run(map_concurrently(items, one, limit=limit))
 
     def _raise_problems(self) -> None:
         if self._problems:

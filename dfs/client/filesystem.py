@@ -33,8 +33,8 @@ from dfs.protocol.errors import (
     Untrusted,
 )
 from dfs.protocol.events import Event
-from dfs.protocol.messages.cluster import Greeting
-from dfs.protocol.messages.files import Layout, Status
+from dfs.protocol.messages.cluster import ClusterInfo
+from dfs.protocol.messages.files import FileLayout, Status
 from dfs.protocol.ports import Bytes
 from dfs.protocol.requests import Request
 
@@ -74,7 +74,7 @@ class FileSystem:
                 ) from error
             raise
 
-    async def _greet(self, wait_seconds: float) -> Greeting:
+    async def _greet(self, wait_seconds: float) -> ClusterInfo:
         """A namenode that is down may be restarting, but no wait makes a certificate ours."""
         clock = self.client.link.host.clock
         deadline = clock.now() + wait_seconds
@@ -169,7 +169,7 @@ class FileSystem:
             return matches
         raise NotFound(f"{self.resolve(pattern)}: no such file or folder")
 
-    def locate(self, path: PathLike, *, exact: bool = True) -> Layout:
+    def locate(self, path: PathLike, *, exact: bool = True) -> FileLayout:
         return self.run(self.client.locate(self.resolve(path), exact=exact))
 
     def checksum(self, path: PathLike) -> int:
@@ -243,7 +243,7 @@ class FileSystem:
             self._appenders.add(opened)
         return cast(IO[Any], opened)
 
-    def read(self, layout: Layout, offset: int, length: int) -> bytes:
+    def read(self, layout: FileLayout, offset: int, length: int) -> bytes:
         """Just this range of a located file, with nothing read ahead."""
         return self.run(self.client.read(layout, offset, length))
 

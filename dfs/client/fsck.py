@@ -12,10 +12,10 @@ from dfs.client.reads import CHUNKS_IN_FLIGHT
 from dfs.protocol import paths
 from dfs.protocol.errors import DfsError, NotFound
 from dfs.protocol.events import handle_name
-from dfs.protocol.messages.chunks import ChunkLocation, Inspect
-from dfs.protocol.messages.cluster import Describe
-from dfs.protocol.messages.files import Layout
-from dfs.protocol.tasks import each, outcome, together
+from dfs.protocol.messages.chunks import ChunkLocation, VerifyReplica
+from dfs.protocol.messages.cluster import GetClusterStatus
+from dfs.protocol.messages.files import FileLayout
+from dfs.protocol.tasks import gather_or_cancel, map_concurrently, result_or_error
 
 Kind = Literal["under_replicated", "missing", "corrupt"]
 
@@ -61,11 +61,11 @@ async def fsck(client: Client, pattern: str, *, deep: bool) -> Report:
     names = await files_below(client, pattern)
     # The whole cluster includes what unfinished uploads have written, though that is no file yet.
     uploading = await files_below(client, paths.UPLOADS) if pattern == "/" else []
-    status = await client.link.call(Describe())
+    status = await client.link.call(GetClusterStatus())
     racks = len({s.peer.rack for s in status.servers if s.usable and not s.usage.trouble})
     handles: set[int] = set()
 
-    async def check(item: tuple[Layout, ChunkLocation]) -> list[Problem]:
+    async def check(item: tuple[FileLayout, ChunkLocation]) -> list[Problem]:
         layout, chunk = item
         handles.add(chunk.handle)
         findings = _judge(chunk, layout.status.replication, racks, status.troubles)
@@ -78,14 +78,14 @@ async def fsck(client: Client, pattern: str, *, deep: bool) -> Report:
     problems = []
     for batch in batches(names + uploading):
         chunks = [(lay, chunk) for lay in await _locate(client, batch) for chunk in lay.chunks]
-        for found in await each(chunks, check, limit=CHUNKS_IN_FLIGHT):
+        for found in await map_concurrently(chunks, check, limit=CHUNKS_IN_FLIGHT):
             problems += found
     count = Counter(kind for kind, _ in {(problem.kind, problem.handle) for problem in problems})
     tallies = count["under_replicated"], count["missing"], count["corrupt"]
     return Report(not problems, len(names), len(handles), *tallies, problems, status.troubles)
 
 
-async def _locate(client: Client, names: list[str]) -> list[Layout]:
+async def _locate(client: Client, names: list[str]) -> list[FileLayout]:
     """Files that are deleted during the check drop out of it."""
     while True:
         try:
@@ -112,10 +112,10 @@ def _judge(
 
 
 async def _inspect(client: Client, chunk: ChunkLocation) -> dict[Kind, str]:
-    request = Inspect(chunk.handle, digest_bytes=chunk.length)
-    calls = (outcome(client.link.channels.call(peer, request)) for peer in chunk.replicas)
+    request = VerifyReplica(chunk.handle, digest_bytes=chunk.length)
+    calls = (result_or_error(client.link.channels.call(peer, request)) for peer in chunk.replicas)
     unread, damaged, digests = [], [], {}
-    for peer, reply in zip(chunk.replicas, await together(*calls), strict=True):
+    for peer, reply in zip(chunk.replicas, await gather_or_cancel(*calls), strict=True):
         if isinstance(reply, DfsError):
             unread.append(f"{peer.id}: {reply}")
         elif reply.state.damaged:

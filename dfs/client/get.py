@@ -14,8 +14,8 @@ from dfs.client.reads import CHUNKS_IN_FLIGHT, read_chunk
 from dfs.protocol import paths
 from dfs.protocol.errors import AlreadyExists, InvalidArgument, IsAFolder, NotAFolder, NotFound
 from dfs.protocol.fetch import FileSink
-from dfs.protocol.messages.files import Layout, Status
-from dfs.protocol.tasks import each
+from dfs.protocol.messages.files import FileLayout, Status
+from dfs.protocol.tasks import map_concurrently
 
 FILES_IN_FLIGHT = 8  # For all sources together, since each takes a file descriptor.
 
@@ -93,7 +93,7 @@ class Get:
         self._file_slots = asyncio.Semaphore(FILES_IN_FLIGHT)
 
     async def run(self, plans: list[Plan]) -> None:
-        await each(plans, self._copy, limit=FILES_IN_FLIGHT)
+        await map_concurrently(plans, self._copy, limit=FILES_IN_FLIGHT)
 
     async def _copy(self, plan: Plan) -> None:
         if not plan.top.is_folder or kind_of(self._local, plan.target):
@@ -110,7 +110,7 @@ class Get:
     async def _copy_into(self, plan: Plan, root: Path, overwrite: bool) -> None:
         """Errors name the path that the user asked for, even while `root` is a scratch name."""
 
-        async def copy_file(layout: Layout) -> None:
+        async def copy_file(layout: FileLayout) -> None:
             async with self._file_slots:
                 with naming_local(plan.local(layout.status, plan.target)):
                     await self._file(layout, plan.local(layout.status, root), overwrite)
@@ -120,9 +120,11 @@ class Get:
             with naming_local(plan.local(folder, plan.target)):
                 self._local.make_folder(plan.local(folder, root), exist_ok=overwrite)
         for batch in batches([entry.path for entry in entries if not entry.is_folder]):
-            await each(await self._client.locate_all(batch), copy_file, limit=FILES_IN_FLIGHT)
+            await map_concurrently(
+                await self._client.locate_all(batch), copy_file, limit=FILES_IN_FLIGHT
+            )
 
-    async def _file(self, layout: Layout, target: Path, overwrite: bool) -> None:
+    async def _file(self, layout: FileLayout, target: Path, overwrite: bool) -> None:
         with closing(Draft(self._local, target)) as draft:
             if len(layout.chunks) > 1:  # They arrive side by side, each into its part of a hole.
                 draft.file.truncate(layout.chunks[-1].offset + layout.chunks[-1].length)
@@ -134,5 +136,5 @@ class Get:
                     await read_chunk(self._client.link, layout, index, 0, chunk.length, sink)
                 self._progress(chunk.length)
 
-            await each(range(len(layout.chunks)), fetch, limit=CHUNKS_IN_FLIGHT)
+            await map_concurrently(range(len(layout.chunks)), fetch, limit=CHUNKS_IN_FLIGHT)
             await self._local.run(draft.publish, overwrite=overwrite)

@@ -27,21 +27,21 @@ class Link:
         self.near = near
         self.channels = Channels(host, MAX_IDLE_CHANNELS)
         self.fetcher = Fetcher(host, self.channels, near)
-        self.shunned = self.fetcher.shunned
+        self.excluded = self.fetcher.excluded
 
-    async def call(self, request: Request[T], patience: "Patience | None" = None) -> T:
+    async def call(self, request: Request[T], patience: "RetryBudget | None" = None) -> T:
         """Call the namenode. Every try of a change carries the same id, so one at most counts."""
         stamp = self.stamper(request)
         return await self.call_avoiding(lambda _: stamp(), patience)
 
     async def call_avoiding(
-        self, request: Callable[[list[str]], Request[T]], patience: "Patience | None" = None
+        self, request: Callable[[list[str]], Request[T]], patience: "RetryBudget | None" = None
     ) -> T:
         """Make each try from the servers that are being shunned by then."""
-        patience = patience or Patience(self)
+        patience = patience or RetryBudget(self)
         while True:
             try:
-                return await self.host.call(self.url, request(self.shunned.servers()))
+                return await self.host.call(self.url, request(self.excluded.servers()))
             except Unavailable as error:
                 await patience.wait(error)
 
@@ -72,12 +72,12 @@ class Link:
             raise unknown_outcome(path, error) from error
 
 
-class Patience:
+class RetryBudget:
     """One operation's budget for passing faults, counted from the first."""
 
     def __init__(self, link: Link, seconds: float | None = None) -> None:
         self._link = link
-        self._seconds = link.host.timers.patience if seconds is None else seconds
+        self._seconds = link.host.timers.retry_seconds if seconds is None else seconds
         self._since = 0.0
         self._tries = 0
         self._last_fault = ""
@@ -86,7 +86,7 @@ class Patience:
         """Pause before the next try, or raise the error if it has gone on for too long."""
         host = self._link.host
         if isinstance(error, WriteFailed):
-            self._link.shunned.blame(error.fault)
+            self._link.excluded.blame(error.fault)
             self._last_fault = str(error)
         if not self._tries:
             self._since = host.clock.now()
@@ -97,7 +97,9 @@ class Patience:
                 raise error
             raise Unavailable(f"{error} ({self._last_fault})") from error
         host.events.emit("waiting", str(error), seconds=round(waited, 1))
-        pause = min(FIRST_PAUSE_SECONDS * 2 ** min(self._tries, 20), host.timers.heartbeat / 2)
+        pause = min(
+            FIRST_PAUSE_SECONDS * 2 ** min(self._tries, 20), host.timers.heartbeat_seconds / 2
+        )
         await asyncio.sleep(pause * host.rng.uniform(0.5, 1))
 
 

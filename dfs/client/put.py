@@ -19,7 +19,7 @@ from dfs.protocol.checksums import BLOCK_BYTES, block_checksums
 from dfs.protocol.errors import Conflict, Damaged, InvalidArgument
 from dfs.protocol.messages.files import MAX_CHUNKS_PER_FILE, IfExists, NewFile, WrittenChunk
 from dfs.protocol.ports import File, Stream
-from dfs.protocol.tasks import each
+from dfs.protocol.tasks import map_concurrently
 
 PIECE_BYTES = 16 * BLOCK_BYTES  # Read at a time for checksums, so that it stays in the CPU's cache.
 BATCHES_IN_FLIGHT = 2
@@ -56,8 +56,8 @@ class Put:
                 for folders in batches(plan.folders):
                     await self._upload.add([], folders)
                 batched = batches(small, SMALL_CHUNKS_PER_BATCH)
-                await each(batched, self._small_files, limit=BATCHES_IN_FLIGHT)
-                await each(large, self._large_file, limit=CHUNKS_IN_FLIGHT)
+                await map_concurrently(batched, self._small_files, limit=BATCHES_IN_FLIGHT)
+                await map_concurrently(large, self._large_file, limit=CHUNKS_IN_FLIGHT)
                 await self._upload.finish(STAGED, plan.target, plan.if_exists)
 
     async def run_small(self, files: dict[str, bytes], if_exists: IfExists) -> None:

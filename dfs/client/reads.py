@@ -2,17 +2,17 @@
 
 from msgspec.structs import replace
 
-from dfs.client.link import Link, Patience, naming
+from dfs.client.link import Link, RetryBudget, naming
 from dfs.protocol.checksums import block_start
 from dfs.protocol.errors import Damaged, InvalidArgument, NotFound, Unavailable
 from dfs.protocol.fetch import MemorySink, Sink
-from dfs.protocol.messages.files import Layout, LocateChunk
-from dfs.protocol.tasks import each
+from dfs.protocol.messages.files import FileLayout, LocateChunk
+from dfs.protocol.tasks import map_concurrently
 
 CHUNKS_IN_FLIGHT = 4
 
 
-async def read(link: Link, layout: Layout, offset: int, length: int) -> memoryview:
+async def read(link: Link, layout: FileLayout, offset: int, length: int) -> memoryview:
     """Up to `length` bytes of the file as it was when it was located."""
     if offset < 0 or length < 0:
         raise InvalidArgument(f"{layout.status.path}: an offset or length cannot be negative")
@@ -30,15 +30,15 @@ async def read(link: Link, layout: Layout, offset: int, length: int) -> memoryvi
         sink = MemorySink(buffer[chunk.offset + start - origin :], start)
         await read_chunk(link, layout, index, start, min(end - chunk.offset, chunk.length), sink)
 
-    await each(range(first, last + 1), read_part, limit=CHUNKS_IN_FLIGHT)
+    await map_concurrently(range(first, last + 1), read_part, limit=CHUNKS_IN_FLIGHT)
     return buffer[offset - origin :]
 
 
 async def read_chunk(
-    link: Link, layout: Layout, index: int, start: int, end: int, sink: Sink
+    link: Link, layout: FileLayout, index: int, start: int, end: int, sink: Sink
 ) -> None:
     """If the known locations fail, new ones are fetched, and kept in `layout` for later reads."""
-    patience, relocated = Patience(link), False
+    patience, relocated = RetryBudget(link), False
     with naming(layout.status.path):
         while True:
             chunk = layout.chunks[index]

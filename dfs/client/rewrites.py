@@ -1,6 +1,6 @@
 """Writing at an offset, a chunk at a time: push the bytes, then have the namenode swap them in."""
 
-from dfs.client.link import Link, Patience, naming, unknown_outcome
+from dfs.client.link import Link, RetryBudget, naming, unknown_outcome
 from dfs.client.uploads import push
 from dfs.protocol.errors import Conflict, DfsError, Unavailable, WrongCluster
 from dfs.protocol.messages.files import PlanWrite, WriteAt, WritePlan
@@ -17,7 +17,7 @@ async def write_at(link: Link, path: str, offset: int, data: memoryview) -> None
 async def _write_some(link: Link, path: str, offset: int, data: memoryview) -> int:
     """Write as much as lies in one chunk. The bytes are pushed anew for each try, but the request
     keeps its id, so a write whose reply was lost is not made a second time over a later one."""
-    patience = Patience(link)
+    patience = RetryBudget(link)
 
     async def plan() -> WritePlan:
         return await link.call_avoiding(lambda avoid: PlanWrite(path, offset, avoid), patience)

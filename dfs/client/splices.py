@@ -6,7 +6,7 @@ from dfs.client.link import naming
 from dfs.client.uploads import Upload
 from dfs.protocol import paths
 from dfs.protocol.errors import InvalidArgument
-from dfs.protocol.messages.files import Layout, Splice
+from dfs.protocol.messages.files import FileLayout, Splice
 
 
 async def concat(client: Client, path: str, sources: list[str]) -> None:
@@ -14,7 +14,7 @@ async def concat(client: Client, path: str, sources: list[str]) -> None:
     await client.link.change(Splice(path, sources), path)
 
 
-async def truncate(client: Client, layout: Layout, length: int) -> None:
+async def truncate(client: Client, layout: FileLayout, length: int) -> None:
     """What stays of the chunk that is cut is written again as a new one."""
     status, path = layout.status, layout.status.path
     if length > status.size:

@@ -13,7 +13,7 @@ from dfs.client.chunk_writer import ChunkBuffer, StreamWriter
 from dfs.client.client import Client
 from dfs.protocol.errors import DfsError
 from dfs.protocol.messages.chunks import max_record_bytes
-from dfs.protocol.messages.files import Layout, Status
+from dfs.protocol.messages.files import FileLayout, Status
 from dfs.protocol.push import Source
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ class Reader(io.RawIOBase):
 
     mode = "rb"
 
-    def __init__(self, background: Background, client: Client, layout: Layout) -> None:
+    def __init__(self, background: Background, client: Client, layout: FileLayout) -> None:
         self._background = background
         self._client = client
         self.layout = layout

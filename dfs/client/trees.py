@@ -11,7 +11,7 @@ import msgspec
 from dfs.client.client import Client
 from dfs.protocol import paths
 from dfs.protocol.errors import NotAFolder, NotFound
-from dfs.protocol.messages.files import List, Status
+from dfs.protocol.messages.files import ListFolder, Status
 
 
 class Total(msgspec.Struct):
@@ -33,7 +33,7 @@ async def children(client: Client, folder: str, exact: bool) -> AsyncIterator[St
     after = ""
     while True:
         try:
-            page = await client.link.call(List(folder, after, exact))
+            page = await client.link.call(ListFolder(folder, after, exact))
         except (NotFound, NotAFolder):
             return
         for entry in page.entries:

@@ -11,7 +11,7 @@ import contextlib
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Sequence
 
-from dfs.client.link import Link, Patience, unknown_outcome
+from dfs.client.link import Link, RetryBudget, unknown_outcome
 from dfs.protocol import paths
 from dfs.protocol.checksums import block_checksums
 from dfs.protocol.errors import (
@@ -22,7 +22,14 @@ from dfs.protocol.errors import (
     Unreachable,
     WrongCluster,
 )
-from dfs.protocol.messages.chunks import Commit, CommitSmall, Fill, Lease, Push, SmallChunk
+from dfs.protocol.messages.chunks import (
+    Commit,
+    CommitSmall,
+    CreateFromPush,
+    Lease,
+    Push,
+    SmallChunk,
+)
 from dfs.protocol.messages.files import (
     AbortUpload,
     AddFiles,
@@ -38,7 +45,7 @@ from dfs.protocol.messages.files import (
 )
 from dfs.protocol.push import Source, WriteFailed, blaming, check, pushing
 from dfs.protocol.requests import Peer, Request
-from dfs.protocol.tasks import cancel, each
+from dfs.protocol.tasks import cancel, map_concurrently
 
 INLINE_BYTES = 128 << 10  # Up to here, the bytes ride with the commit.
 SMALL_CHUNKS_PER_BATCH = 100  # So many always fit in a frame.
@@ -114,7 +121,7 @@ class Upload:
         host = self._link.host
         with contextlib.suppress(DfsError):
             request = AbortUpload(self.id, request_id=host.new_id())
-            await host.call(self._link.url, request, host.timers.heartbeat * 2)
+            await host.call(self._link.url, request, host.timers.heartbeat_seconds * 2)
 
     @contextlib.asynccontextmanager
     async def attempt(
@@ -136,7 +143,7 @@ class Upload:
         await self._link.call(AddFiles(self.id, [], loose=[LooseChunk(chunk, replication)]))
 
     async def allocate(
-        self, sizes: list[int], replication: int, patience: Patience | None = None
+        self, sizes: list[int], replication: int, patience: RetryBudget | None = None
     ) -> list[Lease]:
         link = self._link
         return await link.call_avoiding(
@@ -147,19 +154,19 @@ class Upload:
         """Returns once every replica has synced it."""
         if source.length <= INLINE_BYTES:
             return (await self.write_small([await source.read()], replication))[0]
-        patience = Patience(self._link)
+        patience = RetryBudget(self._link)
         while True:
             (lease,) = await self.allocate([source.length], replication, patience)
             try:
                 push_id = await push(self._link, lease.replicas, source, lease.handle)
-                await self._commit(lease.primary, Commit(lease.handle, Fill(push_id)))
+                await self._commit(lease.primary, Commit(lease.handle, CreateFromPush(push_id)))
                 return _written(lease, source.length)
             except WriteFailed as error:
                 await patience.wait(error)
 
     async def write_small(self, batch: Sequence[bytes], replication: int) -> list[WrittenChunk]:
         """Make a chunk of each, with one call to the namenode and one to each primary."""
-        patience = Patience(self._link)
+        patience = RetryBudget(self._link)
         written: dict[int, WrittenChunk] = {}
         shares = defaultdict[Peer, dict[int, Lease]](dict)  # Each primary's, by index in the batch.
 
@@ -181,7 +188,9 @@ class Upload:
             shares.clear()
             for index, lease in zip(missing, leases, strict=True):
                 shares[lease.primary][index] = lease
-            for error in filter(None, await each(shares, commit, limit=COMMITS_AT_ONCE)):
+            for error in filter(
+                None, await map_concurrently(shares, commit, limit=COMMITS_AT_ONCE)
+            ):
                 await patience.wait(error)
         return [written[index] for index in range(len(batch))]
 
@@ -192,7 +201,7 @@ class Upload:
     async def _renew_forever(self) -> None:
         host = self._link.host
         while True:
-            await asyncio.sleep(host.timers.lease)
+            await asyncio.sleep(host.timers.lease_seconds)
             with contextlib.suppress(DfsError):
                 await host.call(self._link.url, RenewUpload(self.id))
 

@@ -98,7 +98,7 @@ class Channels:
         nearest to a stalled server notices first and can name it.
         """
         channel = self._reuse(peer) or await self._connect(peer)
-        channel.stream.silence_seconds = self._host.timers.silence * slack
+        channel.stream.silence_seconds = self._host.timers.silence_seconds * slack
         try:
             yield channel
         except BaseException as error:
@@ -130,7 +130,7 @@ class Channels:
 
     async def _connect(self, peer: Peer) -> Channel:
         host = self._host
-        channel = Channel(await host.network.connect(peer.address, host.timers.silence))
+        channel = Channel(await host.network.connect(peer.address, host.timers.silence_seconds))
         channel.credentials = host.credentials
         try:
             await channel.call(Hello(host.credentials, peer.id))
@@ -163,7 +163,7 @@ class ChannelServer:
             while True:
                 stream.silence_seconds = IDLE_SECONDS
                 request = decode(await channel.receive(), self._requests)
-                stream.silence_seconds = self._host.timers.silence
+                stream.silence_seconds = self._host.timers.silence_seconds
                 authenticate(credentials, self._host.credentials.token)  # It may have been retired.
                 with self.around(tag_of(request)):
                     if sender := self._senders.get(type(request)):
@@ -180,7 +180,7 @@ class ChannelServer:
 
     async def _answer(self, request: Request[Any], channel: Channel) -> None:
         """Once begun, the work is finished even if the caller has left."""
-        loop, delay = asyncio.get_running_loop(), self._host.timers.silence / 3
+        loop, delay = asyncio.get_running_loop(), self._host.timers.silence_seconds / 3
         signs: list[asyncio.Task[None]] = []
         timer = loop.call_later(
             delay, lambda: signs.append(loop.create_task(self._show_life(channel)))
@@ -202,12 +202,14 @@ class ChannelServer:
                     channel.stream.close()  # A caller that is still sending notices only this.
                     return
                 await channel.stream.send(frames.frame(b""))
-                await asyncio.sleep(self._host.timers.heartbeat)
+                await asyncio.sleep(self._host.timers.heartbeat_seconds)
 
     async def _greet(self, channel: Channel) -> Credentials:
-        channel.stream.silence_seconds = self._host.timers.silence
+        channel.stream.silence_seconds = self._host.timers.silence_seconds
         try:
-            async with asyncio.timeout(self._host.timers.silence):  # Even for one that trickles in.
+            async with asyncio.timeout(
+                self._host.timers.silence_seconds
+            ):  # Even for one that trickles in.
                 hello = decode(await channel.receive(MAX_HELLO_BYTES), self._hellos)
         except TimeoutError:
             raise Unreachable(f"{self._host.name} waited too long for a greeting") from None

@@ -31,7 +31,7 @@ def split_urls(urls: str) -> list[str]:
     return list(dict.fromkeys(filter(None, (url.strip().rstrip("/") for url in urls.split(",")))))
 
 
-class Finder:
+class ActiveNamenodeFinder:
     def __init__(self) -> None:
         self._last = ""
 

@@ -14,7 +14,7 @@ from dfs.protocol.channels import Channels
 from dfs.protocol.checksums import BLOCK_BYTES
 from dfs.protocol.errors import AccessDenied, Damaged, DfsError, Unavailable, Unreachable
 from dfs.protocol.events import handle_name
-from dfs.protocol.messages.chunks import ChunkLocation, Fault, Read, Suspect
+from dfs.protocol.messages.chunks import ChunkLocation, ReadChunk, ReportBadBlock, ServerFault
 from dfs.protocol.ports import File, Host, Stream
 from dfs.protocol.requests import Peer
 
@@ -48,7 +48,7 @@ class FileSink:
         return await stream.receive_range(self._file, self._chunk_offset + offset, length)
 
 
-class Shunned:
+class ExcludedServers:
     """Servers that failed us a moment ago, perhaps before the namenode has noticed."""
 
     def __init__(self, host: Host) -> None:
@@ -56,9 +56,9 @@ class Shunned:
         self._until: dict[str, float] = {}
 
     def add(self, server: str) -> None:
-        self._until[server] = self._host.clock.now() + self._host.timers.avoid
+        self._until[server] = self._host.clock.now() + self._host.timers.suspect_after_seconds
 
-    def blame(self, fault: Fault) -> None:
+    def blame(self, fault: ServerFault) -> None:
         if fault.broken:
             self.add(fault.server)
 
@@ -73,7 +73,7 @@ class Fetcher:
         self._channels = channels
         self._near = near
         self._busy: Counter[str] = Counter()
-        self.shunned = Shunned(host)
+        self.excluded = ExcludedServers(host)
 
     async def fetch(self, chunk: ChunkLocation, start: int, end: int, sink: Sink) -> str:
         """Put bytes `start` (the start of a block) to `end` of the chunk into `sink`.
@@ -100,12 +100,12 @@ class Fetcher:
         return ""
 
     def _in_order(self, chunk: ChunkLocation) -> list[Peer]:
-        shunned = self.shunned.servers()
+        excluded = self.excluded.servers()
         rack = next((peer.rack for peer in chunk.replicas if peer.id == self._near), None)
 
         def cost(peer: Peer) -> tuple[int, ...]:
             far = peer.id != self._near, rack is not None and peer.rack != rack
-            return peer.id in shunned, *far, self._busy[peer.id]
+            return peer.id in excluded, *far, self._busy[peer.id]
 
         return sorted(chunk.replicas, key=cost) + chunk.fallbacks
 
@@ -126,7 +126,7 @@ class Fetcher:
                 raise
             except DfsError as error:
                 if isinstance(error, Unreachable):
-                    self.shunned.add(peer.id)
+                    self.excluded.add(peer.id)
                 self._host.events.emit("read failed", str(error), chunk=chunk.handle, on=peer.id)
                 errors[peer.id] = error
                 return missing + spans[index:]
@@ -134,13 +134,13 @@ class Fetcher:
             errors[peer.id] = Damaged(f"damaged at byte {missing[0][0]}")
             self._host.events.emit("read failed", "bad checksum", chunk=chunk.handle, on=peer.id)
             with contextlib.suppress(DfsError):
-                await self._channels.call(peer, Suspect(chunk.handle, missing[0][0]))
+                await self._channels.call(peer, ReportBadBlock(chunk.handle, missing[0][0]))
         return missing
 
     async def _read(self, peer: Peer, chunk: ChunkLocation, span: Span, sink: Sink) -> list[Span]:
         start, end = span
         async with self._channels.open(peer) as channel:
-            request = Read(chunk.handle, chunk.version, start, end - start, self._near)
+            request = ReadChunk(chunk.handle, chunk.version, start, end - start, self._near)
             blocks = await channel.call(request)
             length = min(blocks.length, end - start)
             actual = await sink.fill(channel.stream, start, length)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, ParamSpec, Protocol, TypeVar
 
 from dfs.protocol.auth import Credentials, Principal
 from dfs.protocol.events import EventLog
-from dfs.protocol.failover import Finder, split_urls
+from dfs.protocol.failover import ActiveNamenodeFinder, split_urls
 from dfs.protocol.requests import Request
 from dfs.protocol.timers import Timers
 
@@ -126,18 +126,18 @@ class Host:
     rng: Random
     events: EventLog
     may_lag: bool = False  # Whether its reads may be answered by a shadow.
-    _finder: Finder = field(default_factory=Finder)
+    _finder: ActiveNamenodeFinder = field(default_factory=ActiveNamenodeFinder)
 
     async def call(self, url: str, request: Request[T], timeout_seconds: float | None = None) -> T:
         """`url` can be those of several namenodes, with commas between."""
-        urls, seconds = split_urls(url) or [url], timeout_seconds or self.timers.silence
+        urls, seconds = split_urls(url) or [url], timeout_seconds or self.timers.silence_seconds
 
         def send(to: str) -> Awaitable[T]:
             return self.network.call(to, request.traced(), self.credentials, seconds)
 
         if len(urls) == 1:
             return await send(urls[0])
-        return await self._finder.call(urls, send, self.timers.heartbeat / 2)
+        return await self._finder.call(urls, send, self.timers.heartbeat_seconds / 2)
 
     def new_id(self) -> str:
         return self.rng.randbytes(12).hex()

@@ -12,7 +12,7 @@ from typing import Protocol
 from dfs.protocol.channels import Channel, Channels
 from dfs.protocol.checksums import block_checksums
 from dfs.protocol.errors import AccessDenied, Refused, Unavailable, as_dfs_error
-from dfs.protocol.messages.chunks import Fault, Push
+from dfs.protocol.messages.chunks import Push, ServerFault
 from dfs.protocol.ports import Bytes, Stream
 from dfs.protocol.requests import Peer
 
@@ -21,12 +21,12 @@ class WriteFailed(Unavailable):
     """A write failed because of one server, and may succeed without it."""
 
     @classmethod
-    def of(cls, fault: Fault) -> "WriteFailed":
+    def of(cls, fault: ServerFault) -> "WriteFailed":
         error = cls(str(fault))
         error.fault = fault
         return error
 
-    fault: Fault
+    fault: ServerFault
 
 
 class Source(Protocol):
@@ -54,7 +54,7 @@ class MemorySource:
         await stream.send(self._data)
 
 
-def check(fault: Fault | None) -> None:
+def check(fault: ServerFault | None) -> None:
     if fault:
         raise WriteFailed.of(fault)
 
@@ -68,7 +68,7 @@ def blaming(server: str, kind: type[OSError] = OSError) -> Iterator[None]:
         raise
     except kind as error:
         raise WriteFailed.of(
-            Fault(server, str(as_dfs_error(error)), broken=not isinstance(error, Refused))
+            ServerFault(server, str(as_dfs_error(error)), broken=not isinstance(error, Refused))
         ) from error
 
 

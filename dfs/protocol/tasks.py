@@ -13,7 +13,7 @@ R = TypeVar("R")
 K = TypeVar("K", bound=Hashable)
 
 
-async def together(*work: Awaitable[T]) -> list[T]:
+async def gather_or_cancel(*work: Awaitable[T]) -> list[T]:
     """Run all at once. The first to fail cancels the rest, and its error is raised."""
     tasks = [asyncio.ensure_future(item) for item in work]
     try:
@@ -26,10 +26,12 @@ async def cancel(*tasks: "asyncio.Future[T]") -> None:
     """Cancel tasks and wait until they have cleaned up, even if cancelled meanwhile."""
     unfinished = [task for task in tasks if task.cancel()]
     if unfinished:
-        await outlast(asyncio.gather(*unfinished, return_exceptions=True))
+        await await_uncancelled(asyncio.gather(*unfinished, return_exceptions=True))
 
 
-async def outlast(future: "asyncio.Future[T]", hurry: Callable[[], None] = lambda: None) -> T:
+async def await_uncancelled(
+    future: "asyncio.Future[T]", hurry: Callable[[], None] = lambda: None
+) -> T:
     """Await a future that must not be abandoned: a cancellation calls `hurry`, and waits."""
     try:
         return await asyncio.shield(future)
@@ -41,7 +43,9 @@ async def outlast(future: "asyncio.Future[T]", hurry: Callable[[], None] = lambd
         raise
 
 
-async def each(items: Iterable[T], work: Callable[[T], Awaitable[R]], *, limit: int) -> list[R]:
+async def map_concurrently(
+    items: Iterable[T], work: Callable[[T], Awaitable[R]], *, limit: int
+) -> list[R]:
     """Do `work` on every item, `limit` at a time, and return the results in order."""
     waiting = list(enumerate(items))[::-1]
     results: dict[int, R] = {}
@@ -51,7 +55,7 @@ async def each(items: Iterable[T], work: Callable[[T], Awaitable[R]], *, limit: 
             index, item = waiting.pop()
             results[index] = await work(item)
 
-    await together(*(drain() for _ in range(min(limit, len(waiting)))))
+    await gather_or_cancel(*(drain() for _ in range(min(limit, len(waiting)))))
     return [results[index] for index in range(len(results))]
 
 
@@ -63,7 +67,7 @@ async def in_slices(items: Iterable[T], size: int = 250) -> AsyncIterator[list[T
         await asyncio.sleep(0)
 
 
-async def outcome(work: Awaitable[T]) -> T | DfsError:
+async def result_or_error(work: Awaitable[T]) -> T | DfsError:
     """The result, or the error as a value."""
     try:
         return await work

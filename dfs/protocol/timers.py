@@ -6,29 +6,31 @@ REQUEST_MEMORY_SECONDS = 600.0  # How long a retry is sure to be recognised.
 
 
 class Timers(msgspec.Struct, frozen=True):
-    heartbeat: float = 1.0
-    avoid: float = 5.0  # A server silent for this long gets no new work.
-    dead: float = 60.0  # A server silent for this long has its replicas made again.
-    lease: float = 10.0
-    role: float = 5.0  # How long a namenode stays active without a write to its database.
-    silence: float = 10.0  # How long a connection may stall before its peer is given up.
-    hung_disk: float = 6.0  # How long a disk may finish no write before it counts as hung.
-    patience: float = 30.0  # How long a client retries a passing fault.
-    upload: float = 3600.0  # An upload that nobody renews for this long is abandoned.
-    linger: float = 120.0  # How long a rewritten chunk stays for readers that have it open.
-    scrub: float = 600.0  # The rest between two passes over a server's replicas.
+    """The periods that all nodes and clients of one cluster go by."""
+
+    heartbeat_seconds: float = 1.0
+    suspect_after_seconds: float = 5.0  # A server silent for this long gets no new work.
+    dead_after_seconds: float = 60.0  # A server silent for this long has its replicas made again.
+    lease_seconds: float = 10.0  # How long a primary's lease lasts unless it is renewed.
+    role_lease_seconds: float = 5.0  # How long a namenode stays active without a database write.
+    silence_seconds: float = 10.0  # How long a connection may stall before its peer is given up.
+    hung_disk_seconds: float = 6.0  # How long a disk may finish no write before it counts as hung.
+    retry_seconds: float = 30.0  # How long a client retries a passing fault.
+    upload_expiry_seconds: float = 3600.0  # An upload that nobody renews is then abandoned.
+    linger_seconds: float = 120.0  # How long a rewritten chunk stays for readers that have it open.
+    scrub_rest_seconds: float = 600.0  # The rest between two passes over a server's replicas.
 
 
 FAST_TIMERS = Timers(
-    heartbeat=0.2,
-    avoid=1.0,
-    dead=2.0,
-    lease=2.0,
-    role=2.0,
-    silence=4.0,
-    hung_disk=3.0,
-    patience=12.0,
-    upload=30,
-    linger=20,
-    scrub=1,
+    heartbeat_seconds=0.2,
+    suspect_after_seconds=1.0,
+    dead_after_seconds=2.0,
+    lease_seconds=2.0,
+    role_lease_seconds=2.0,
+    silence_seconds=4.0,
+    hung_disk_seconds=3.0,
+    retry_seconds=12.0,
+    upload_expiry_seconds=30,
+    linger_seconds=20,
+    scrub_rest_seconds=1,
 )

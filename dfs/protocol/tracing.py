@@ -13,8 +13,8 @@ import msgspec
 
 from dfs.protocol.errors import Failure
 from dfs.protocol.events import TRACE, Trace, short_name
-from dfs.protocol.messages.chunks import ChunkLocation, Fault, Lease, SmallChunk
-from dfs.protocol.messages.files import AppendTarget, Layout
+from dfs.protocol.messages.chunks import ChunkLocation, Lease, ServerFault, SmallChunk
+from dfs.protocol.messages.files import AppendTarget, FileLayout
 from dfs.protocol.ports import Host
 from dfs.protocol.requests import Peer, Request, tag_of
 
@@ -42,7 +42,9 @@ def followed(host: Host, handler: Handler[C]) -> Handler[C]:
         try:
             emit(ASKED)
             reply = await handler(request, context)
-            emit(ANSWERED, str(reply) if isinstance(reply, Fault) else "", reply=_brief(reply))
+            emit(
+                ANSWERED, str(reply) if isinstance(reply, ServerFault) else "", reply=_brief(reply)
+            )
             return reply
         except OSError as error:
             emit(ANSWERED, str(error) or type(error).__name__)
@@ -77,7 +79,7 @@ def _brief(value: object) -> str | int | float:
             return f"chunk {short_name(value.handle)} v{value.version} on {servers}"
         case SmallChunk():
             return f"chunk {short_name(value.handle)}"
-        case Layout():
+        case FileLayout():
             return _brief(value.chunks)
         case AppendTarget():
             return _brief(value.lease)

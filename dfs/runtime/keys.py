@@ -44,7 +44,7 @@ class Keys:
         """A file that is missing or makes no sense leaves the last good keys in use."""
         complaint = ""
         while True:
-            await asyncio.sleep(host.timers.heartbeat)
+            await asyncio.sleep(host.timers.heartbeat_seconds)
             certificate = self.certificate
             try:
                 await in_thread(self._read)

@@ -18,9 +18,9 @@ from dfs.protocol import frames
 from dfs.protocol.auth import authenticate
 from dfs.protocol.channels import IDLE_SECONDS, MAX_HELLO_BYTES
 from dfs.protocol.errors import DfsError, ProtocolError, Unreachable
-from dfs.protocol.messages.cluster import Describe
+from dfs.protocol.messages.cluster import GetClusterStatus
 from dfs.protocol.requests import decode, encode_reply, request_decoder
-from dfs.protocol.tasks import cancel, outcome
+from dfs.protocol.tasks import cancel, result_or_error
 from dfs.runtime import sockets, tls, vitals
 from dfs.runtime.http_server import answering, check_version, offered_credentials, read_body
 from dfs.runtime.network import (
@@ -130,7 +130,7 @@ class Relayer:
         if not ca:
             tls.check_may_be_clear(host)
         try:
-            async with asyncio.timeout(self._host.timers.avoid):
+            async with asyncio.timeout(self._host.timers.suspect_after_seconds):
                 return await asyncio.open_connection(
                     host,
                     port,
@@ -148,7 +148,9 @@ class Relayer:
         if url not in self._urls or host.clock.now() - self._looked_up_at > KNOWN_SECONDS:
             async with self._looking_up:
                 if host.clock.now() - self._looked_up_at > LOOK_UP_SECONDS:
-                    status = await outcome(host.call(namenodes, Describe(), vitals.ASK_SECONDS))
+                    status = await result_or_error(
+                        host.call(namenodes, GetClusterStatus(), vitals.ASK_SECONDS)
+                    )
                     if not isinstance(status, DfsError):
                         self._urls = set(await vitals.directory(host, namenodes, status))
                     self._looked_up_at = host.clock.now()
@@ -160,9 +162,9 @@ def _try_later(error: DfsError) -> fastapi.Response:
     return fastapi.Response(f"{error}\n", 503, {"retry-after": "1"}, "text/plain")
 
 
-def _reply(writer: asyncio.StreamWriter, outcome: DfsError | None) -> None:
+def _reply(writer: asyncio.StreamWriter, result_or_error: DfsError | None) -> None:
     if not writer.is_closing():
-        writer.write(frames.frame(encode_reply(outcome)))
+        writer.write(frames.frame(encode_reply(result_or_error)))
 
 
 def _adopt(transport: asyncio.Transport, start: bytes) -> _Ends:

@@ -37,7 +37,7 @@ class SocketStream:
         self._reading: asyncio.Future[bool]
         self._watched = False
         self._unread = b""
-        self.silence_seconds = Timers().silence
+        self.silence_seconds = Timers().silence_seconds
 
     async def send(self, data: Bytes) -> None:
         view = memoryview(data)

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from queue import SimpleQueue
 from typing import TypeVar
 
-from dfs.protocol.tasks import outlast
+from dfs.protocol.tasks import await_uncancelled
 
 T = TypeVar("T")
 
@@ -43,7 +43,7 @@ async def in_thread(work: Callable[[], T], interrupt: Callable[[], None] = lambd
             loop.call_soon_threadsafe(done.set_result, result)
 
     _free_thread().put(perform)
-    return await outlast(done, interrupt)
+    return await await_uncancelled(done, interrupt)
 
 
 def _free_thread() -> _Inbox:

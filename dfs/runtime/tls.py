@@ -20,7 +20,9 @@ from dfs.runtime import sockets
 from dfs.runtime.sockets import unreachable
 from dfs.runtime.streams import PIECE_BYTES, SocketStream
 
-GREETING_SECONDS = Timers().silence  # For a caller's handshake, and again for its first request.
+GREETING_SECONDS = (
+    Timers().silence_seconds
+)  # For a caller's handshake, and again for its first request.
 
 
 @functools.cache

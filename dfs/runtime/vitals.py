@@ -13,7 +13,7 @@ from dfs.protocol.errors import AccessDenied, DfsError, ProtocolError
 from dfs.protocol.messages.cluster import ClusterStatus, ServerStatus
 from dfs.protocol.ports import Host
 from dfs.protocol.requests import Request, decode_reply
-from dfs.protocol.tasks import each, outcome
+from dfs.protocol.tasks import map_concurrently, result_or_error
 from dfs.runtime.network import MEDIA_TYPE, RealNetwork, credential_headers
 
 VITALS_PATH = "/cairn/vitals"
@@ -61,7 +61,9 @@ async def ask(host: Host, url: str, reach: Sequence[str] = ()) -> Vitals:
 async def ask_all(
     host: Host, urls: Sequence[str], reach: Sequence[str] = ()
 ) -> dict[str, Vitals | DfsError]:
-    answers = await each(urls, lambda url: outcome(ask(host, url, reach)), limit=MAX_ASKED_AT_ONCE)
+    answers = await map_concurrently(
+        urls, lambda url: result_or_error(ask(host, url, reach)), limit=MAX_ASKED_AT_ONCE
+    )
     return dict(zip(urls, answers, strict=True))
 
 

@@ -6,9 +6,9 @@ import fastapi
 from msgspec.structs import replace
 
 from dfs.protocol.messages import cluster, survey
-from dfs.protocol.messages.chunks import Inspect
+from dfs.protocol.messages.chunks import VerifyReplica
 from dfs.protocol.messages.files import MAX_BATCH, LocateChunk
-from dfs.protocol.tasks import outcome, together
+from dfs.protocol.tasks import gather_or_cancel, result_or_error
 from gateway.core import HANDLE, Core, Number, reply, reply_with_handles
 
 SURVEY_SECONDS = 9.0  # The first one judges every chunk. The page waits for ten.
@@ -19,7 +19,7 @@ def routes(core: Core) -> fastapi.APIRouter:
 
     @router.get("/cluster")
     async def overview() -> fastapi.Response:
-        status = await core.look(cluster.Describe())
+        status = await core.look(cluster.GetClusterStatus())
         chunks = await core.look(survey.Survey(), SURVEY_SECONDS)
         return reply_with_handles(
             {"now": core.host.clock.wall(), "status": status, "survey": chunks}
@@ -64,7 +64,9 @@ async def verify_replicas(core: Core, handle: int) -> dict[str, bool]:
     """
     chunk = await core.look(LocateChunk(handle))
     channels = core.client.link.channels
-    answers = await together(*(outcome(channels.call(p, Inspect(handle))) for p in chunk.replicas))
+    answers = await gather_or_cancel(
+        *(result_or_error(channels.call(p, VerifyReplica(handle))) for p in chunk.replicas)
+    )
     return {
         peer.id: not answer.state.damaged
         and answer.state.version >= chunk.version
@@ -76,7 +78,7 @@ async def verify_replicas(core: Core, handle: int) -> dict[str, bool]:
 
 async def _log_after(core: Core, after: int) -> list[cluster.LogLine]:
     """The namenode counts back from the end of its log, which may move on while we ask."""
-    count = min((await core.look(cluster.Describe())).mark.position - after, MAX_BATCH)
+    count = min((await core.look(cluster.GetClusterStatus())).mark.position - after, MAX_BATCH)
     lines = await core.look(cluster.ReadLog(count)) if count > 0 else []
     if lines and lines[0].position > after + 1 and count < MAX_BATCH:
         lines = await core.look(cluster.ReadLog(MAX_BATCH))

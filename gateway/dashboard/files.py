@@ -10,7 +10,7 @@ import fastapi
 from dfs.client.client import checked
 from dfs.protocol import paths
 from dfs.protocol.errors import NotFound
-from dfs.protocol.messages.files import List, Stat
+from dfs.protocol.messages.files import ListFolder, Stat
 from dfs.protocol.messages.survey import SurveyFile
 from gateway import transfers
 from gateway.core import Core, Number, reply, reply_with_handles
@@ -41,7 +41,9 @@ class Files:
         if not (status := (await look(Stat([checked(path)], exact=False)))[0]):
             raise NotFound(f"{path}: no such file or folder")
         if status.is_folder:
-            return reply({"status": status, "page": await look(List(path, after, exact=False))})
+            return reply(
+                {"status": status, "page": await look(ListFolder(path, after, exact=False))}
+            )
         return reply_with_handles({"status": status, "file": await look(SurveyFile(path, first))})
 
     async def _preview(self, path: str, offset: Number = 0) -> fastapi.Response:

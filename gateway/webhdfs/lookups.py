@@ -9,8 +9,8 @@ from dfs.protocol import paths
 from dfs.protocol.checksums import BLOCK_BYTES
 from dfs.protocol.errors import IsAFolder, NotAFolder, NotFound
 from dfs.protocol.messages.chunks import ChunkLocation
-from dfs.protocol.messages.cluster import Describe
-from dfs.protocol.messages.files import Layout, List, Page, Status
+from dfs.protocol.messages.cluster import GetClusterStatus
+from dfs.protocol.messages.files import FileLayout, ListFolder, ListingPage, Status
 from dfs.protocol.requests import Peer
 from gateway.transfers import streamed
 from gateway.webhdfs.call import Call
@@ -50,11 +50,11 @@ async def listing_batch(call: Call) -> object:
     return {"DirectoryListing": {"partialListing": statuses, "remainingEntries": int(page.more)}}
 
 
-async def _page(call: Call, after: str) -> Page:
+async def _page(call: Call, after: str) -> ListingPage:
     try:
-        return await call.client.link.call(List(call.path, after))
+        return await call.client.link.call(ListFolder(call.path, after))
     except NotAFolder:
-        return Page([await call.client.stat(call.path)], more=False)
+        return ListingPage([await call.client.stat(call.path)], more=False)
 
 
 def _file_status(status: Status, asked: str) -> dict[str, object]:
@@ -101,7 +101,9 @@ async def _summary(call: Call) -> dict[str, int]:
 
 
 async def capacity(call: Call) -> object:
-    servers = [s for s in (await call.client.link.call(Describe())).servers if s.state != "dead"]
+    servers = [
+        s for s in (await call.client.link.call(GetClusterStatus())).servers if s.state != "dead"
+    ]
     totals = {
         "capacity": sum(server.usage.capacity_bytes for server in servers),
         "used": sum(server.stored_bytes for server in servers),
@@ -145,7 +147,7 @@ async def server_defaults(call: Call) -> object:
 # Where chunks lie
 
 
-async def locate(call: Call) -> Layout:
+async def locate(call: Call) -> FileLayout:
     try:
         return await call.client.locate(call.path)
     except IsAFolder:
@@ -184,7 +186,7 @@ async def located_blocks(call: Call) -> object:
     return {"LocatedBlocks": blocks}
 
 
-def _in_range(call: Call, layout: Layout) -> list[ChunkLocation]:
+def _in_range(call: Call, layout: FileLayout) -> list[ChunkLocation]:
     start, length = call.number("offset") or 0, call.number("length")
     end = layout.status.size if length is None else start + max(length, 1)
     return [c for c in layout.chunks if c.offset < end and c.offset + c.length > start]

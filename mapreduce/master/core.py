@@ -17,7 +17,7 @@ class Core:
         self.disk = disk
         self.client = Client(host, namenode_url)
         # Giving up a worker too soon only repeats some work, so this is far less than `dead`.
-        self.lost_seconds = max(host.timers.avoid, MIN_LOST_SECONDS)
+        self.lost_seconds = max(host.timers.suspect_after_seconds, MIN_LOST_SECONDS)
         self.scheduler = Scheduler(host.events, self.lost_seconds)
         self.holdings: dict[str, list[str]] = {}  # The jobs of which each worker has anything.
         self._change = asyncio.Event()

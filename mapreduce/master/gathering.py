@@ -3,7 +3,7 @@
 from dfs.client.client import Client
 from dfs.client.uploads import Upload
 from dfs.protocol import paths
-from dfs.protocol.tasks import each
+from dfs.protocol.tasks import map_concurrently
 from mapreduce.master.jobs import JobRun
 
 GATHERED = "output"
@@ -20,7 +20,7 @@ async def gather(client: Client, upload: Upload, job: JobRun) -> int:
         await client.rename(part, paths.join(folder, paths.name(part)))
 
     waiting = [part for part in job.parts() if paths.name(part) not in there]
-    await each(waiting, bring, limit=RENAMES_IN_FLIGHT)
+    await map_concurrently(waiting, bring, limit=RENAMES_IN_FLIGHT)
     if job.spec.settings.success_marker and "_SUCCESS" not in there:
         await upload.add([client.new_file(f"{GATHERED}/_SUCCESS", None, None)])
     return (await client.stat(folder, exact=False)).id

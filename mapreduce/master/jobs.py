@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from dfs.client.client import Client
 from dfs.protocol import paths
 from dfs.protocol.errors import DfsError
-from dfs.protocol.tasks import each, outcome
+from dfs.protocol.tasks import map_concurrently, result_or_error
 from mapreduce import splits
 from mapreduce.errors import JobFailed
 from mapreduce.inputs.unpacking import HEAD_BYTES, is_plain
@@ -62,12 +62,12 @@ class JobRun:
 
         async def look_at(file: InputFile) -> None:
             assert file.layout
-            head = await outcome(client.read(file.layout, 0, HEAD_BYTES))
+            head = await result_or_error(client.read(file.layout, 0, HEAD_BYTES))
             # If it cannot be read now, one task takes all of it. That is right for any file.
             if isinstance(head, DfsError) or not is_plain(file.name, bytes(head)):
                 whole.add(file.path)
 
-        await each(self.to_look_at(files, split_bytes), look_at, limit=LOOKS_IN_FLIGHT)
+        await map_concurrently(self.to_look_at(files, split_bytes), look_at, limit=LOOKS_IN_FLIGHT)
         return splits.kept_whole(files, whole)
 
     def begin_step(self, files: list[InputFile], split_bytes: int) -> StepRun:

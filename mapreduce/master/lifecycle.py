@@ -201,12 +201,12 @@ class Lifecycle:
             self._waiting_for = "" if core.scheduler.workers else "a live worker"
             if core.scheduler.halted:
                 self._waiting_for = "the file system (no namenode answers)"
-            if now - manned > core.host.timers.patience:
+            if now - manned > core.host.timers.retry_seconds:
                 raise JobFailed("no worker is live; see `dfs cluster status`, and start one")
             await self._journal.flush()
             await core.until(
                 lambda: self.killed or condition() or self._journal.unwritten,
-                core.host.timers.heartbeat,
+                core.host.timers.heartbeat_seconds,
             )
         self._waiting_for = ""
         if self.killed:
@@ -257,7 +257,7 @@ class Lifecycle:
                 result = await work()
             except (Unavailable, OutcomeUnknown) as error:
                 self._waiting_for = f"the file system ({error})"
-                await asyncio.sleep(self._core.host.timers.heartbeat)
+                await asyncio.sleep(self._core.host.timers.heartbeat_seconds)
             else:
                 self._waiting_for = ""
                 return result

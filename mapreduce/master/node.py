@@ -4,13 +4,13 @@ import asyncio
 
 from msgspec.structs import replace
 
-from dfs.client.link import Patience
+from dfs.client.link import RetryBudget
 from dfs.client.uploads import Upload
 from dfs.protocol.auth import Principal
 from dfs.protocol.errors import AlreadyExists, DfsError, NotFound, Unavailable
-from dfs.protocol.messages.cluster import Announce
+from dfs.protocol.messages.cluster import RegisterService
 from dfs.protocol.ports import Disk, Host, Routes
-from dfs.protocol.tasks import Locks, cancel, outcome, together
+from dfs.protocol.tasks import Locks, cancel, gather_or_cancel, result_or_error
 from dfs.protocol.tracing import followed
 from mapreduce import messages
 from mapreduce.ids import is_job_id, job_number, new_job_id
@@ -75,7 +75,7 @@ class JobMaster:
         for lifecycle in self._running.values():
             self._conduct(lifecycle, resumed=True)
         try:
-            await together(self._announce_forever(url), self._tick_forever())
+            await gather_or_cancel(self._announce_forever(url), self._tick_forever())
         finally:
             await cancel(*self._tasks.values())
 
@@ -85,18 +85,18 @@ class JobMaster:
         position = 0
         while True:
             events, reached = host.events.since(position), host.events.position
-            announce = Announce(messages.SERVICE, url, events[-MAX_ANNOUNCED_EVENTS:])
-            answer = await outcome(link.call(announce, Patience(link, 0)))
+            announce = RegisterService(messages.SERVICE, url, events[-MAX_ANNOUNCED_EVENTS:])
+            answer = await result_or_error(link.call(announce, RetryBudget(link, 0)))
             self.core.scheduler.halted = isinstance(answer, Unavailable)
             position = position if isinstance(answer, DfsError) else reached
-            await asyncio.sleep(host.timers.heartbeat)
+            await asyncio.sleep(host.timers.heartbeat_seconds)
 
     async def _tick_forever(self) -> None:
         while True:
             if self._running:
                 await asyncio.sleep(BUSY_TICK_SECONDS)
             else:
-                await self.core.until(lambda: self._running, self._host.timers.heartbeat)
+                await self.core.until(lambda: self._running, self._host.timers.heartbeat_seconds)
             self.core.scheduler.tick(self._host.clock.now())
             self.core.changed()
 
@@ -197,7 +197,9 @@ class JobMaster:
             core.holdings[name] = beat.jobs
             core.changed()
         if not is_new:
-            await core.until(lambda: any(self._difference(beat)), self._host.timers.heartbeat)
+            await core.until(
+                lambda: any(self._difference(beat)), self._host.timers.heartbeat_seconds
+            )
         start, stop, drop = self._difference(beat)
         return Orders(
             [step.order(attempt) for step, attempt in start],

@@ -1,6 +1,6 @@
 """A job master as a real process."""
 
-from dfs.protocol.tasks import together
+from dfs.protocol.tasks import gather_or_cancel
 from dfs.runtime.disk import RealDisk
 from dfs.runtime.host import NodeConfig
 from mapreduce.master.node import JobMaster
@@ -20,4 +20,4 @@ async def serve(config: NodeConfig) -> None:
     )
     with config.listen() as endpoint:
         config.ready()
-        await together(master.run(endpoint.url), endpoint.serve_calls(master.routes))
+        await gather_or_cancel(master.run(endpoint.url), endpoint.serve_calls(master.routes))

@@ -23,9 +23,9 @@ from mapreduce.spec import (
     TOO_MUCH_TO_COLLECT,
     InputFile,
     JobSpec,
-    Order,
     Result,
     Segment,
+    TaskAssignment,
 )
 from mapreduce.splits import Split
 
@@ -108,13 +108,13 @@ class StepRun:
             task.split = Split([], sum(segment.length for segment in self._segments(task.index)))
         return attempt
 
-    def order(self, attempt: Attempt) -> Order:
+    def order(self, attempt: Attempt) -> TaskAssignment:
         return self.order_for(attempt.task, attempt.id)
 
-    def order_for(self, task: TaskRun, attempt: str) -> Order:
+    def order_for(self, task: TaskRun, attempt: str) -> TaskAssignment:
         overrun_bytes = self.spec.settings.max_record_bytes + (2 << 20)
         sampled = self.samples.tasks and task.phase is self.maps
-        return Order(
+        return TaskAssignment(
             self.job,
             attempt,
             self.index,

@@ -19,8 +19,8 @@ from mapreduce.spec import (
     MAX_TASKS,
     TOO_MANY_TASKS,
     InputFile,
+    JobSettings,
     JobSpec,
-    Settings,
     SideFile,
     Step,
     StreamingProgram,
@@ -131,9 +131,9 @@ class StreamingJob:
         check_line_ends(command, self._files)
         return command
 
-    def _settings(self) -> Settings:
+    def _settings(self) -> JobSettings:
         conf, memory = self._conf, self._flags.one("task-memory")
-        settings = Settings(
+        settings = JobSettings(
             memory_bytes=parse_size(memory) if memory else DEFAULT_MEMORY_BYTES,
             timeout_seconds=conf.number("mapreduce.task.timeout") / 1000,
             map_tries=conf.number("mapreduce.map.maxattempts", least=1),

@@ -12,7 +12,7 @@ from dfs.protocol.sizes import format_size
 from mapreduce import left_out
 from mapreduce.errors import Hopeless, TaskFailed, brief
 from mapreduce.shuffle.runs import MAP_OUTPUT, Run, RunWriter
-from mapreduce.spec import InputFile, JobSpec, Order, Result, Settings
+from mapreduce.spec import InputFile, JobSettings, JobSpec, Result, TaskAssignment
 
 NO_KEY: Any = object()
 SPACE_CHECK_BYTES = 4 << 20
@@ -53,7 +53,7 @@ class Scratch:
         self._granted_bytes -= length
 
 
-def interpreter(settings: Settings, site_name: str) -> str:
+def interpreter(settings: JobSettings, site_name: str) -> str:
     """The Python that a job's tasks are to use."""
     if found := shutil.which(settings.python or sys.executable):
         return found
@@ -61,7 +61,7 @@ def interpreter(settings: Settings, site_name: str) -> str:
 
 
 class Task:
-    def __init__(self, spec: JobSpec, order: Order, site: Site, scratch: Scratch) -> None:
+    def __init__(self, spec: JobSpec, order: TaskAssignment, site: Site, scratch: Scratch) -> None:
         self.spec = spec
         self.order = order
         self.site = site

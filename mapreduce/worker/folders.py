@@ -11,7 +11,7 @@ from typing import TypeVar
 
 import msgspec
 
-from mapreduce.spec import Order
+from mapreduce.spec import TaskAssignment
 
 T = TypeVar("T")
 
@@ -26,7 +26,7 @@ WORK = "work"
 
 
 class Assignment(msgspec.Struct):
-    order: Order
+    order: TaskAssignment
     worker: str
     near: str
     patience_seconds: float

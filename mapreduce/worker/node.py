@@ -15,16 +15,16 @@ from dfs.protocol.ports import Host
 from dfs.protocol.tasks import cancel
 from mapreduce.link import MasterLink
 from mapreduce.messages import Heartbeat, Orders, Report, WorkerInfo
-from mapreduce.spec import JobSpec, Order, Outcome, Progress
+from mapreduce.spec import JobSpec, Outcome, Progress, TaskAssignment
 
 
 class Runner(Protocol):
     """What runs attempts: real processes, or the simulator's stand-ins."""
 
-    async def run(self, spec: JobSpec, order: Order) -> Outcome:
+    async def run(self, spec: JobSpec, order: TaskAssignment) -> Outcome:
         """If cancelled, it stops the attempt before it returns."""
 
-    def progress(self, order: Order) -> Progress: ...
+    def progress(self, order: TaskAssignment) -> Progress: ...
     async def drop(self, job: str) -> None: ...
 
 
@@ -35,7 +35,7 @@ class Worker:
         self._info = info
         self._runner = runner
         self._specs: dict[str, JobSpec] = {}
-        self._attempts: dict[str, tuple[Order, asyncio.Task[None]]] = {}
+        self._attempts: dict[str, tuple[TaskAssignment, asyncio.Task[None]]] = {}
         self.joined = asyncio.Event()
         self.heard_at = -math.inf  # When the job master last answered.
 
@@ -50,7 +50,7 @@ class Worker:
                     raise
                 except DfsError as error:
                     self._host.events.emit("heartbeat failed", str(error))
-                    await asyncio.sleep(self._host.timers.heartbeat)
+                    await asyncio.sleep(self._host.timers.heartbeat_seconds)
                 else:
                     self.joined.set()
                     self.heard_at = self._host.clock.now()
@@ -68,11 +68,11 @@ class Worker:
         for order in orders.start:
             self._attempts[order.attempt] = order, asyncio.create_task(self._attempt(order))
 
-    async def _stop(self, chosen: Callable[[Order], bool]) -> None:
+    async def _stop(self, chosen: Callable[[TaskAssignment], bool]) -> None:
         names = [name for name, (order, _) in self._attempts.items() if chosen(order)]
         await cancel(*(self._attempts.pop(name)[1] for name in names))
 
-    async def _attempt(self, order: Order) -> None:
+    async def _attempt(self, order: TaskAssignment) -> None:
         """It stays on the list until the job master, having had the report, says to stop it."""
         self._host.events.emit("attempt started", task=order.attempt)
         outcome = await self._runner.run(self._specs[order.job], order)

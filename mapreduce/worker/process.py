@@ -11,7 +11,7 @@ from pathlib import Path
 
 from dfs.protocol.channels import Channel, ChannelServer
 from dfs.protocol.errors import InvalidArgument
-from dfs.protocol.tasks import together
+from dfs.protocol.tasks import gather_or_cancel
 from dfs.runtime.disk import RealFile
 from dfs.runtime.host import NodeConfig
 from mapreduce.messages import Fetch, WorkerInfo
@@ -38,23 +38,23 @@ async def serve(config: NodeConfig) -> None:
         shutil.rmtree(old, ignore_errors=True)
     root = config.dir.absolute() / SCRATCH / info.session  # The last fork server clears its own.
     environment = config.keys.client_environment(config.namenode_url)
-    processes = Processes(root, info, environment, config.timers.patience)
+    processes = Processes(root, info, environment, config.timers.retry_seconds)
     worker = Worker(host, config.namenode_url, info, processes)
     shuffle = ChannelServer(host, {}, {Fetch: partial(send_segments, root)})
 
     def obstacle() -> str | None:
-        is_heard = host.clock.now() - worker.heard_at < config.timers.avoid
+        is_heard = host.clock.now() - worker.heard_at < config.timers.suspect_after_seconds
         return None if is_heard else "no job master answers"
 
     async def say_ready() -> None:
         """A first job should find its workers, but they need not wait for ever for a master."""
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(worker.joined.wait(), config.timers.silence)
+            await asyncio.wait_for(worker.joined.wait(), config.timers.silence_seconds)
         config.ready()
 
     config.monitor.ready_unless(obstacle)
     try:
-        await together(endpoint.serve_channels(shuffle), worker.run(), say_ready())
+        await gather_or_cancel(endpoint.serve_channels(shuffle), worker.run(), say_ready())
     finally:
         await processes.close()
 

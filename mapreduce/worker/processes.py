@@ -12,12 +12,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from dfs.protocol.tasks import outlast
+from dfs.protocol.tasks import await_uncancelled
 from dfs.runtime.threads import in_thread
 from mapreduce.errors import how_it_ended
 from mapreduce.messages import WorkerInfo
 from mapreduce.shuffle.runs import MAP_OUTPUT
-from mapreduce.spec import JobSpec, Order, Outcome, Progress
+from mapreduce.spec import JobSpec, Outcome, Progress, TaskAssignment
 from mapreduce.worker import folders
 
 KEPT_LOG_BYTES = 32 << 10
@@ -57,12 +57,12 @@ class _Forks:
     async def run(self, folder: Path, imports: list[str]) -> int:
         child = self._children[str(folder)] = _Child(asyncio.get_running_loop().create_future())
         self._say("start", str(folder), imports)
-        return await outlast(child.exited, lambda: self._say("kill", str(folder)))
+        return await await_uncancelled(child.exited, lambda: self._say("kill", str(folder)))
 
     async def close(self) -> None:
         assert self._process.stdin
         self._process.stdin.close()
-        await outlast(self.listening)
+        await await_uncancelled(self.listening)
 
     def _say(self, *words: object) -> None:
         assert self._process.stdin
@@ -95,7 +95,7 @@ class Processes:
         self._forks: _Forks | None = None
         self._starting = asyncio.Lock()
 
-    async def run(self, spec: JobSpec, order: Order) -> Outcome:
+    async def run(self, spec: JobSpec, order: TaskAssignment) -> Outcome:
         folder = self._folder(order)
         try:
             folder.mkdir(parents=True)
@@ -112,7 +112,7 @@ class Processes:
         finally:
             await _remove(folder)
 
-    def progress(self, order: Order) -> Progress:
+    def progress(self, order: TaskAssignment) -> Progress:
         folder = self._folder(order)
         try:
             progress = folders.get(folder / folders.PROGRESS, Progress)
@@ -127,7 +127,7 @@ class Processes:
         if self._forks:
             await self._forks.close()
 
-    def _folder(self, order: Order) -> Path:
+    def _folder(self, order: TaskAssignment) -> Path:
         return self._root / order.job / order.attempt
 
     async def _fork_server(self) -> _Forks:
@@ -144,7 +144,7 @@ class Processes:
                 self._forks = _Forks(process)
             return self._forks
 
-    def _outcome(self, order: Order, status: int) -> Outcome:
+    def _outcome(self, order: TaskAssignment, status: int) -> Outcome:
         folder = self._folder(order)
         log = _log_tail(folder, KEPT_LOG_BYTES)
         if (folder / folders.OUTCOME).exists():

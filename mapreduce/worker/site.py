@@ -16,7 +16,7 @@ from dfs.protocol import paths
 from dfs.protocol.errors import DfsError
 from dfs.protocol.ports import File
 from dfs.protocol.requests import Peer
-from dfs.protocol.tasks import each
+from dfs.protocol.tasks import map_concurrently
 from dfs.runtime.disk import RealFile
 from mapreduce.errors import MapOutputLost, TaskFailed
 from mapreduce.messages import Fetch
@@ -90,7 +90,9 @@ class WorkerSite:
             return None
 
         with closing(RealFile(task.scratch.folder / FETCHED, os.O_RDWR | os.O_CREAT)) as file:
-            results = self._fs.run(each(by_worker.values(), fetch_from, limit=WORKERS_AT_ONCE))
+            results = self._fs.run(
+                map_concurrently(by_worker.values(), fetch_from, limit=WORKERS_AT_ONCE)
+            )
         if losses := list(filter(None, results)):
             raise MapOutputLost(str(losses[0]), [name for loss in losses for name in loss.attempts])
         return [runs[segment] for segment in task.order.segments]

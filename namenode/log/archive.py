@@ -12,11 +12,11 @@ from msgspec.structs import replace
 
 from dfs.protocol import journal
 from dfs.protocol.errors import Conflict, Damaged, WrongCluster
-from dfs.protocol.messages.cluster import Bookmark, Mark, Piece
+from dfs.protocol.messages.cluster import BackupCursor, BackupPiece, LogPosition
 from dfs.protocol.requests import encode
 from namenode.log.replay import ENTRIES_PER_READ
 from namenode.log.store import FORMAT, MISSING, CheckpointInfo, LogReader, Row
-from namenode.metadata.state import State
+from namenode.metadata.state import Metadata
 
 START_BYTES = 32
 
@@ -40,7 +40,7 @@ class Entries(_Record, tag="entries"):
 
 
 class Reached(_Record, tag="reached"):
-    mark: Mark
+    mark: LogPosition
     time: float  # When the copy had all that was durable.
 
 
@@ -53,13 +53,15 @@ class Resumed(_Record, tag="resumed"):
 _RECORDS = msgspec.msgpack.Decoder(Start | Page | Entries | Reached | Resumed)
 
 
-async def next_piece(store: LogReader, after: Bookmark | None, goal: Reached, live: State) -> Piece:
+async def next_piece(
+    store: LogReader, after: BackupCursor | None, goal: Reached, live: Metadata
+) -> BackupPiece:
     """Raises `Conflict` if the copy has to start again. Damage is never copied."""
     checkpoint = await store.latest_checkpoint()
     position, pages = checkpoint or (0, 0)
     if after is None:
         start = Start(FORMAT, checkpoint, live.history())
-        return _piece(Bookmark(goal.mark.epoch, position, 0, position), start)
+        return _piece(BackupCursor(goal.mark.epoch, position, 0, position), start)
     if (after.epoch, after.checkpoint) != (goal.mark.epoch, position):
         raise Conflict("the namenode has restarted or written a checkpoint meanwhile")
     if after.pages < pages:
@@ -85,7 +87,7 @@ def continuation(rows: list[Row], reached: Reached, *first: Resumed) -> bytes:
     return _encoded(*first, Entries(rows), reached)
 
 
-def point_reached(last_record: bytes) -> Mark | None:
+def point_reached(last_record: bytes) -> LogPosition | None:
     """How far a copy reaches. None if it was cut off between two records of one write."""
     record = _RECORDS.decode(last_record)
     return record.mark if isinstance(record, Reached) else None
@@ -107,8 +109,8 @@ async def entries_between(store: LogReader, after: int, through: int) -> list[Ro
     return rows[1:]
 
 
-def _piece(bookmark: Bookmark, *records: _Record) -> Piece:
-    return Piece(_encoded(*records), bookmark, complete=isinstance(records[-1], Reached))
+def _piece(bookmark: BackupCursor, *records: _Record) -> BackupPiece:
+    return BackupPiece(_encoded(*records), bookmark, complete=isinstance(records[-1], Reached))
 
 
 def _encoded(*records: _Record) -> bytes:
@@ -148,7 +150,7 @@ class Archive:
         self._pages = [record.row for record in records if isinstance(record, Page)]
         self._rows = [row for r in records if isinstance(r, Entries) for row in r.rows]
 
-    def covers(self, mark: Mark) -> bool:
+    def covers(self, mark: LogPosition) -> bool:
         """Whether that point is in this one's history."""
         end = self.reached.mark
         return mark.position <= (self._history | {end.epoch: end.position}).get(mark.epoch, -1)

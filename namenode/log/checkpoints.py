@@ -17,7 +17,7 @@ from namenode.log.oplog import OpLog
 from namenode.log.replay import recover
 from namenode.log.store import CheckpointInfo, LogReader, LogStore, Row, Write
 from namenode.metadata.changes import Configured
-from namenode.metadata.state import State
+from namenode.metadata.state import Metadata
 
 MIN_STEPS_BETWEEN = 20_000
 DROP_ENTRIES, DROP_PAGES = 500, 32  # In one write, for which commits have to wait.
@@ -38,7 +38,7 @@ async def compact(store: LogReader, through: int) -> AsyncGenerator[bytes, None]
 
 class Checkpoints:
     def __init__(
-        self, host: Host, store: LogStore, compactor: Compactor, log: OpLog, live: State
+        self, host: Host, store: LogStore, compactor: Compactor, log: OpLog, live: Metadata
     ) -> None:
         self._host = host
         self._store = store
@@ -103,7 +103,7 @@ class Checkpoints:
             finally:
                 self._last_freeing = self._host.clock.now(), (self._store.room or room).left_bytes
 
-    async def replace_log(self, state: State, check: Callable[[], None]) -> None:
+    async def replace_log(self, state: Metadata, check: Callable[[], None]) -> None:
         """Put another state in place of all that is stored, and step down in the same write."""
         async with self._turn:
             checkpoint = await self._write_pages(state.position, image.pages(state))

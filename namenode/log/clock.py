@@ -11,11 +11,11 @@ long the gap was, and the clock goes on from the last entry. It can thus be late
 
 from dfs.protocol.ports import Host
 from namenode.metadata.changes import Boot
-from namenode.metadata.state import State
+from namenode.metadata.state import Metadata
 
 
 class LogClock:
-    def __init__(self, host: Host, state: State) -> None:
+    def __init__(self, host: Host, state: Metadata) -> None:
         self._uptime = host.clock.uptime
         # The node's name is part of it because containers share a boot id, but not always uptime.
         self.boot = Boot(f"{host.name}/{host.clock.boot_id()}", state.clock - self._uptime())

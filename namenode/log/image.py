@@ -6,12 +6,12 @@ from collections.abc import Iterator
 import msgspec
 from msgspec.structs import replace
 
-from dfs.protocol.messages.cluster import Settings
+from dfs.protocol.messages.cluster import ClusterSettings
 from dfs.protocol.messages.files import DEFAULT_GROUP
 from dfs.protocol.requests import encode
 from namenode.metadata.changes import Boot
 from namenode.metadata.nodes import Chunk, File, Folder, Node, attributes, node_count, walk
-from namenode.metadata.state import Epoch, Hidden, Outcome, State
+from namenode.metadata.state import Epoch, Hidden, Metadata, Outcome
 
 PAGE_ITEMS = 2000
 
@@ -24,7 +24,7 @@ class SummaryItem(_Item, tag=0):
     position: int
     cluster_id: str
     epochs: list[Epoch]
-    settings: Settings
+    settings: ClusterSettings
     members: dict[str, bool]
     deletion_held: str
     next_id: int
@@ -79,7 +79,7 @@ class OutcomeItem(_Item, tag=6):
 Item = SummaryItem | ChunkItem | FolderItem | FileItem | UploadItem | HiddenItem | OutcomeItem
 
 
-def items(state: State) -> Iterator[Item]:
+def items(state: Metadata) -> Iterator[Item]:
     """Each item comes after those that it refers to."""
     state.deferred.finish_at_once()
     yield SummaryItem(
@@ -115,7 +115,7 @@ def _node_item(node: Node) -> FolderItem | FileItem:
 
 class Loader:
     def __init__(self) -> None:
-        self._state = State()
+        self._state = Metadata()
         tree = self._state.tree
         self._folders = {f.id: f for f in (tree.root, tree.system, tree.uploads, tree.hidden)}
         tree.system.descendants = 0  # `finish` counts the two folders in it.
@@ -134,7 +134,7 @@ class Loader:
             else:
                 self._add_other(item)
 
-    def finish(self) -> State:
+    def finish(self) -> Metadata:
         for folder in reversed(self._folders.values()):
             if folder.parent:
                 path_bytes = 1 + len(folder.name.encode()) + folder.max_path_bytes
@@ -187,7 +187,7 @@ class Loader:
                 state.clock, state.boot = item.clock, item.boot
 
 
-def pages(state: State) -> Iterator[bytes]:
+def pages(state: Metadata) -> Iterator[bytes]:
     remaining = items(state)
     while page := list(itertools.islice(remaining, PAGE_ITEMS)):
         yield encode(page)

@@ -27,15 +27,15 @@ from namenode.log.clock import LogClock
 from namenode.log.role import RENEWALS_PER_TERM, Role
 from namenode.log.store import Row, Write
 from namenode.metadata.apply import apply
-from namenode.metadata.changes import Change, Entry, RequestRefused, event_name
+from namenode.metadata.changes import Change, LogEntry, RequestRefused, event_name
 from namenode.metadata.deferred import Busy
-from namenode.metadata.state import State
+from namenode.metadata.state import Metadata
 
 MAX_REQUEST_ID_CHARS = 64
 
 
 class OpLog:
-    def __init__(self, host: Host, role: Role, state: State) -> None:
+    def __init__(self, host: Host, role: Role, state: Metadata) -> None:
         self._host = host
         self._role = role
         self._state = state
@@ -59,7 +59,7 @@ class OpLog:
         """Apply a change and queue it for the disk. Raises, with no effect, if it is invalid."""
         self._check()
         state = self._state
-        entry = Entry(self._host.clock.wall(), request_id, change, self.clock.now())
+        entry = LogEntry(self._host.clock.wall(), request_id, change, self.clock.now())
         try:
             apply(state, entry)
         except DfsError:
@@ -138,7 +138,9 @@ class OpLog:
         try:
             while True:
                 with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(self._host.timers.role / RENEWALS_PER_TERM):
+                    async with asyncio.timeout(
+                        self._host.timers.role_lease_seconds / RENEWALS_PER_TERM
+                    ):
                         await self._work.wait()
                 self._work.clear()
                 rows, self._unwritten = self._unwritten, []

@@ -12,23 +12,23 @@ from dfs.protocol.errors import Damaged, DfsError
 from namenode.log import image
 from namenode.log.store import MISSING, RESTORE_ADVICE, CheckpointInfo, LogReader, Row
 from namenode.metadata.apply import apply
-from namenode.metadata.changes import Entry
+from namenode.metadata.changes import LogEntry
 from namenode.metadata.deferred import Busy
-from namenode.metadata.state import State
+from namenode.metadata.state import Metadata
 
 ENTRIES_PER_READ = 1000
 STEPS_PER_TURN = 500
 
 _PAGES = msgspec.msgpack.Decoder(list[image.Item])
-_ENTRIES = msgspec.msgpack.Decoder(Entry)
+_ENTRIES = msgspec.msgpack.Decoder(LogEntry)
 
 
-def decode_entry(row: Row, position: int) -> Entry:
+def decode_entry(row: Row, position: int) -> LogEntry:
     return _ENTRIES.decode(row.opened(position, f"log entry {position}"))
 
 
 class Replay:
-    def __init__(self, state: State, last: Row | CheckpointInfo | None) -> None:
+    def __init__(self, state: Metadata, last: Row | CheckpointInfo | None) -> None:
         self.state = state
         self.last = last  # What the state ends with, by which a changed history is noticed.
 
@@ -82,7 +82,7 @@ async def recover(store: LogReader, through: int | None = None) -> Replay:
                 return replay
 
 
-async def _load(store: LogReader, checkpoint: CheckpointInfo | None) -> State:
+async def _load(store: LogReader, checkpoint: CheckpointInfo | None) -> Metadata:
     loader, (position, pages) = image.Loader(), checkpoint or (0, 0)
     for index in range(pages):
         page = await store.read_page(position, index) or MISSING

@@ -34,7 +34,7 @@ class Role:
     @property
     def stall_seconds(self) -> float:
         """A write that takes this long has lost the role to a shadow, if there is one."""
-        return (1 + CLOCK_MARGIN) * self._host.timers.role
+        return (1 + CLOCK_MARGIN) * self._host.timers.role_lease_seconds
 
     def stall(self) -> str | None:
         """The cause, if a write has been under way for that long."""
@@ -52,7 +52,7 @@ class Role:
         """
         clock, (uptime, wall) = self._host.clock, self._renewed_at
         age = max(clock.uptime() - uptime, clock.wall() - wall)
-        return self._held is not None and age < self._host.timers.role
+        return self._held is not None and age < self._host.timers.role_lease_seconds
 
     async def claim(self) -> bool:
         """Take the role if it is free. It is, too, if its holder had our name and address: that

@@ -12,12 +12,12 @@ from msgspec.structs import replace
 
 from dfs.protocol.errors import DfsError
 from namenode.metadata import changes, chunk_rules, namespace_rules, upload_rules  # noqa: F401
-from namenode.metadata.changes import Entry
+from namenode.metadata.changes import LogEntry
 from namenode.metadata.edit import Edit, rule
-from namenode.metadata.state import Epoch, Outcome, State
+from namenode.metadata.state import Epoch, Metadata, Outcome
 
 
-def apply(state: State, entry: Entry) -> None:
+def apply(state: Metadata, entry: LogEntry) -> None:
     next_id, edit = state.next_id, Edit(state, entry)
     try:
         rule(entry.change, edit)
@@ -44,7 +44,7 @@ def _start_epoch(change: changes.EpochStarted, edit: Edit) -> None:
     edit.state.boot = change.boot
 
 
-def _adopt_wall_times(state: State, now: float) -> None:
+def _adopt_wall_times(state: Metadata, now: float) -> None:
     """Format 1 went by the wall clock, so some of its times can lie in the future."""
     for hidden in state.hidden.values():
         state.hidden[hidden.id] = replace(hidden, clock=min(hidden.clock, now))

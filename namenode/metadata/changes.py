@@ -9,7 +9,7 @@ import re
 import msgspec
 
 from dfs.protocol.errors import Failure
-from dfs.protocol.messages.cluster import Settings
+from dfs.protocol.messages.cluster import ClusterSettings
 from dfs.protocol.messages.files import IfExists, NewFile
 
 
@@ -45,7 +45,7 @@ class TimePassed(_Change, tag="TimePassed"):
 
 
 class Configured(_Change, tag="Configured"):
-    settings: Settings
+    settings: ClusterSettings
 
 
 class MemberSet(_Change, tag="MemberSet"):
@@ -258,7 +258,7 @@ Change = (
 )
 
 
-class Entry(msgspec.Struct, array_like=True):
+class LogEntry(msgspec.Struct, array_like=True):
     time: float  # By the wall clock. It is only shown.
     request_id: str  # Empty when the namenode acts on its own.
     change: Change

@@ -4,17 +4,17 @@ import functools
 
 from dfs.protocol import paths
 from dfs.protocol.messages.files import DEFAULT_GROUP, IfExists
-from namenode.metadata.changes import Entry
+from namenode.metadata.changes import LogEntry
 from namenode.metadata.deferred import Busy
 from namenode.metadata.nodes import Chunk, File, Folder, Node, attributes, dismantle, files_in
-from namenode.metadata.state import Hidden, Reason, State
+from namenode.metadata.state import Hidden, Metadata, Reason
 from namenode.metadata.tree import Tree, check_fits, plan_merge
 
 MAX_NODES_DROPPED_AT_ONCE = 1000  # Replay depends on this number, so it is part of the format.
 
 
 class Edit:
-    def __init__(self, state: State, entry: Entry) -> None:
+    def __init__(self, state: Metadata, entry: LogEntry) -> None:
         self.state = state
         self.tree = state.tree
         self.time = entry.time

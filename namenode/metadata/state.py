@@ -14,7 +14,7 @@ from dfs.protocol import paths
 from dfs.protocol.errors import AccessDenied, Failure, NotFound
 from dfs.protocol.events import handle_name
 from dfs.protocol.messages.chunks import epoch_of
-from dfs.protocol.messages.cluster import Mark, Settings
+from dfs.protocol.messages.cluster import ClusterSettings, LogPosition
 from dfs.protocol.timers import REQUEST_MEMORY_SECONDS
 from namenode.metadata.changes import Boot
 from namenode.metadata.chunk_table import ChunkTable
@@ -55,7 +55,7 @@ class Outcome(msgspec.Struct, frozen=True, array_like=True):
     failure: Failure | None
 
 
-class State:
+class Metadata:
     def __init__(self) -> None:
         self.position = 0  # Of the last entry applied.
         self.steps = 0  # Entries applied, and nodes made or purged, since it was loaded.
@@ -63,7 +63,7 @@ class State:
         self.boot: Boot | None = None
         self.cluster_id = ""
         self.epochs: dict[int, Epoch] = {}  # By id, the current one last.
-        self.settings = Settings()
+        self.settings = ClusterSettings()
         self.members: dict[str, bool] = {}  # Chunkservers that have joined, and if they drain.
         self.deletion_held = ""
         self.next_id = Tree.FIRST_FREE_ID
@@ -87,8 +87,8 @@ class State:
         return next(reversed(self.epochs.values()))
 
     @property
-    def mark(self) -> Mark:
-        return Mark(self.cluster_id, self.epoch.id, self.position)
+    def mark(self) -> LogPosition:
+        return LogPosition(self.cluster_id, self.epoch.id, self.position)
 
     @property
     def is_new(self) -> bool:
@@ -129,7 +129,7 @@ class State:
         unused = handle not in self.chunks and handle not in self.allocated
         return unused and (self.has_minted(handle) or handle in self.found)
 
-    def has_passed(self, mark: Mark) -> bool:
+    def has_passed(self, mark: LogPosition) -> bool:
         """Whether the point that a chunkserver last saw lies in this log's history."""
         return mark.position <= self.history().get(mark.epoch, -1)
 

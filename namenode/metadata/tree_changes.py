@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from namenode.metadata.deferred import Note, is_small
 from namenode.metadata.edit import Edit
 from namenode.metadata.nodes import Attributes, File, Folder, Node, node_count, walk
-from namenode.metadata.state import Hidden, State
+from namenode.metadata.state import Hidden, Metadata
 
 ENTRIES_SHIFTED_PER_STEP = 10_000  # What inserting into the middle of a folder costs.
 
@@ -67,9 +67,9 @@ def _finish_if_small(top: Node) -> None:
             pass
 
 
-def _weak(state: State) -> State:
+def _weak(state: Metadata) -> Metadata:
     """The cycle collector cannot see through folders, so a note must not keep its state alive."""
-    proxy: State = weakref.proxy(state)
+    proxy: Metadata = weakref.proxy(state)
     return proxy
 
 
@@ -81,7 +81,7 @@ def _ids_of_children(folder: Folder, its_id: int) -> Sequence[int]:
     return array("q", itertools.accumulate(counts, initial=its_id + 1))
 
 
-def _insert(state: State, folder: Folder, node: Node) -> None:
+def _insert(state: Metadata, folder: Folder, node: Node) -> None:
     """Add an entry that counts as having been there since the log entry, so no mtime changes."""
     at = folder.position(node.name)
     state.deferred.steps += (len(folder.entries) - at) // ENTRIES_SHIFTED_PER_STEP
@@ -91,7 +91,7 @@ def _insert(state: State, folder: Folder, node: Node) -> None:
 # Attributes
 
 
-def _set_attributes(state: State, node: Node, rule: AttributeRule) -> None:
+def _set_attributes(state: Metadata, node: Node, rule: AttributeRule) -> None:
     before = node.attributes
     node.attributes = rule(before, isinstance(node, Folder))
     if isinstance(node, Folder):
@@ -103,7 +103,7 @@ def _set_attributes(state: State, node: Node, rule: AttributeRule) -> None:
 
 
 class _AttributesNote(Note):
-    def __init__(self, state: State, folder: Folder, rule: AttributeRule) -> None:
+    def __init__(self, state: Metadata, folder: Folder, rule: AttributeRule) -> None:
         super().__init__(state.deferred, folder)
         self._state = state
         self._rule = rule
@@ -115,7 +115,7 @@ class _AttributesNote(Note):
 # Copies
 
 
-def _copy(state: State, node: Node, new_id: int, time: float) -> Node:
+def _copy(state: Metadata, node: Node, new_id: int, time: float) -> Node:
     if isinstance(node, Folder):
         folder = replace(node, id=new_id, mtime=time, parent=None, entries=[])
         _CopyNote(state, node, folder, time)
@@ -132,7 +132,7 @@ class _CopyNote(Note):
     """It lies on the original, whose children must be copied before they change, and on the copy,
     whose totals already count them."""
 
-    def __init__(self, state: State, original: Folder, copied: Folder, time: float) -> None:
+    def __init__(self, state: Metadata, original: Folder, copied: Folder, time: float) -> None:
         super().__init__(state.deferred, original, copied)
         self._state = state
         self._copied = copied
@@ -156,7 +156,7 @@ class _MergeNote(Note):
     changes_totals = True
 
     def __init__(
-        self, state: State, source: Folder, target: Folder, source_id: int, like: Hidden
+        self, state: Metadata, source: Folder, target: Folder, source_id: int, like: Hidden
     ) -> None:
         super().__init__(state.deferred, source, target)
         self._state = state

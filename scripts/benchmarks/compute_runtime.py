@@ -13,8 +13,8 @@ from benchmarks import compute_inputs
 from benchmarks.compute import JOBS, SIZE, take_output
 from benchmarks.harness import GIB, MIB, Bench, report, timed
 from dfs.client.filesystem import FileSystem
-from dfs.protocol.messages.chunks import Traffic
-from dfs.protocol.messages.cluster import Describe
+from dfs.protocol.messages.chunks import GetBytesServed
+from dfs.protocol.messages.cluster import GetClusterStatus
 from mapreduce.driver import Finished
 from mapreduce.engines.cluster import ClusterEngine
 from mapreduce.messages import ListJobs, Watch
@@ -38,8 +38,8 @@ def locality(bench: Bench) -> None:
 
 
 def _bytes_served(fs: FileSystem) -> Counter[str]:
-    peers = [server.peer for server in fs.call(Describe()).servers]
-    served = [fs.run(fs.client.link.channels.call(peer, Traffic())) for peer in peers]
+    peers = [server.peer for server in fs.call(GetClusterStatus()).servers]
+    served = [fs.run(fs.client.link.channels.call(peer, GetBytesServed())) for peer in peers]
     return Counter(near=sum(one.near for one in served), far=sum(one.far for one in served))
 
 

@@ -92,7 +92,9 @@ def failover(bench: Bench) -> None:
             times = []
             for number in range(bench.rounds):
                 folder = f"/{blow.name}/{number}"
-                time.sleep(random.uniform(0, Timers().role))  # Any moment of a heartbeat or term.
+                time.sleep(
+                    random.uniform(0, Timers().role_lease_seconds)
+                )  # Any moment of a heartbeat or term.
                 fs.write_bytes(f"{folder}/before", b"before")
                 victim = _active(cairn)
                 began = time.perf_counter()

@@ -22,7 +22,7 @@ from dfs.client.filesystem import FileSystem
 from dfs.protocol.auth import Credentials
 from dfs.protocol.messages.files import MAX_BATCH, MakeFolder, Stat
 from dfs.protocol.requests import Request, decode_reply, encode
-from dfs.protocol.tasks import each
+from dfs.protocol.tasks import map_concurrently
 from dfs.runtime.http_client import parse_url
 from dfs.runtime.network import CALL_PATH, credential_headers
 
@@ -72,7 +72,9 @@ def _load(url: str, requests: list[bytes], is_right: Callable[[bytes], bool]) ->
         )
         await connection.closed.wait()
 
-    seconds = timed(lambda: uvloop.run(each(range(CONNECTIONS), converse, limit=CONNECTIONS)))
+    seconds = timed(
+        lambda: uvloop.run(map_concurrently(range(CONNECTIONS), converse, limit=CONNECTIONS))
+    )
     assert len(bodies) == len(requests), "the server hung up"
     for body in bodies:
         assert is_right(body), body
@@ -126,7 +128,7 @@ def _library(fs: FileSystem, batch: int, verb: str, folders: list[str]) -> float
 
     batches = [folders[start : start + batch] for start in range(0, len(folders), batch)]
     work = make if verb == "mkdir" else look
-    return timed(lambda: fs.run(each(batches, work, limit=CONNECTIONS)))
+    return timed(lambda: fs.run(map_concurrently(batches, work, limit=CONNECTIONS)))
 
 
 def _rates(

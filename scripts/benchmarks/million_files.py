@@ -19,9 +19,9 @@ from benchmarks.stand_in import StandIn, length_of
 from dfs.client.backups import take_checkpoint
 from dfs.client.discovery import discover
 from dfs.client.filesystem import FileSystem
-from dfs.client.link import Patience
+from dfs.client.link import RetryBudget
 from dfs.client.uploads import Upload
-from dfs.protocol.messages.cluster import CollectGarbage, Describe
+from dfs.protocol.messages.cluster import CollectGarbage, GetClusterStatus
 from dfs.protocol.messages.files import (
     MAX_BATCH,
     AbortUpload,
@@ -40,7 +40,7 @@ from dfs.protocol.messages.files import (
 )
 from dfs.protocol.paths import UPLOADS
 from dfs.protocol.requests import Peer, Request
-from dfs.protocol.tasks import together
+from dfs.protocol.tasks import gather_or_cancel
 from dfs.runtime import sockets, tls
 
 FILES = int(os.environ.get("BENCH_FILES", 1_000_000))
@@ -110,9 +110,9 @@ def _carry_out(fs: FileSystem, requests: list[Request[Any]]) -> None:
     """Make the calls, and wait for the work that the namenode has put off."""
     link = fs.client.link
     for request in requests:
-        fs.run(link.call(request, Patience(link, LONG_SECONDS)))
+        fs.run(link.call(request, RetryBudget(link, LONG_SECONDS)))
     deadline = time.monotonic() + LONG_SECONDS
-    while fs.call(Describe()).repairs:  # That work counts among them.
+    while fs.call(GetClusterStatus()).repairs:  # That work counts among them.
         if time.monotonic() > deadline:
             raise AssertionError("the namenode does not come to the end of its work")
         time.sleep(0.2)
@@ -150,7 +150,7 @@ def _stage_empty_files(fs: FileSystem, upload_id: str) -> None:
 def _settle(fs: FileSystem) -> None:
     deadline = time.monotonic() + LONG_SECONDS * FILES / 1e6
     while time.monotonic() < deadline:
-        status = fs.call(Describe())
+        status = fs.call(GetClusterStatus())
         replicas = sum(server.replicas for server in status.servers)
         if not (status.awaited or status.repairs) and replicas == 3 * status.chunks:
             return
@@ -165,9 +165,9 @@ def _list(fs: FileSystem) -> None:
 
 def _delete(fs: FileSystem) -> None:
     fs.delete("/many", recursive=True)
-    while fs.call(CollectGarbage(fs.call(Describe()).mark.position)).more:
+    while fs.call(CollectGarbage(fs.call(GetClusterStatus()).mark.position)).more:
         pass
-    if fs.call(Describe()).chunks:
+    if fs.call(GetClusterStatus()).chunks:
         raise AssertionError("chunks are left")
 
 
@@ -213,10 +213,10 @@ def _serve_stand_ins(cairn: Cairn) -> None:
         with sockets.listen() as listener:
             peer = Peer(name, sockets.address_of(listener), rack)
             serving = tls.serve_streams(listener, node.server.serve, lambda: None)
-            await together(serving, node.run(target.url, peer))
+            await gather_or_cancel(serving, node.run(target.url, peer))
 
     target, nodes = discover(cairn.config().url, cairn.token()), {}
-    uvloop.run(together(*(serve(name, f"rack{n % 2}") for n, name in enumerate(SERVERS))))
+    uvloop.run(gather_or_cancel(*(serve(name, f"rack{n % 2}") for n, name in enumerate(SERVERS))))
 
 
 @contextlib.contextmanager

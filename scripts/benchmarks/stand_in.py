@@ -14,11 +14,11 @@ from dfs.protocol.errors import DfsError
 from dfs.protocol.journal import read_records
 from dfs.protocol.messages import chunks
 from dfs.protocol.messages.chunks import FIRST_VERSION, Blocks, ReplicaState
-from dfs.protocol.messages.cluster import Heartbeat, Register, Usage
+from dfs.protocol.messages.cluster import Heartbeat, Register, ServerUsage
 from dfs.protocol.ports import Host
 from dfs.protocol.requests import Peer
 
-SPACE = Usage(1 << 44, 1 << 43)
+SPACE = ServerUsage(1 << 44, 1 << 43)
 
 
 def length_of(handle: int) -> int:
@@ -37,14 +37,14 @@ class StandIn:
         self.handles: dict[int, None] = {}
         self._unreported: list[int] = []
         routes = {
-            chunks.Grant: self._grant,
-            chunks.Holdings: self._holdings,
-            chunks.Copy: self._copy,
+            chunks.GrantLease: self._grant,
+            chunks.ListReplicas: self._holdings,
+            chunks.CopyReplica: self._copy,
         }
         routes |= {chunks.WriteLogCopy: self._write_log, chunks.ReadLogCopyEnds: self._log_ends}
         routes |= dict.fromkeys((chunks.ResumeLogCopy, chunks.DropLogCopies), self._agree)
         self._log_copy: list[chunks.LogCopyEnd] = []  # Only its end is kept.
-        self.server = ChannelServer(host, routes, {chunks.Read: self._read})
+        self.server = ChannelServer(host, routes, {chunks.ReadChunk: self._read})
 
     def keep(self, handle: int) -> None:
         self.handles[handle] = None
@@ -73,18 +73,18 @@ class StandIn:
                 self.handles.pop(handle, None)
             self._unreported += reply.orphans + reply.recheck
             if len(self._unreported) < REPORT_REPLICAS:
-                await asyncio.sleep(self._host.timers.heartbeat)
+                await asyncio.sleep(self._host.timers.heartbeat_seconds)
 
-    async def _grant(self, request: chunks.Grant, channel: Channel) -> None:
+    async def _grant(self, request: chunks.GrantLease, channel: Channel) -> None:
         """As if the client had then written them."""
         for lease in request.leases:
             for peer in lease.replicas:
                 self._others[peer.id].keep(lease.handle)
 
-    async def _holdings(self, request: chunks.Holdings, channel: Channel) -> list[ReplicaState]:
+    async def _holdings(self, request: chunks.ListReplicas, channel: Channel) -> list[ReplicaState]:
         return [_replica(handle) for handle in request.handles if handle in self.handles]
 
-    async def _copy(self, request: chunks.Copy, channel: Channel) -> ReplicaState:
+    async def _copy(self, request: chunks.CopyReplica, channel: Channel) -> ReplicaState:
         self.keep(request.chunk.handle)
         return _replica(request.chunk.handle)
 
@@ -99,7 +99,7 @@ class StandIn:
     async def _agree(self, request: object, channel: Channel) -> None:
         pass
 
-    async def _read(self, request: chunks.Read, channel: Channel) -> None:
+    async def _read(self, request: chunks.ReadChunk, channel: Channel) -> None:
         data = bytes(length_of(request.handle))
         await channel.reply(Blocks(len(data), block_checksums(data)))
         await channel.stream.send(data)

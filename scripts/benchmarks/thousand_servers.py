@@ -16,7 +16,7 @@ from benchmarks.stand_in import StandIn, length_of
 from dfs.client.client import Client
 from dfs.client.uploads import Upload
 from dfs.protocol.messages.chunks import MAX_CHUNK_BYTES
-from dfs.protocol.messages.cluster import Describe
+from dfs.protocol.messages.cluster import GetClusterStatus
 from dfs.protocol.messages.files import MAX_BATCH, NewFile, WrittenChunk
 from dfs.protocol.ports import Host
 from dfs.protocol.requests import Peer
@@ -78,7 +78,7 @@ class Fleet(SimCluster):
             one, other = map(self.rack, self.rng.sample(range(RACKS), 2))
             for server in (*self.rng.sample(one, 2), self.rng.choice(other)):
                 self.stand_ins[server].keep(handle)
-        await asyncio.sleep(3 * self.timers.heartbeat)  # For their reports.
+        await asyncio.sleep(3 * self.timers.heartbeat_seconds)  # For their reports.
         for start in range(first, first + count, CHUNKS_PER_FILE):
             handles = range(start, start + CHUNKS_PER_FILE)
             chunks = [WrittenChunk(handle, length_of(handle), []) for handle in handles]
@@ -117,7 +117,7 @@ async def _measure(fleet: Fleet) -> None:
     for name in lost:
         fleet.cut_power(name)
     before, began = meter.namenode_seconds, meter.now
-    await asyncio.sleep(fleet.timers.dead)
+    await asyncio.sleep(fleet.timers.dead_after_seconds)
     await _whole(fleet, client)
     seconds = meter.namenode_seconds - before - (meter.now - began) * SERVERS * costs[-1]
     report(
@@ -135,7 +135,7 @@ async def _whole(fleet: Fleet, client: Client) -> None:
     """Until the stand-ins that run hold each chunk three times, and the namenode knows it."""
 
     async def is_known() -> bool:
-        status = await client.link.call(Describe())
+        status = await client.link.call(GetClusterStatus())
         live = [server for server in status.servers if server.state != "dead"]
         is_sure = all(server.state == "live" for server in live) and not status.repairs
         return is_sure and sum(server.replicas for server in live) == 3 * status.chunks

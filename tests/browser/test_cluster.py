@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from dfs.protocol.events import handle_name
-from dfs.protocol.messages.cluster import Describe, ReadEvents
+from dfs.protocol.messages.cluster import GetClusterStatus, ReadEvents
 from dfs.protocol.messages.survey import MAX_VIEWS
 from tests.browser.conftest import go, link_to, press, region
 from tests.support import KIB, noise, wait_for
@@ -153,7 +153,7 @@ def test_many_chunks_are_sampled_and_counted_in_full(page, fs):
 
 
 def test_the_page_outlives_the_namenode_and_says_when_the_gateway_is_gone(page, cluster, fs):
-    epoch = fs.call(Describe()).epoch_number
+    epoch = fs.call(GetClusterStatus()).epoch_number
     press(page, "Kill nn1")
     expect(page.get_by_role("alert")).to_contain_text("The namenode does not answer")
     expect(page.get_by_role("status")).to_contain_text("Disconnected")

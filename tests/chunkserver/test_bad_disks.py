@@ -9,7 +9,7 @@ from chunkserver.replica import journal_file
 from chunkserver.reserve import RESERVE_FILE
 from dfs.client.fsck import fsck
 from dfs.protocol.errors import InvalidArgument, NoSpace
-from dfs.protocol.messages.cluster import Checkpoint, Drain, Heartbeat
+from dfs.protocol.messages.cluster import Drain, Heartbeat, TakeCheckpoint
 from dfs.protocol.timers import Timers
 from simulator.cluster import LIMITS, NAMENODE
 from simulator.disk import SimDisk
@@ -150,7 +150,7 @@ async def test_a_file_with_an_open_chunk_is_read_when_no_disk_takes_writes(sim, 
     for name in sim.servers() * ("reserve" in ailment):
         del sim.machines[name].platter.files[RESERVE_FILE]
     sicken(sim, ailment.partition(",")[0])
-    await asyncio.sleep(4 * sim.timers.lease)
+    await asyncio.sleep(4 * sim.timers.lease_seconds)
     assert await contents(client, "/log") == b"one "
     await restart_namenode(sim)
     assert await contents(client, "/log") == b"one "
@@ -168,7 +168,7 @@ async def test_files_can_be_deleted_when_another_program_has_filled_every_disk(s
     assert replica_count(sim) == 0
     for name in sim.servers():
         sim.machines[name].platter.heal()
-    await asyncio.sleep(2 * sim.timers.avoid)
+    await asyncio.sleep(2 * sim.timers.suspect_after_seconds)
     assert len(sim.machines["cs1"].platter.files[RESERVE_FILE].data) >= LIMITS.reserve_bytes
 
 
@@ -179,7 +179,7 @@ async def test_appends_stay_in_one_chunk_while_one_of_three_servers_is_full(sim,
     await asyncio.sleep(2)
     for number in range(100):
         await client.record_append("/log", b"x")
-        await asyncio.sleep(4 * sim.timers.lease if number == 50 else 0.2)
+        await asyncio.sleep(4 * sim.timers.lease_seconds if number == 50 else 0.2)
     assert len((await client.locate("/log")).chunks) == 1
 
 
@@ -232,11 +232,11 @@ async def test_full_servers_go_on_copying_a_log_that_is_larger_than_the_reserve(
     client = await up(sim)
     await client.write("/a", noise(CHUNK))
     await client.mkdir_all([f"/{number:0200}" for number in range(500)])
-    await asyncio.sleep(2 * sim.timers.avoid)
+    await asyncio.sleep(2 * sim.timers.suspect_after_seconds)
     sicken(sim, "full")
     await asyncio.sleep(3)
-    await (client.link.call(Checkpoint()) if then == "a checkpoint" else restart_namenode(sim))
-    await asyncio.sleep(2 * sim.timers.avoid)
+    await (client.link.call(TakeCheckpoint()) if then == "a checkpoint" else restart_namenode(sim))
+    await asyncio.sleep(2 * sim.timers.suspect_after_seconds)
     await client.delete("/a")
     await collect_now(sim, client)
     assert replica_count(sim) == 0
@@ -280,7 +280,7 @@ async def test_one_file_that_cannot_be_removed_is_no_verdict_on_the_disk(sim, mo
     await collect_now(sim, client)
     assert events(sim, "replica left behind") and not events(sim, "server in trouble")
     monkeypatch.undo()
-    await asyncio.sleep(3 * sim.timers.dead)
+    await asyncio.sleep(3 * sim.timers.dead_after_seconds)
     assert replica_count(sim) == 0
 
 
@@ -293,7 +293,7 @@ async def test_what_a_hang_has_left_in_staging_is_cleared_afterwards(sim):
         await asyncio.sleep(0.0005)
     sicken(sim, "hung", "cs1")
     await writing
-    await asyncio.sleep(3 * sim.timers.patience)
+    await asyncio.sleep(3 * sim.timers.retry_seconds)
     platter.heal()
     await asyncio.sleep(10)
     assert not any(name.startswith("incoming") for name in platter.files)

@@ -21,7 +21,7 @@ DATA = noise(3 * BLOCK_BYTES + 10)
 
 
 async def one_chunk(sim, scrub=1e6):
-    sim.timers = replace(TIMERS, scrub=scrub)
+    sim.timers = replace(TIMERS, scrub_rest_seconds=scrub)
     client = await up(sim, chunk_size=MIB)
     await client.write("/a", DATA)
     return client, (await client.locate("/a")).chunks[0]
@@ -68,7 +68,7 @@ async def test_the_scrubber_finds_rot_that_nobody_reads(sim, name):
 
 
 async def test_the_scrubber_keeps_to_its_rate(sim):
-    sim.timers = replace(TIMERS, scrub=30)
+    sim.timers = replace(TIMERS, scrub_rest_seconds=30)
     client = await up(sim, servers=1, chunk_size=MIB, replication=1)
     await client.write("/a", bytes(9 * MIB))
     for chunk in (await client.locate("/a")).chunks:
@@ -131,6 +131,6 @@ async def test_what_a_crash_leaves_half_written_is_removed_at_the_next_start(sim
         platter.fuse = None
         sim.start("cs1")
         await healthy(sim, client)
-        await asyncio.sleep(sim.timers.avoid)
+        await asyncio.sleep(sim.timers.suspect_after_seconds)
         assert not staged()
     assert kinds == {False, True}

@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from dfs.protocol.errors import NoSpace
-from dfs.protocol.messages.cluster import Describe
+from dfs.protocol.messages.cluster import GetClusterStatus
 from tests import mounts
 from tests.support import KIB, MIB, Shell, noise, wait_for
 
@@ -39,7 +39,9 @@ def mounted(cluster, mount, size_bytes, *names):
 
 
 def page(cluster, name, path):
-    (address,) = (s.peer.address for s in cluster.fs.call(Describe()).servers if s.peer.id == name)
+    (address,) = (
+        s.peer.address for s in cluster.fs.call(GetClusterStatus()).servers if s.peer.id == name
+    )
     headers = {"Authorization": f"Bearer {cluster.local.token()}"}
     request = urllib.request.Request(f"http://{address}{path}", headers=headers)
     try:
@@ -49,7 +51,7 @@ def page(cluster, name, path):
 
 
 def check_is_named(cluster, name, cause):
-    wait_for(lambda: cause in cluster.fs.call(Describe()).troubles.get(name, ""))
+    wait_for(lambda: cause in cluster.fs.call(GetClusterStatus()).troubles.get(name, ""))
     said = f"its disk is {cause}"
     assert re.search(f"Problem: .*{name}.*: not ready: {said}", cluster.out("doctor", code=1))
     assert f"Problem: {name}: {said}" in cluster.out("cluster", "status")
@@ -77,7 +79,7 @@ def test_a_frozen_disk_is_gone_round(new_cluster):
             check_is_named(cluster, "cs2", "hung")
             wait_for(lambda: fs.fsck().healthy)
             assert {fs.read_bytes(f"/log{number}") for number in range(4)} == {b"one two"}
-        wait_for(lambda: not fs.call(Describe()).troubles and fs.fsck(deep=True).healthy)
+        wait_for(lambda: not fs.call(GetClusterStatus()).troubles and fs.fsck(deep=True).healthy)
         assert {fs.read_bytes(path) for path in ("/before", "/0", "/3")} == {DATA}
 
 
@@ -95,7 +97,7 @@ def test_a_read_only_server_alone_in_its_rack_is_read_from_and_gone_round(new_cl
         cluster.local.start(["cs2"])
         assert fs.read_bytes("/before") == DATA
         cluster.local.start(["cs1", "cs3"])
-    wait_for(lambda: not fs.call(Describe()).troubles and fs.fsck(deep=True).healthy)
+    wait_for(lambda: not fs.call(GetClusterStatus()).troubles and fs.fsck(deep=True).healthy)
     assert (fs.read_bytes("/after"), fs.read_bytes("/log")) == (DATA, b"one two")
 
 
@@ -131,7 +133,7 @@ def test_a_full_cluster_reads_its_open_files_and_deletes(new_cluster):
         assert fs.read_bytes("/log") == record
         cluster.run("rm", "/a")
         cluster.run("gc", "--now")
-        wait_for(lambda: not fs.call(Describe()).troubles)
+        wait_for(lambda: not fs.call(GetClusterStatus()).troubles)
         fs.write_bytes("/b", DATA[:MIB])
 
 

@@ -8,8 +8,8 @@ import sys
 import psutil
 import pytest
 
-from dfs.protocol.messages.chunks import Traffic
-from dfs.protocol.messages.cluster import Describe
+from dfs.protocol.messages.chunks import GetBytesServed
+from dfs.protocol.messages.cluster import GetClusterStatus
 from dfs.runtime import descriptors
 from tests.support import page, wait_for
 
@@ -60,11 +60,11 @@ def test_every_kind_of_node_says_that_it_is_out_of_descriptors_and_recovers(new_
             if name == "nn1":
                 assert f"no namenode describes the cluster: {cause}" in said
             elif name == "cs1":
-                servers = cluster.fs.call(Describe()).servers
+                servers = cluster.fs.call(GetClusterStatus()).servers
                 peer = next(server.peer for server in servers if server.peer.id == name)
                 with cluster.local.connect() as fs, pytest.raises(OSError, match=cause):
                     take_the_rest()
-                    fs.run(fs.client.link.channels.call(peer, Traffic()))
+                    fs.run(fs.client.link.channels.call(peer, GetBytesServed()))
         wait_for(lambda url=url: page(cluster, url, "/readyz")[0] == 200)
         assert cluster.node(name).pid == node.pid
     cluster.fs.write_bytes("/after", b"x")

@@ -5,7 +5,7 @@ import shutil
 import psutil
 
 from deploy.local import shared_database
-from dfs.protocol.messages.cluster import Describe
+from dfs.protocol.messages.cluster import GetClusterStatus
 from tests.load import Load
 from tests.support import KIB, noise, wait_for
 
@@ -76,7 +76,7 @@ def test_a_lost_database_comes_back_from_the_chunkservers_or_a_backup(new_cluste
         shutil.rmtree(cluster.home / "nodes/nn1")
 
     def is_copied():
-        status = cluster.fs.call(Describe())
+        status = cluster.fs.call(GetClusterStatus())
         return list(status.log_copies.values()) == [status.mark.position] * 3
 
     cluster.fs.write_bytes("/early", data)
@@ -86,7 +86,7 @@ def test_a_lost_database_comes_back_from_the_chunkservers_or_a_backup(new_cluste
     assert "never overwrites" in cluster.error("admin", "restore")
     cluster.fs.write_bytes("/late", b"late")
     wait_for(is_copied)
-    position = cluster.fs.call(Describe()).mark.position
+    position = cluster.fs.call(GetClusterStatus()).mark.position
 
     lose_the_database()
     assert "dfs admin restore" in cluster.error("cluster", "up")
@@ -109,7 +109,7 @@ def test_a_lost_database_comes_back_from_the_chunkservers_or_a_backup(new_cluste
 def test_namenodes_notice_that_their_database_has_been_deleted(new_cluster, tmp_path):
     cluster = new_cluster(shadows=1, chunkservers=2, jobs=False)
     cluster.fs.mkdir("/a")
-    wait_for(lambda: len(cluster.fs.call(Describe()).log_copies) == 2)
+    wait_for(lambda: len(cluster.fs.call(GetClusterStatus()).log_copies) == 2)
     before = {cluster.node(name).pid for name in ("nn1", "nn2")}
     # In one step, or whoever opened the database meanwhile would put files back in the folder.
     shutil.rmtree((cluster.home / "nodes/nn1").rename(tmp_path / "gone"))

@@ -5,7 +5,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from dfs.protocol.messages.cluster import Describe
+from dfs.protocol.messages.cluster import GetClusterStatus
 from tests.support import MIB, noise, wait_for
 
 DATA = noise(6 * MIB)
@@ -13,11 +13,13 @@ CALM = {"jobs": False, "fast_timers": False}  # For the tests that wait for no d
 
 
 def dead(fs):
-    return {server.peer.id for server in fs.call(Describe()).servers if server.state == "dead"}
+    return {
+        server.peer.id for server in fs.call(GetClusterStatus()).servers if server.state == "dead"
+    }
 
 
 def reported(fs):
-    return sum(server.replicas for server in fs.call(Describe()).servers)
+    return sum(server.replicas for server in fs.call(GetClusterStatus()).servers)
 
 
 def test_reads_writes_and_repair_with_dead_servers(new_cluster, tmp_path):

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from dfs.protocol.messages.cluster import CollectGarbage, Describe
+from dfs.protocol.messages.cluster import CollectGarbage, GetClusterStatus
 from dfs.protocol.messages.files import Delete, MakeFolders, Snapshot
 from namenode.log.databases import Sqlite
 from namenode.log.sql import SqlLogStore
@@ -78,7 +78,7 @@ def test_on_a_full_disk_reads_and_deletions_work_across_restarts(tmp_path):
             cluster.run("rm", "/file")
             cluster.run("gc", "--now")
         with cluster.local.connect() as fs:
-            wait_for(lambda: "nn1" not in fs.call(Describe()).troubles)
+            wait_for(lambda: "nn1" not in fs.call(GetClusterStatus()).troubles)
             fs.write_bytes("/new", b"x")
             assert [status.path for status in fs.listdir("/")] == ["/log", "/new"]
 
@@ -91,14 +91,14 @@ def test_deletions_can_log_more_than_the_reserve_holds_while_all_free_space_is_t
         for number in range(5):
             fs.call(Snapshot("/short", f"{deep}/{number}"))
         paths = [f"{deep}/{n // 1000}/{n % 1000}" for n in range(5000)]  # Together, 17 MB.
-        epoch = fs.call(Describe()).epoch_number
+        epoch = fs.call(GetClusterStatus()).epoch_number
         with mounts.full(folder) as fill, filling_whatever_is_freed(fill):
-            wait_for(lambda: fs.call(Describe()).troubles)
+            wait_for(lambda: fs.call(GetClusterStatus()).troubles)
             for start in range(0, len(paths), 100):
                 assert not any(fs.call(Delete(paths[start : start + 100], True)))
-                fs.call(CollectGarbage(fs.call(Describe()).mark.position))
+                fs.call(CollectGarbage(fs.call(GetClusterStatus()).mark.position))
             assert len(list(fs.walk(deep))) <= 6
-            assert fs.call(Describe()).epoch_number == epoch
+            assert fs.call(GetClusterStatus()).epoch_number == epoch
 
 
 def test_a_hung_disk_is_named_and_service_resumes_after_it(tmp_path):

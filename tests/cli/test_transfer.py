@@ -13,7 +13,7 @@ import pytest
 import dfs
 from dfs.client import real_local_disk
 from dfs.client.get import Plan
-from dfs.protocol.messages.cluster import Describe
+from dfs.protocol.messages.cluster import GetClusterStatus
 from dfs.protocol.messages.files import AbortUpload, Status
 from tests.support import MIB, noise, wait_for
 
@@ -213,7 +213,7 @@ def test_a_get_that_is_stopped_by_a_signal_leaves_nothing(cluster, fs, root, tmp
             assert get.wait() != 0
     finally:
         os.kill(holder, signal.SIGCONT)
-        wait_for(lambda: all(server.usable for server in fs.call(Describe()).servers))
+        wait_for(lambda: all(server.usable for server in fs.call(GetClusterStatus()).servers))
     assert read_tree(tmp_path) == {"a": b"old"}
 
 

@@ -12,8 +12,8 @@ import pytest
 import dfs
 from dfs.protocol.auth import Credentials
 from dfs.protocol.errors import Damaged, Unavailable
-from dfs.protocol.messages.cluster import Describe
-from dfs.protocol.tasks import outcome
+from dfs.protocol.messages.cluster import GetClusterStatus
+from dfs.protocol.tasks import result_or_error
 from dfs.protocol.timers import Timers
 from dfs.runtime.host import real_host
 from namenode.log.databases import database_at
@@ -81,7 +81,10 @@ def test_a_session_that_stalls_in_mid_statement_is_thrown_out(database):
             with psycopg.connect(database) as stalled:
                 stalled.execute("UPDATE role SET holder = 'frozen'")
                 for _ in range(50):
-                    if await outcome(hasty.write(RoleRow(), RoleRow("nn2"), Write())) is True:
+                    if (
+                        await result_or_error(hasty.write(RoleRow(), RoleRow("nn2"), Write()))
+                        is True
+                    ):
                         break
                 with pytest.raises(psycopg.OperationalError):
                     stalled.commit()
@@ -126,7 +129,7 @@ def test_of_several_hosts_the_primary_is_used_and_a_stuck_commit_is_given_up(pos
             assert await store.write(RoleRow(), RoleRow("nn1"), Write())
             ask(primary.url, "ALTER SYSTEM SET synchronous_standby_names = 'gone'")
             primary.control("restart")
-            await outcome(store.read_role())  # Its connections are from before.
+            await result_or_error(store.read_role())  # Its connections are from before.
             stuck = asyncio.create_task(store.write(RoleRow("nn1"), RoleRow("nn2"), Write()))
             await asyncio.to_thread(wait_for, lambda: a_commit_waits(primary))
             stuck.cancel()
@@ -169,7 +172,7 @@ def test_a_bad_url_is_explained_without_its_password(database, tmp_path, change,
 
 
 def come_to(fs):
-    status = fs.call(Describe())
+    status = fs.call(GetClusterStatus())
     return {*status.strangers, *(server.peer.id for server in status.servers)}
 
 
@@ -212,7 +215,7 @@ def test_a_cluster_moves_to_it_and_rides_out_its_restarts(new_cluster, tmp_path)
             load.await_progress()
 
             frozen = freeze_in_a_transaction(postgres.url, namenodes)
-            wait_for(lambda: cluster.fs.call(Describe()).namenode != frozen)
+            wait_for(lambda: cluster.fs.call(GetClusterStatus()).namenode != frozen)
             load.await_progress()
             namenodes[frozen].send_signal(signal.SIGCONT)
             load.await_progress()
@@ -248,7 +251,9 @@ def test_nothing_acknowledged_is_lost_when_a_synchronous_standby_takes_over(new_
                 ask(standby.url, "SELECT pg_promote()")
                 load.await_progress()
             load.verify(cluster.fs)
-            assert not cluster.fs.call(Describe()).warnings  # No node has seen more than the log.
+            assert not cluster.fs.call(
+                GetClusterStatus()
+            ).warnings  # No node has seen more than the log.
 
 
 def make_synchronous(primary):

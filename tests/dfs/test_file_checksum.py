@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from dfs.client.checksum import file_checksum
 from dfs.protocol.channels import Channel, Hello
-from dfs.protocol.messages.chunks import History
+from dfs.protocol.messages.chunks import ReadReplicaJournal
 from tests.support import KIB, MIB, noise
 
 
@@ -22,7 +22,7 @@ def test_it_does_not_depend_on_the_chunks_and_moves_no_data(
         Channel, "call", lambda channel, request: asked.add(type(request)) or call(channel, request)
     )
     assert fs.checksum(f"{root}/a") == crc32c(data)
-    assert asked - {Hello} == ({History} if size else set())
+    assert asked - {Hello} == ({ReadReplicaJournal} if size else set())
 
 
 def test_it_is_of_the_file_as_it_was_located(fs, root):

@@ -7,7 +7,7 @@ from dfs.protocol.errors import NotFound, ProtocolError
 from dfs.protocol.messages import chunks, files
 from dfs.protocol.requests import decode, decode_reply, encode, encode_reply, request_decoder
 
-REQUESTS = request_decoder([chunks.Read, chunks.Append, files.AddFiles])
+REQUESTS = request_decoder([chunks.ReadChunk, chunks.AppendRecord, files.AddFiles])
 
 
 def unframe(data):
@@ -42,7 +42,7 @@ def test_another_protocol_version_is_named():
 
 @given(st.binary(max_size=8), st.integers(0, 80))
 def test_a_mangled_request_decodes_or_is_a_protocol_error(junk, at):
-    sound = encode(chunks.Append(1, 2, chunks.Record("id", b"data", 3)))
+    sound = encode(chunks.AppendRecord(1, 2, chunks.Record("id", b"data", 3)))
     try:
         request = decode(sound[:at] + junk + sound[at + len(junk) :], REQUESTS)
     except ProtocolError:

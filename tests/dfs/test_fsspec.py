@@ -280,7 +280,7 @@ def test_an_outage_is_not_an_absence(new_cluster):
     cairn = CairnFileSystem(own.fs.url, own.local.token())
     cairn.mkdir("/d")
     host = cairn.native.client.link.host
-    host.timers = type(host.timers)(patience=0)
+    host.timers = type(host.timers)(retry_seconds=0)
     own.run("cluster", "kill", "nn1")
     for look in (cairn.exists, cairn.isdir, cairn.isfile, cairn.find, cairn.glob, cairn.du):
         with pytest.raises(dfs.Unavailable):

@@ -13,7 +13,7 @@ from dfs.protocol.auth import Credentials
 from dfs.protocol.channels import ChannelServer, Hello
 from dfs.protocol.errors import AccessDenied, InvalidArgument, ProtocolError, Unreachable
 from dfs.protocol.messages import chunks, files
-from dfs.protocol.messages.cluster import Describe, Greet
+from dfs.protocol.messages.cluster import GetClusterInfo, GetClusterStatus
 from dfs.protocol.requests import decode_reply, encode
 from dfs.protocol.timers import Timers
 from dfs.runtime.host import real_host
@@ -59,10 +59,19 @@ def test_every_port_refuses_a_wrong_token(cluster, token):
         assert exchange(address, hello(cluster.local.token(), node)) is None
     for _, address in listening(cluster, "namenode", "jobmaster"):
         headers = {"authorization": f"Bearer {token}"} if token else {}
-        for method, path in [("POST", f"{CALL_PATH}/Greet"), ("GET", "/"), ("GET", "/docs")]:
+        for method, path in [
+            ("POST", f"{CALL_PATH}/GetClusterInfo"),
+            ("GET", "/"),
+            ("GET", "/docs"),
+        ]:
             url = f"http://{address.ip}:{address.port}{path}"
             reply = httpx.request(
-                method, url, content=encode(Greet()), headers=headers, trust_env=False, timeout=30
+                method,
+                url,
+                content=encode(GetClusterInfo()),
+                headers=headers,
+                trust_env=False,
+                timeout=30,
             )
             assert reply.status_code == 403
 
@@ -70,7 +79,7 @@ def test_every_port_refuses_a_wrong_token(cluster, token):
 def test_a_request_without_a_hello_is_refused(cluster):
     _, address = listening(cluster, "chunkserver")[0]
     with pytest.raises(ProtocolError):
-        exchange(address, frames.frame(encode(chunks.Traffic())))
+        exchange(address, frames.frame(encode(chunks.GetBytesServed())))
 
 
 async def test_a_hello_that_trickles_in_is_given_up(sim):
@@ -78,7 +87,7 @@ async def test_a_hello_that_trickles_in_is_given_up(sim):
 
     class Trickle:
         async def receive_into(self, buffer):
-            await asyncio.sleep(len(buffer) * host.timers.silence / 2)
+            await asyncio.sleep(len(buffer) * host.timers.silence_seconds / 2)
 
         async def send(self, data):
             self.reply = data[frames.HEADER.size :]
@@ -86,9 +95,9 @@ async def test_a_hello_that_trickles_in_is_given_up(sim):
         def close(self):
             pass
 
-    await ChannelServer(host, {Greet: None}, {}).serve(stream := Trickle())
+    await ChannelServer(host, {GetClusterInfo: None}, {}).serve(stream := Trickle())
     with pytest.raises(Unreachable, match="waited too long"):
-        decode_reply(Greet(), stream.reply)
+        decode_reply(GetClusterInfo(), stream.reply)
 
 
 def test_a_server_says_so_when_it_is_not_the_one_expected(cluster):
@@ -104,7 +113,7 @@ def test_a_server_says_so_when_it_is_not_the_one_expected(cluster):
         (frames.HEADER.pack(frames.MAGIC, 1, 0xFFFFFFFF, 0), "over the limit"),
         (frames.HEADER.pack(frames.MAGIC, 1, 2, 0) + b"xx", "checksum"),
         (frames.frame(b"\xc1"), "malformed message"),
-        (frames.frame(encode({"request": "Read", "handle": "one"})), "malformed message"),
+        (frames.frame(encode({"request": "ReadChunk", "handle": "one"})), "malformed message"),
     ],
 )
 def test_a_bad_frame_is_refused_and_harms_nothing(cluster, fs, root, message, complaint):
@@ -118,7 +127,9 @@ def test_a_bad_frame_is_refused_and_harms_nothing(cluster, fs, root, message, co
 
 def test_an_oversized_request_is_refused_before_it_is_read(cluster):
     (_, address), token = listening(cluster, "namenode")[0], cluster.local.token()
-    head = f"POST {CALL_PATH}/Greet HTTP/1.1\r\nhost: x\r\nauthorization: Bearer {token}\r\n"
+    head = (
+        f"POST {CALL_PATH}/GetClusterInfo HTTP/1.1\r\nhost: x\r\nauthorization: Bearer {token}\r\n"
+    )
     with socket.create_connection(address, timeout=30) as connection:
         connection.sendall(f"{head}content-length: 99999999999\r\n\r\n".encode())
         assert connection.makefile("rb").readline().startswith(b"HTTP/1.1 400")
@@ -134,12 +145,12 @@ def test_the_namenode_itself_refuses_unclean_paths(fs, path):
 
 def test_a_chunkserver_refuses_orders_that_are_not_from_its_namenode(fs, root):
     fs.write_bytes(f"{root}/a", b"keep")
-    chunk, mark = fs.locate(f"{root}/a").chunks[0], fs.call(Describe()).mark
-    order = chunks.Order(mark.cluster_id, mark.epoch, "an earlier session")
+    chunk, mark = fs.locate(f"{root}/a").chunks[0], fs.call(GetClusterStatus()).mark
+    order = chunks.SessionToken(mark.cluster_id, mark.epoch, "an earlier session")
     call = fs.client.link.channels.call
-    ticket = fs.run(call(chunk.replicas[0], chunks.Inspect(chunk.handle))).ticket
+    ticket = fs.run(call(chunk.replicas[0], chunks.VerifyReplica(chunk.handle))).ticket
     with pytest.raises(dfs.Unavailable, match="before its latest registration"):
-        fs.run(call(chunk.replicas[0], chunks.Discard(order, chunk.handle, ticket)))
+        fs.run(call(chunk.replicas[0], chunks.DeleteReplica(order, chunk.handle, ticket)))
     assert fs.fsck(root, deep=True).healthy
 
 

@@ -5,7 +5,7 @@ import pytest
 from dfs.client import globs, trees
 from dfs.client.fsck import fsck
 from dfs.protocol.errors import NotFound
-from dfs.protocol.messages.files import MAX_BATCH, List
+from dfs.protocol.messages.files import MAX_BATCH, ListFolder
 from tests.simulator.scenario import another_client, up
 
 
@@ -17,7 +17,7 @@ async def with_a_doomed_folder(sim):
     call = client.link.call
 
     async def racing(request, *rest):
-        if isinstance(request, List) and request.path == "/t/b":
+        if isinstance(request, ListFolder) and request.path == "/t/b":
             await other.delete("/t/b", recursive=True)
         return await call(request, *rest)
 

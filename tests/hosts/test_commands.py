@@ -230,7 +230,7 @@ def test_a_log_file_is_rotated(tmp_path):
 
 def test_events_that_are_written_together_each_get_a_dated_line(tmp_path):
     script = (
-        "import uvloop, cli.hosts.logs as logs\n"
+        "import uvloop, deploy.logs as logs\n"
         "async def main(): list(map(logs.Log('log').add, ['one', '100%s']))\n"
         "uvloop.run(main())"
     )

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from dfs.client.filesystem import FileSystem
-from dfs.protocol.messages.cluster import Describe
+from dfs.protocol.messages.cluster import GetClusterStatus
 from tests.hosts.netns import NetnsSite
 from tests.hosts.site import STORAGE
 from tests.load import Load
@@ -57,7 +57,7 @@ def work_through_faults(site):
         return FileSystem(site.bundle().target())
 
     def active():
-        return fs.call(Describe()).namenode.removeprefix("nn-")
+        return fs.call(GetClusterStatus()).namenode.removeprefix("nn-")
 
     def primary():
         return (fs.locate("/log", exact=False).chunks[-1].primary or "").removeprefix("cs-")

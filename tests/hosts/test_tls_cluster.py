@@ -21,14 +21,14 @@ from dfs.protocol.channels import Hello
 from dfs.protocol.checksums import block_checksums
 from dfs.protocol.errors import ProtocolError, Unreachable, Untrusted
 from dfs.protocol.messages import chunks
-from dfs.protocol.messages.cluster import Greet
+from dfs.protocol.messages.cluster import GetClusterInfo
 from dfs.protocol.requests import decode_reply, encode
 from dfs.runtime import certificates, network, sockets, tls
 from tests.support import MIB, noise, wait_for
 
 PAGE = Path(__file__).parents[2] / "docs/hosts.md"
 PUSH = chunks.Push("slow", 4, block_checksums(b"data"), [], None)
-PATIENT_DFS = "import deploy.node, cli.main; cli.hosts.node.GRACE_SECONDS = 60; cli.main.main()"
+PATIENT_DFS = "import deploy.node, cli.main; deploy.node.GRACE_SECONDS = 60; cli.main.main()"
 
 
 def get(site, url, token):
@@ -93,7 +93,7 @@ def test_calls_are_counted(site, urls, fs):
         samples = (
             s for p in pages for f in text_string_to_metric_families(p.text) for s in f.samples
         )
-        wanted = "cairn_call_seconds_count", {"call": "Read", "outcome": "ok"}
+        wanted = "cairn_call_seconds_count", {"call": "ReadChunk", "outcome": "ok"}
         return sum(sample.value for sample in samples if (sample.name, sample.labels) == wanted)
 
     fs.write_bytes("/counted", b"x")
@@ -152,9 +152,9 @@ def test_the_gateway_relays_only_with_the_token_and_only_to_nodes(site, urls):
     with socket.create_server(("127.0.0.1", 0)) as other, through_gateway(site, urls) as fs:
         host, address = fs.client.link.host, sockets.address_of(other)
         with pytest.raises(dfs.AccessDenied):
-            fs.run(host.network.call(f"https://{address}", Greet(), wrong, 30))
+            fs.run(host.network.call(f"https://{address}", GetClusterInfo(), wrong, 30))
         with pytest.raises(Unreachable, match="no node of this cluster"):
-            fs.run(host.call(f"https://{address}", Greet()))
+            fs.run(host.call(f"https://{address}", GetClusterInfo()))
         with pytest.raises(Unreachable, match="no node of this cluster"):
             fs.run(host.network.connect(address, 30))
         other.setblocking(False)
@@ -169,7 +169,7 @@ def test_another_protocol_version_is_refused_by_name(site, urls, fs, monkeypatch
     monkeypatch.setattr(network, "CALL_PATH", "/cairn/v99")
     for node in ("nn-a", "jm-a"):
         with pytest.raises(ProtocolError, match="protocol version 99 met version"):
-            fs.run(fs.client.link.host.call(urls[node], Greet()))
+            fs.run(fs.client.link.host.call(urls[node], GetClusterInfo()))
 
 
 @pytest.mark.parametrize("ending", [b"", b"\r\n\r\n"])
@@ -206,7 +206,7 @@ def test_a_node_that_is_stopping_finishes_its_calls_and_takes_no_more(site, urls
         host.nodes["chunkserver"].terminate()
         wait_for(lambda: get(site, f"{urls['cs-c']}/readyz", token).text == "it is stopping\n")
         with pytest.raises(Unreachable, match="cs-c is stopping"):
-            answer(late, frames.frame(encode(chunks.Traffic())))
+            answer(late, frames.frame(encode(chunks.GetBytesServed())))
         assert answer(busy, b"data") is None
     assert host.nodes.pop("chunkserver").wait(30) == 0
     host.start()
@@ -238,7 +238,7 @@ def test_the_token_changes_with_no_restart_and_no_failed_call(site, urls, fs):
     fs.read_bytes("/rotation/before")
     chunk = fs.locate("/rotation/before").chunks[0]
     for peer in chunk.replicas:
-        fs.run(fs.client.link.channels.call(peer, chunks.Traffic()))
+        fs.run(fs.client.link.channels.call(peer, chunks.GetBytesServed()))
     site.laptop.run(*rotate)
     new = site.bundle().token.split(",")[0]
     site["a"].join(), site["b"].join()
@@ -254,7 +254,7 @@ def test_the_token_changes_with_no_restart_and_no_failed_call(site, urls, fs):
     everyone_takes(old, 403)
     work("after")
     with pytest.raises(dfs.AccessDenied):  # On a connection that it had opened before.
-        fs.run(fs.client.link.channels.call(chunk.replicas[0], chunks.Traffic()))
+        fs.run(fs.client.link.channels.call(chunk.replicas[0], chunks.GetBytesServed()))
     site.laptop.run("put", "-", "/rotation/text", input="word\n")
     site.laptop.run("run", "wordcount", "--input", "/rotation/text", "--output", "/rotation/out")
     for host in site.hosts.values():

@@ -22,8 +22,8 @@ import mapreduce
 from cli import jobs
 from dfs.protocol.auth import Credentials
 from dfs.protocol.channels import Channels
-from dfs.protocol.messages.chunks import Traffic
-from dfs.protocol.messages.cluster import Describe
+from dfs.protocol.messages.chunks import GetBytesServed
+from dfs.protocol.messages.cluster import GetClusterStatus
 from dfs.protocol.requests import Peer
 from dfs.protocol.timers import Timers
 from dfs.runtime.host import real_host
@@ -31,7 +31,7 @@ from mapreduce.engines.cluster import ClusterEngine
 from mapreduce.examples import BUILT_INS
 from mapreduce.examples.samples import SAMPLES
 from mapreduce.messages import SERVICE, Fetch, ReadLogs, Submit
-from mapreduce.spec import Progress, Settings
+from mapreduce.spec import JobSettings, Progress
 from mapreduce.worker import folders
 from tests.mapreduce.support import (
     JOBS,
@@ -47,8 +47,8 @@ from tests.support import MIB, wait_for
 
 
 def bytes_served(fs):
-    peers = [server.peer for server in fs.call(Describe()).servers]
-    served = [fs.run(fs.client.link.channels.call(peer, Traffic())) for peer in peers]
+    peers = [server.peer for server in fs.call(GetClusterStatus()).servers]
+    served = [fs.run(fs.client.link.channels.call(peer, GetBytesServed())) for peer in peers]
     return Counter(near=sum(s.near for s in served), far=sum(s.far for s in served))
 
 
@@ -217,8 +217,8 @@ def test_loading_a_job_does_not_count_against_a_short_timeout(fs, root):
     fs.write_bytes(f"{root}/in", b"a")
     params = {"beats": SlowToLoad()}
     [(beats, _)] = mapreduce.run(Loaded, f"{root}/in", engine=fs, params=params).pairs
-    assert Progress(beats=beats).overdue(10, Settings(timeout_seconds=1)) == ""
-    assert "did not start within 30 s" in Progress().overdue(31, Settings(timeout_seconds=1))
+    assert Progress(beats=beats).overdue(10, JobSettings(timeout_seconds=1)) == ""
+    assert "did not start within 30 s" in Progress().overdue(31, JobSettings(timeout_seconds=1))
 
 
 def test_a_task_that_is_stuck_on_its_first_record_gets_the_timeout_it_was_given(fs, root):

@@ -4,7 +4,7 @@ import pytest
 
 from dfs.protocol.events import EventLog
 from dfs.protocol.messages.chunks import ChunkLocation
-from dfs.protocol.messages.files import Layout, Status
+from dfs.protocol.messages.files import FileLayout, Status
 from dfs.protocol.requests import Peer
 from mapreduce import splits
 from mapreduce.master.scheduler import Scheduler
@@ -12,12 +12,12 @@ from mapreduce.master.steps import StepRun
 from mapreduce.messages import WorkerInfo
 from mapreduce.spec import (
     InputFile,
+    JobSettings,
     JobSpec,
     Outcome,
     Progress,
     PythonProgram,
     Result,
-    Settings,
     Step,
 )
 
@@ -33,7 +33,9 @@ def stored(*holders, chunk=64 * MIB, length=None, path="/f"):
         for n, cs in enumerate(holders)
     ]
     size = length * len(holders)
-    return InputFile(path, size, Layout(Status(path, "file", size, 1, chunk, 0, "", 0, 1), chunks))
+    return InputFile(
+        path, size, FileLayout(Status(path, "file", size, 1, chunk, 0, "", 0, 1), chunks)
+    )
 
 
 class Bench:
@@ -58,7 +60,7 @@ class Bench:
 
     def submit(self, file, reducers=0, job="job-1", **settings):
         spec = JobSpec(
-            "j", PythonProgram("", "", b""), [Step("j", reducers)], [], Settings(**settings)
+            "j", PythonProgram("", "", b""), [Step("j", reducers)], [], JobSettings(**settings)
         )
         self.scheduler.add(step := StepRun(job, spec, 0, [file], 64 * MIB, "/out"))
         self.wait(0)

@@ -43,7 +43,9 @@ async def check_format_upgrade(log, ask):
     ask("UPDATE format SET version = 1")
     ask("UPDATE role SET holder = 'nn1', url = 'an earlier release'")
     await log.open()
-    shadow = Role(real_host("nn2", Credentials("", ""), Timers(role=0.04)), log, "url")
+    shadow = Role(
+        real_host("nn2", Credentials("", ""), Timers(role_lease_seconds=0.04)), log, "url"
+    )
     assert not await shadow.claim()
     assert not await shadow.resign(Write())
     assert ask("SELECT version FROM format") == [(1,)]

@@ -7,8 +7,8 @@ import pytest
 from chunkserver import primary
 from chunkserver.replica import journal_file
 from dfs.protocol.errors import OutcomeUnknown, Refused, Unavailable
-from dfs.protocol.messages.chunks import Length, Read
-from dfs.protocol.messages.files import Salvage
+from dfs.protocol.messages.chunks import GetCommittedLength, ReadChunk
+from dfs.protocol.messages.files import SalvageChunk
 from simulator.cluster import NAMENODE
 from tests.simulator.scenario import (
     CHUNK,
@@ -115,7 +115,7 @@ async def test_a_replica_that_missed_a_fence_is_stale_never_served_and_replaced(
     assert sleeper not in ids(new.replicas + new.fallbacks)
     peer = next(peer for peer in old.replicas if peer.id == sleeper)
     with pytest.raises(Refused, match="version"):
-        await client.link.channels.call(peer, Read(new.handle, new.version, 0, 4, None))
+        await client.link.channels.call(peer, ReadChunk(new.handle, new.version, 0, 4, None))
     await asyncio.sleep(30)
     assert [
         node.store.replicas[new.handle].version >= new.version
@@ -130,11 +130,11 @@ async def test_a_deposed_primary_can_neither_append_nor_report_a_length(sim):
     sim.machines[leader].process.rate = 1e-3
     sim.fabric.cut(NAMENODE, leader)
     other = await another_client(sim)
-    await asyncio.sleep(3 * sim.timers.lease)
+    await asyncio.sleep(3 * sim.timers.lease_seconds)
     await other.record_append("/log", b"two ")
     peer = next(peer for peer in chunk.replicas if peer.id == leader)
     with pytest.raises(Refused, match="version"):
-        await client.link.channels.call(peer, Length(chunk.handle, chunk.version))
+        await client.link.channels.call(peer, GetCommittedLength(chunk.handle, chunk.version))
     assert await client.record_append("/log", b"three") == 8
     assert await contents(other, "/log") == b"one two three"
 
@@ -164,7 +164,7 @@ async def test_with_every_replica_gone_the_outcome_is_unknown_and_the_file_can_b
 
 async def test_an_idle_chunk_is_closed_and_later_opened_again(sim):
     client, old, _, _ = await open_log(sim)
-    await asyncio.sleep(4 * sim.timers.lease)
+    await asyncio.sleep(4 * sim.timers.lease_seconds)
     (idle,) = (await client.locate("/log", exact=False)).chunks
     assert (idle.length, idle.primary) == (4, None)
     await client.record_append("/log", b"two ")
@@ -176,7 +176,7 @@ async def test_an_idle_chunk_is_closed_and_later_opened_again(sim):
 async def test_a_busy_lease_is_renewed_by_heartbeats(sim):
     client, _, _, _ = await open_log(sim)
     for _ in range(20):
-        await asyncio.sleep(sim.timers.lease / 2)
+        await asyncio.sleep(sim.timers.lease_seconds / 2)
         await client.record_append("/log", b"x")
     assert len(events(sim, "lease granted")) == 1
 
@@ -201,7 +201,7 @@ async def test_a_chunk_takes_a_bounded_number_of_records(sim, monkeypatch):
     client = await up(sim)
     for _ in range(7):
         await client.record_append("/log", b"x")
-        await asyncio.sleep(4 * sim.timers.lease)
+        await asyncio.sleep(4 * sim.timers.lease_seconds)
     assert [chunk.length for chunk in (await client.locate("/log")).chunks] == [3, 3, 1]
 
 
@@ -254,7 +254,7 @@ async def test_salvage_makes_do_with_what_is_left(sim, survivors, salvaged):
         sim.start("cs1")
     with pytest.raises(Unavailable):
         await client.stat("/log")
-    await client.link.call(Salvage(chunk.handle, chunk.version))
+    await client.link.call(SalvageChunk(chunk.handle, chunk.version))
     assert await contents(client, "/log") == salvaged
 
 

@@ -5,14 +5,14 @@ import asyncio
 import pytest
 
 from dfs.protocol.errors import OutcomeUnknown
-from dfs.protocol.messages.cluster import Checkpoint, ListHidden
+from dfs.protocol.messages.cluster import ListHidden, TakeCheckpoint
 from dfs.protocol.messages.files import MakeFolder
 from dfs.runtime.host import RealClock
 from namenode.garbage import CLOCK_ENTRY_SECONDS
 from namenode.log.clock import LogClock
 from namenode.metadata import changes
 from namenode.metadata.apply import apply
-from namenode.metadata.state import State
+from namenode.metadata.state import Metadata
 from simulator.cluster import NAMENODE
 from simulator.run import run_trial
 from tests.simulator.scenario import active, restart_namenode, up
@@ -37,7 +37,7 @@ async def test_a_step_forward_neither_empties_the_trash_nor_repeats_a_retry(sim,
     client = await with_a_deleted_folder(sim, shadows=1 if then == "a failover" else 0)
     await client.link.call(request := MakeFolder("/once", parents=False))
     await client.rename("/once", "/moved")
-    await client.link.call(Checkpoint())
+    await client.link.call(TakeCheckpoint())
     sim.step_clock("nn2" if then == "a failover" else NAMENODE, YEAR)
     if then != "nothing":
         (sim.kill if then == "a restart" else sim.cut_power)(NAMENODE)
@@ -74,7 +74,7 @@ async def test_the_time_that_a_laptop_sleeps_counts(sim):
 @pytest.mark.parametrize("machine_stays_on", [True, False])
 async def test_the_time_that_a_cluster_is_down_counts_if_it_can_be_proved(sim, machine_stays_on):
     client = await with_a_deleted_folder(sim, retention_seconds=50)
-    await client.link.call(Checkpoint())
+    await client.link.call(TakeCheckpoint())
     (sim.kill if machine_stays_on else sim.cut_power)(NAMENODE)
     await asyncio.sleep(60)
     sim.start(NAMENODE)
@@ -108,14 +108,16 @@ async def test_a_namenode_that_slept_while_its_clock_stepped_back_doubts_its_rol
 
 
 def test_times_of_format_1_that_lie_in_the_future_are_brought_back():
-    state = State()
+    state = Metadata()
     for entry in (
-        changes.Entry(1000.0, "", changes.EpochStarted("cluster", 1, 5)),
-        changes.Entry(1000.0 + YEAR, "made", changes.FolderMade("/a", "me", False)),
-        changes.Entry(1000.0 + YEAR, "deleted", changes.Deleted("/a", False)),
-        changes.Entry(1001.0, "", changes.FolderMade("/b", "me", False)),
-        changes.Entry(5.0, "", changes.EpochStarted("cluster", 2, 6, changes.Boot("b", 0)), 1001.0),
-        changes.Entry(5.0, "", changes.TimePassed(), 2000.0),
+        changes.LogEntry(1000.0, "", changes.EpochStarted("cluster", 1, 5)),
+        changes.LogEntry(1000.0 + YEAR, "made", changes.FolderMade("/a", "me", False)),
+        changes.LogEntry(1000.0 + YEAR, "deleted", changes.Deleted("/a", False)),
+        changes.LogEntry(1001.0, "", changes.FolderMade("/b", "me", False)),
+        changes.LogEntry(
+            5.0, "", changes.EpochStarted("cluster", 2, 6, changes.Boot("b", 0)), 1001.0
+        ),
+        changes.LogEntry(5.0, "", changes.TimePassed(), 2000.0),
     ):
         apply(state, entry)
     assert [entry.clock for entry in state.hidden.values()] == [1001.0]

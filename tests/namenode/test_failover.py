@@ -6,9 +6,9 @@ import copy
 import pytest
 
 from dfs.protocol.errors import AlreadyExists, NotActive, Unavailable
-from dfs.protocol.messages.cluster import Checkpoint
+from dfs.protocol.messages.cluster import TakeCheckpoint
 from dfs.protocol.messages.files import MakeFolder, Stat
-from dfs.protocol.tasks import outcome
+from dfs.protocol.tasks import result_or_error
 from dfs.protocol.timers import Timers
 from namenode.log.store import Write
 from namenode.metadata.changes import FolderMade
@@ -43,7 +43,7 @@ async def test_with_default_timers_writes_resume_within_15_s(sim, strike):
     strike(sim, "nn1")
     sim.cut_power("cs1")  # It may have stood on the same host.
     await asyncio.gather(client.write("/b", b"after"), client.record_append("/log", b"two"))
-    assert sim.timers.role < sim.loop.now - began < 15
+    assert sim.timers.role_lease_seconds < sim.loop.now - began < 15
     assert (await describe(client)).namenode == "nn2"
     found = [await contents(client, path) for path in ("/a", "/b", "/log")]
     assert found == [b"before", b"after", b"one two"]
@@ -71,7 +71,7 @@ async def test_a_paused_namenode_wakes_to_neither_answer_nor_commit(sim, ask):
     sim.pause("nn1")
     client.link.url = "nn2"  # A change that waited at nn1 would hold the read back by itself.
     await client.write("/a", b"new one", "replace")
-    waiting = asyncio.ensure_future(outcome(stale.link.host.call("nn1", ask)))
+    waiting = asyncio.ensure_future(result_or_error(stale.link.host.call("nn1", ask)))
     await asyncio.sleep(0.5)
     sim.resume("nn1")
     assert isinstance(await waiting, NotActive)
@@ -91,10 +91,10 @@ async def test_a_deposed_namenodes_order_to_delete_arrives_late_and_is_refused(s
         sim.pause("nn1")
         ordered.set()
         await go_on.wait()
-        return replies.append(await outcome(client.link.channels.call(peer, request)))
+        return replies.append(await result_or_error(client.link.channels.call(peer, request)))
 
     def calling(peer, request):
-        if type(request).__name__ == "Discard":
+        if type(request).__name__ == "DeleteReplica":
             return asyncio.shield(stalling(peer, request))
         return call(peer, request)
 
@@ -145,7 +145,7 @@ async def test_a_namenode_that_resigns_is_replaced_at_once(sim):
     sim.kill("nn1")
     began = sim.loop.now
     await client.mkdir("/a")
-    assert sim.loop.now - began < sim.timers.role / 2
+    assert sim.loop.now - began < sim.timers.role_lease_seconds / 2
 
 
 async def test_a_shadow_that_fell_behind_the_checkpoints_loads_afresh(sim):
@@ -153,7 +153,7 @@ async def test_a_shadow_that_fell_behind_the_checkpoints_loads_afresh(sim):
     sim.pause("nn2")
     for name in "abc":
         await client.write(f"/{name}", name.encode())
-        await client.link.call(Checkpoint())
+        await client.link.call(TakeCheckpoint())
     sim.kill("nn1")
     sim.resume("nn2")
     assert [await contents(client, f"/{name}") for name in "abc"] == [b"a", b"b", b"c"]

@@ -5,9 +5,9 @@ import asyncio
 import pytest
 
 from dfs.protocol.errors import NoSpace, NotFound, Unavailable
-from dfs.protocol.messages.cluster import Checkpoint, CollectGarbage, Describe
+from dfs.protocol.messages.cluster import CollectGarbage, GetClusterStatus, TakeCheckpoint
 from dfs.protocol.messages.files import MakeFolder, MakeFolders
-from dfs.protocol.tasks import outcome
+from dfs.protocol.tasks import result_or_error
 from dfs.protocol.timers import REQUEST_MEMORY_SECONDS
 from namenode.log import checkpoints
 from tests.simulator.scenario import (
@@ -26,7 +26,7 @@ FULL = r"nn1: its disk is full \(the database's folder\)"
 
 async def fill(sim, reserve_bytes=MIB):
     sim.database.fill_disk(reserve_bytes)
-    await asyncio.sleep(sim.timers.role)
+    await asyncio.sleep(sim.timers.role_lease_seconds)
 
 
 async def test_reads_and_deletions_go_on_and_the_rest_waits_for_room(sim):
@@ -47,7 +47,7 @@ async def test_reads_and_deletions_go_on_and_the_rest_waits_for_room(sim):
     assert replica_count(sim) == 0
 
     sim.database.limit_bytes = None
-    await asyncio.sleep(sim.timers.role)
+    await asyncio.sleep(sim.timers.role_lease_seconds)
     await client.write("/new", b"x")
     assert not (await describe(client)).troubles
 
@@ -60,7 +60,7 @@ async def test_a_retry_gets_the_answer_that_the_first_try_got(sim):
     with pytest.raises(NoSpace):
         await client.link.call(refused := MakeFolder("/refused", False))
     sim.database.limit_bytes = None
-    await asyncio.sleep(sim.timers.role)
+    await asyncio.sleep(sim.timers.role_lease_seconds)
     with pytest.raises(NoSpace):
         await client.link.call(refused)
 
@@ -68,7 +68,7 @@ async def test_a_retry_gets_the_answer_that_the_first_try_got(sim):
 async def test_checkpoints_let_deletions_log_more_than_the_reserve_holds(sim):
     client = await up(sim, servers=2)
     await client.link.call(MakeFolders(paths := [f"/{n}{'x' * 200}" for n in range(100)]))
-    await client.link.call(Checkpoint())
+    await client.link.call(TakeCheckpoint())
     await fill(sim, 16 * KIB)
     for path in paths:
         await client.delete(path)
@@ -81,7 +81,7 @@ async def test_a_reserve_that_recent_requests_have_spent_comes_back_when_they_ex
     client = await up(sim, servers=2)
     await client.write("/file", b"data")
     await fill(sim, 16 * KIB)
-    while isinstance(error := await outcome(client.delete("/" + "x" * 200)), NotFound):
+    while isinstance(error := await result_or_error(client.delete("/" + "x" * 200)), NotFound):
         pass
     assert "only reads work" in str(error)
     assert await contents(client, "/file") == b"data"
@@ -95,7 +95,7 @@ async def test_refusals_cannot_use_up_the_reserve(sim):
     await fill(sim, 16 * KIB)
     for number in range(200):
         request = MakeFolder("/new", False, request_id=str(number))
-        error = await outcome(client.link.host.call(sim.url, request))
+        error = await result_or_error(client.link.host.call(sim.url, request))
         assert "its disk is full" in str(error)
     assert isinstance(error, Unavailable)
     await client.delete("/file")
@@ -105,8 +105,8 @@ async def test_refusals_cannot_use_up_the_reserve(sim):
 async def test_a_hung_disk_is_named_even_to_a_caller_who_came_before_that_was_known(sim):
     client = await up(sim)
     sim.database.latency_seconds = 1e6
-    change = asyncio.ensure_future(outcome(client.link.call(MakeFolder("/new", False))))
-    await asyncio.sleep(sim.timers.heartbeat)
+    change = asyncio.ensure_future(result_or_error(client.link.call(MakeFolder("/new", False))))
+    await asyncio.sleep(sim.timers.heartbeat_seconds)
     with pytest.raises(Unavailable, match="nn1 cannot answer: its disk is hung"):
-        await client.link.host.call(sim.url, Describe(), 2 * sim.timers.role)
+        await client.link.host.call(sim.url, GetClusterStatus(), 2 * sim.timers.role_lease_seconds)
     assert "its disk is hung" in str(await change)

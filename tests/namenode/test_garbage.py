@@ -6,7 +6,7 @@ import copy
 import pytest
 
 from dfs.protocol.errors import AlreadyExists, DfsError, NotFound
-from dfs.protocol.messages.cluster import CollectGarbage, ListHidden, ReleaseDeletion
+from dfs.protocol.messages.cluster import CollectGarbage, LeaveSafeMode, ListHidden
 from simulator.cluster import NAMENODE
 from simulator.logstore import Database
 from tests.simulator.scenario import (
@@ -128,11 +128,11 @@ async def test_after_a_release_forgotten_chunks_are_hidden_and_handles_are_not_r
     client = await up(sim)
     await client.record_append("/log", b"one ")
     older = copy.deepcopy(sim.database)
-    await asyncio.sleep(4 * sim.timers.lease)
+    await asyncio.sleep(4 * sim.timers.lease_seconds)
     await client.record_append("/log", b"two ")
     await client.write("/forgotten", b"old")
     await restart_with(sim, older)
-    await client.link.call(ReleaseDeletion("/lost"))
+    await client.link.call(LeaveSafeMode("/lost"))
     await client.write("/new", b"new")
     await client.record_append("/log", b"three")
     assert await contents(client, "/new") == b"new"
@@ -160,7 +160,7 @@ async def test_an_older_database_does_not_take_a_stale_replica_for_the_longest(s
     await asyncio.sleep(0.1)
     doomed.link.host.clock.kill()
     sim.cut_power(chunk.primary)
-    await asyncio.sleep(sim.timers.dead + 4 * sim.timers.lease)
+    await asyncio.sleep(sim.timers.dead_after_seconds + 4 * sim.timers.lease_seconds)
     await other.record_append("/log", b"second")
     newest = sim.database
     sim.cut_power(NAMENODE)
@@ -169,5 +169,5 @@ async def test_an_older_database_does_not_take_a_stale_replica_for_the_longest(s
     await restart_with(sim, older)
     if put_back:
         await restart_with(sim, newest)
-    await client.link.call(ReleaseDeletion("/lost"))
+    await client.link.call(LeaveSafeMode("/lost"))
     assert await contents(client, "/log") == b"first second"

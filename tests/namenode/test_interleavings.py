@@ -9,9 +9,9 @@ import pytest
 from dfs.client.uploads import Upload
 from dfs.protocol.errors import DfsError, NoSpace
 from dfs.protocol.messages.chunks import ReplicaState
-from dfs.protocol.messages.cluster import CollectGarbage, Register, ReleaseDeletion
+from dfs.protocol.messages.cluster import CollectGarbage, LeaveSafeMode, Register
 from dfs.protocol.messages.files import NewFile
-from dfs.protocol.tasks import outcome
+from dfs.protocol.tasks import result_or_error
 from namenode import rollback
 from namenode.log.compactor import compact_apart
 from namenode.metadata.changes import DeletionHeld, Undeleted
@@ -95,7 +95,7 @@ async def test_a_release_keeps_unclaimed_chunks_of_a_server_that_restarts(sim):
     found = asyncio.Event()
     sim.core.host.events.listeners.append(lambda e: e.what == "chunk found" and found.set())
     restarting = asyncio.create_task(restart_in_mid_sweep())
-    await outcome(client.link.call(ReleaseDeletion("/lost")))  # A refusal is right too.
+    await result_or_error(client.link.call(LeaveSafeMode("/lost")))  # A refusal is right too.
     await restarting
     await asyncio.sleep(15)
     assert replica_count(sim) == 600
@@ -108,7 +108,9 @@ async def test_a_survey_does_not_take_a_retired_holder_from_repair(sim):
     tally = sim.namenodes["nn1"].service._surveyor.tally
     await tally.update()
     sim.cut_power("cs1")
-    await asyncio.sleep(sim.timers.avoid + 1.5)  # Silent, and swept by repair as such.
+    await asyncio.sleep(
+        sim.timers.suspect_after_seconds + 1.5
+    )  # Silent, and swept by repair as such.
     for handle in range(600):  # As any 600 chunks that have changed since the last survey.
         tally.notice(handle)
     survey = asyncio.create_task(tally.update())

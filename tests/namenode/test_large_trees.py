@@ -9,13 +9,13 @@ import pytest
 from dfs.protocol import paths
 from dfs.protocol.errors import AlreadyExists, DfsError, InvalidArgument, IsAFolder
 from dfs.protocol.messages import files
-from dfs.protocol.messages.cluster import Checkpoint, ListHidden
+from dfs.protocol.messages.cluster import ListHidden, TakeCheckpoint
 from dfs.protocol.requests import encode
 from namenode.log import image
 from namenode.metadata import changes, deferred
 from namenode.metadata.apply import apply
 from namenode.metadata.nodes import Folder, walk
-from namenode.metadata.state import State
+from namenode.metadata.state import Metadata
 from simulator.cluster import NAMENODE
 from simulator.run import run_trial
 from simulator.trees import tiny_slices
@@ -30,7 +30,7 @@ from tests.simulator.scenario import (
 
 
 def do(state, change):
-    entry = changes.Entry(float(state.position), "", change, float(state.position))
+    entry = changes.LogEntry(float(state.position), "", change, float(state.position))
     try:
         apply(state, entry)
     except deferred.Busy:
@@ -39,7 +39,7 @@ def do(state, change):
 
 
 def new_state():
-    do(state := State(), changes.EpochStarted("cluster", 1, 5, changes.Boot("boot", 0)))
+    do(state := Metadata(), changes.EpochStarted("cluster", 1, 5, changes.Boot("boot", 0)))
     return state
 
 
@@ -255,7 +255,7 @@ async def test_a_change_is_whole_after_a_fault_in_the_middle_of_its_work(sim, sl
     client = await with_a_tree(sim, shadows=int(fault == "failover"))
     await client.snapshot("/tree", "/copy")
     if "checkpoint" in fault:
-        await client.link.call(Checkpoint())
+        await client.link.call(TakeCheckpoint())
     assert sim.core.state.deferred.notes
     await client.set_replication("/copy", 4)  # It waits for the snapshot's work.
     await asyncio.sleep(3)

@@ -68,7 +68,7 @@ async def test_old_chunks_give_way_when_other_files_fill_the_disks(sim, monkeypa
     await most_copies_during_writes(sim, client, ["/a"] * 2)
     assert len(sim.core.state.hidden) == 2
     await client.write("/large", noise(40 * CHUNK))
-    await asyncio.sleep(sim.timers.avoid + 2)
+    await asyncio.sleep(sim.timers.suspect_after_seconds + 2)
     assert not sim.core.state.hidden
 
 

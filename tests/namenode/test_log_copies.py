@@ -7,7 +7,7 @@ import pytest
 
 from dfs.protocol.errors import OutcomeUnknown, Refused
 from dfs.protocol.messages.chunks import DropLogCopies
-from dfs.protocol.messages.cluster import Checkpoint, Drain
+from dfs.protocol.messages.cluster import Drain, TakeCheckpoint
 from namenode.log.archive import Archive
 from namenode.log.replay import recover
 from namenode.log_feed import LogFeed
@@ -38,8 +38,8 @@ async def test_every_answer_finds_the_change_synced_on_two_racks(sim):
         holders = [name for name, reach in synced_positions(sim).items() if reach >= position]
         assert len({sim.machines[name].rack for name in holders}) == 2
         if number % 10 == 0:
-            await client.link.call(Checkpoint())
-            await asyncio.sleep(sim.timers.avoid)
+            await client.link.call(TakeCheckpoint())
+            await asyncio.sleep(sim.timers.suspect_after_seconds)
 
 
 @pytest.mark.parametrize("also_lost", ["nothing", "a keeper's disk", "a keeper's machine"])
@@ -88,7 +88,7 @@ async def test_a_copy_that_lags_is_replaced_and_changes_hardly_wait(sim):
     sim.pause(slow := alone_in_its_rack(sim))
     began = sim.loop.now
     await client.mkdir("/b")
-    assert sim.loop.now - began < 2 * sim.timers.heartbeat
+    assert sim.loop.now - began < 2 * sim.timers.heartbeat_seconds
     assert (
         len({sim.machines[n].rack for n in (await describe(client)).log_copies if n != slow}) == 2
     )
@@ -104,7 +104,7 @@ async def test_changes_go_on_while_copies_are_redrafted_after_a_checkpoint(sim, 
         return draft
 
     monkeypatch.setattr(LogFeed, "_write_draft", slowly)
-    await client.link.call(Checkpoint())
+    await client.link.call(TakeCheckpoint())
     for number in range(20):
         began = sim.loop.now
         await client.mkdir(f"/{number:02}")
@@ -122,7 +122,7 @@ async def test_without_two_servers_changes_are_refused_and_reads_are_not(sim):
     await client.write("/a", b"data")
     sim.kill("cs2")
     await restart_namenode(sim)
-    await asyncio.sleep(2 * sim.timers.dead)
+    await asyncio.sleep(2 * sim.timers.dead_after_seconds)
     with pytest.raises(OutcomeUnknown, match=r"has to be logged on 2 \(cs2 is dead\)"):
         await client.delete("/a")
     assert await contents(client, "/a") == b"data"
@@ -171,12 +171,12 @@ async def test_one_server_alone_cannot_vouch_for_the_end(sim):
     client = await up(sim, servers=2)
     await client.write("/a", b"data")
     sim.kill("cs2")
-    await asyncio.sleep(2 * sim.timers.dead)
+    await asyncio.sleep(2 * sim.timers.dead_after_seconds)
     await client.link.call(Drain("cs2", draining=True))
     await client.mkdir("/only cs1 has this")
     await lose_the_database(sim)
     sim.cut_power("cs1")
-    await asyncio.sleep(2 * sim.timers.avoid)
+    await asyncio.sleep(2 * sim.timers.suspect_after_seconds)
     assert (await restore(client)).doubt == "cs1 may have had a newer copy"
 
 
@@ -224,7 +224,7 @@ async def test_a_copy_that_this_log_does_not_simply_continue_is_made_afresh(sim,
     else:
         for name in ("/b", "/c"):
             await client.mkdir(name)
-            await client.link.call(Checkpoint())
+            await client.link.call(TakeCheckpoint())
     await client.mkdir("/d")
     sim.start("cs1")
     await asyncio.sleep(2)

@@ -114,13 +114,13 @@ async def test_finishing_waits_neither_for_a_heartbeat_nor_for_a_server_that_it_
     client = await up(sim)
     began = sim.loop.now
     await client.write("/a", 3 * DATA)
-    assert sim.loop.now - began < sim.timers.heartbeat / 5
+    assert sim.loop.now - began < sim.timers.heartbeat_seconds / 5
     upload, handle = await staged(client)
     racks = {name: sim.machines[name].rack for name in on_disk(sim, handle)}
     sim.pause(next(name for name in racks if list(racks.values()).count(racks[name]) == 2))
     began = sim.loop.now
     await upload.finish("file", "/b")
-    assert sim.loop.now - began < sim.timers.heartbeat
+    assert sim.loop.now - began < sim.timers.heartbeat_seconds
 
 
 async def test_a_put_waits_for_its_only_server_until_that_is_dead(sim):
@@ -128,7 +128,7 @@ async def test_a_put_waits_for_its_only_server_until_that_is_dead(sim):
     upload, handle = await staged(client, replication=1)
     (holder,) = on_disk(sim, handle)
     sim.kill(holder)
-    sim.loop.call_later(sim.timers.avoid, sim.start, holder)
+    sim.loop.call_later(sim.timers.suspect_after_seconds, sim.start, holder)
     await upload.finish("file", "/a")
     upload, handle = await staged(client, replication=1)
     (holder,) = on_disk(sim, handle)
@@ -157,7 +157,7 @@ async def test_only_what_is_published_has_to_be_whole(sim):
     replace_disks(sim, set(sim.servers()) - on_disk(sim, handle).keys())
     assert replica_count(sim) < 9
     await upload.finish("file", "/a")
-    await asyncio.sleep(4 * sim.timers.avoid)
+    await asyncio.sleep(4 * sim.timers.suspect_after_seconds)
     assert (replica_count(sim), await contents(client, "/a")) == (1, DATA)
 
 
@@ -245,5 +245,5 @@ async def test_a_put_waits_for_as_long_as_copying_its_chunks_gets_somewhere(sim,
     sim.kill("cs2")
     began = sim.loop.now
     await stream.finish()
-    assert sim.loop.now - began > 2 * sim.timers.patience
+    assert sim.loop.now - began > 2 * sim.timers.retry_seconds
     assert await contents(client, "/a") == b"x" * 150

@@ -14,7 +14,7 @@ from namenode.log import image
 from namenode.metadata import changes
 from namenode.metadata.apply import apply
 from namenode.metadata.nodes import File, walk
-from namenode.metadata.state import State
+from namenode.metadata.state import Metadata
 
 PATHS = st.lists(st.sampled_from("ab"), min_size=1, max_size=3).map(lambda n: "/" + "/".join(n))
 FOLDER = "folder"
@@ -33,11 +33,11 @@ class Namespace(RuleBasedStateMachine):
 
     def __init__(self):
         super().__init__()
-        self.state, self.model, self.hidden = State(), {}, {}
+        self.state, self.model, self.hidden = Metadata(), {}, {}
         self.do(changes.EpochStarted("cluster", 1, 5))
 
     def do(self, change, allowed=True):
-        entry = changes.Entry(float(self.state.position), "", change)
+        entry = changes.LogEntry(float(self.state.position), "", change)
         before = stored(self.state)
         if allowed:
             apply(self.state, entry)

@@ -11,7 +11,7 @@ from dfs.protocol.errors import (
     IsAFolder,
     NotAFolder,
 )
-from dfs.protocol.messages.cluster import Checkpoint
+from dfs.protocol.messages.cluster import TakeCheckpoint
 from dfs.protocol.messages.files import Rename, SetAttributes, Splice
 from tests.simulator.scenario import CHUNK, contents, restart_namenode, up
 from tests.support import noise
@@ -46,7 +46,7 @@ async def test_attributes_survive_a_checkpoint_and_a_snapshot(sim):
         await client.link.call(SetAttributes(path, mode=0))
     await client.snapshot("/d", "/e")
     await client.link.call(SetAttributes("/d/f", mtime=0))
-    await client.link.call(Checkpoint())
+    await client.link.call(TakeCheckpoint())
     await restart_namenode(sim)
     found = await client.stat_all(["/", "/d", "/e", "/e/f", "/d/f"])
     assert {(s.owner, s.group, s.mode) for s in found} == {("ann", "staff", 0)}

@@ -7,9 +7,9 @@ import pytest
 from chunkserver.replica import journal_file
 from dfs.protocol.errors import Damaged, NotFound, Unavailable
 from dfs.protocol.messages.chunks import replica_file
-from dfs.protocol.messages.cluster import Describe, ListHidden
-from dfs.protocol.messages.files import Salvage
-from dfs.protocol.tasks import outcome
+from dfs.protocol.messages.cluster import GetClusterStatus, ListHidden
+from dfs.protocol.messages.files import SalvageChunk
+from dfs.protocol.tasks import result_or_error
 from namenode.fencing import Fencing
 from namenode.metadata.changes import Deleted, Purged
 from tests.simulator.scenario import contents, healthy, ids, on_disk, up
@@ -54,8 +54,8 @@ async def test_an_older_copy_of_an_open_chunk_is_mended_before_the_cluster_is_ca
     sim.kill(secondary)
     sim.machines[secondary].platter = folder
     sim.start(secondary)
-    await asyncio.sleep(3 * sim.timers.heartbeat)  # Well within the lease.
-    assert (await client.link.call(Describe())).repairs == 0
+    await asyncio.sleep(3 * sim.timers.heartbeat_seconds)  # Well within the lease.
+    assert (await client.link.call(GetClusterStatus())).repairs == 0
     assert list(on_disk(sim, chunk.handle).values()) == [b"one two"] * 2
 
 
@@ -107,8 +107,8 @@ async def test_a_server_that_has_nothing_to_do_with_the_chunk_is_not_waited_for(
 async def test_records_that_a_salvage_gave_up_are_hidden_when_their_replica_returns(sim, servers):
     client, chunk, old, whole = await with_an_older_copy(sim, servers)
     sim.start(old)
-    await asyncio.sleep(2 * sim.timers.dead)
-    await client.link.call(Salvage(chunk.handle, chunk.version))
+    await asyncio.sleep(2 * sim.timers.dead_after_seconds)
+    await client.link.call(SalvageChunk(chunk.handle, chunk.version))
     await asyncio.sleep(10)
     for name in whole:
         sim.start(name)
@@ -146,8 +146,8 @@ async def test_a_replica_that_cannot_be_set_aside_at_first_is_hidden_once(sim, m
 
     client, chunk, old, (whole,) = await with_an_older_copy(sim, replication=2)
     sim.start(old)
-    await asyncio.sleep(2 * sim.timers.dead)
-    await client.link.call(Salvage(chunk.handle, chunk.version))
+    await asyncio.sleep(2 * sim.timers.dead_after_seconds)
+    await client.link.call(SalvageChunk(chunk.handle, chunk.version))
     monkeypatch.setattr("chunkserver.replica.set_aside", failing)
     sim.start(whole)
     await asyncio.sleep(60)
@@ -160,8 +160,8 @@ async def test_a_replica_that_cannot_be_set_aside_at_first_is_hidden_once(sim, m
 async def test_a_stale_replica_whose_bytes_have_vanished_is_just_replaced(sim):
     client, chunk, old, whole = await with_an_older_copy(sim, servers=3)
     sim.start(old)
-    await asyncio.sleep(2 * sim.timers.dead)
-    await client.link.call(Salvage(chunk.handle, chunk.version))
+    await asyncio.sleep(2 * sim.timers.dead_after_seconds)
+    await client.link.call(SalvageChunk(chunk.handle, chunk.version))
     for name in whole:
         del sim.machines[name].platter.files[replica_file(chunk.handle)]
         sim.start(name)
@@ -175,7 +175,9 @@ async def test_a_chunk_may_be_collected_while_its_replicas_are_being_asked(sim):
     chunk = sim.core.state.tree.file("/log").chunks[0]
     for name in on_disk(sim, chunk.handle):
         sim.pause(name)
-    closing = asyncio.ensure_future(outcome(Fencing(sim.core).close(chunk, chunk.version, "")))
+    closing = asyncio.ensure_future(
+        result_or_error(Fencing(sim.core).close(chunk, chunk.version, ""))
+    )
     await asyncio.sleep(0.1)
     sim.core.log.record(Deleted("/log", recursive=False))
     sim.core.log.record(Purged(max(sim.core.state.hidden)))

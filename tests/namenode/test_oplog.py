@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from dfs.protocol.errors import AlreadyExists, Damaged, NotFound, OutcomeUnknown
-from dfs.protocol.messages.cluster import Checkpoint
+from dfs.protocol.messages.cluster import TakeCheckpoint
 from dfs.protocol.messages.files import MakeFolder, Rename
 from dfs.protocol.timers import REQUEST_MEMORY_SECONDS
 from namenode.log import checkpoints, image
@@ -58,7 +58,7 @@ async def test_a_retry_repeats_the_first_outcome_across_a_restart(sim, checkpoin
     for name in ("/a", "/c"):
         await client.mkdir(name)
     if checkpoint:
-        await client.link.call(Checkpoint())
+        await client.link.call(TakeCheckpoint())
     await restart_namenode(sim)
     await client.link.call(succeeded)
     with pytest.raises(NotFound):
@@ -99,7 +99,7 @@ async def test_checkpoints_are_taken_by_themselves_and_bound_the_log(sim, monkey
         await client.write(f"/{number}", b"%d" % number)
         await asyncio.sleep(0.2)
     assert len(sim.database.rows) < 200 < (await describe(client)).mark.position / 2
-    await client.link.call(Checkpoint())
+    await client.link.call(TakeCheckpoint())
     assert len(sim.database.pages) == sim.database.checkpoint.pages
     await restart_namenode(sim)
     assert [await contents(client, f"/{n}") for n in range(100)] == [b"%d" % n for n in range(100)]
@@ -108,7 +108,7 @@ async def test_checkpoints_are_taken_by_themselves_and_bound_the_log(sim, monkey
 @pytest.mark.parametrize("harm", ["flipped entry", "missing entry", "flipped page", "missing page"])
 async def test_damage_is_refused_not_skipped(sim, harm):
     client = await up(sim)
-    position = await client.link.call(Checkpoint())
+    position = await client.link.call(TakeCheckpoint())
     for name in ("/a", "/b"):
         await client.mkdir(name)
     rows, key = sim.database.rows, position + 1
@@ -125,7 +125,7 @@ async def test_a_running_namenode_replaces_a_damaged_log_from_memory(sim):
     client = await up(sim)
     await client.write("/a", b"data")
     sim.database.rows[3] = sim.database.rows[3]._replace(body=b"rot")
-    await client.link.call(Checkpoint())
+    await client.link.call(TakeCheckpoint())
     await restart_namenode(sim)
     assert events(sim, "log damaged")
     assert await contents(client, "/a") == b"data"
@@ -152,6 +152,6 @@ async def test_a_log_that_has_lost_its_end_is_replaced_from_memory(sim):
     client = await up(sim)
     await client.mkdir("/a")
     del sim.database.rows[max(sim.database.rows)]
-    await client.link.call(Checkpoint())
+    await client.link.call(TakeCheckpoint())
     await restart_namenode(sim)
     assert (await client.stat("/a")).is_folder

@@ -7,14 +7,14 @@ from random import Random
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dfs.protocol.messages.cluster import Usage
+from dfs.protocol.messages.cluster import ServerUsage
 from dfs.protocol.requests import Peer
 from namenode import placement
 from namenode.servers import Server
 
 
 def server(name, rack, free=100, load=0, stored=0):
-    return Server(Peer(name, "", rack), 0, usage=Usage(100, free, load), stored_bytes=stored)
+    return Server(Peer(name, "", rack), 0, usage=ServerUsage(100, free, load), stored_bytes=stored)
 
 
 @given(st.lists(st.sampled_from("xyz"), min_size=1, max_size=9), st.integers(1, 5), st.randoms())

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from dfs.client.fsck import fsck
 from dfs.protocol.errors import InvalidArgument, Refused, WrongCluster
-from dfs.protocol.messages.chunks import Discard, Inspect
+from dfs.protocol.messages.chunks import DeleteReplica, VerifyReplica
 from dfs.protocol.messages.cluster import Balance, Drain, Register
 from dfs.protocol.requests import Peer
 from namenode.repair import COPIES_PER_SERVER
@@ -53,7 +53,7 @@ def fewest_copies_at_any_deletion(sim, chunks):
 async def test_a_dead_servers_replicas_are_made_again_and_trimmed_when_it_returns(sim):
     client, chunks = await with_file(sim)
     sim.kill("cs1")
-    await asyncio.sleep(sim.timers.dead - 1.5)
+    await asyncio.sleep(sim.timers.dead_after_seconds - 1.5)
     lost = sum("cs1" in ids(chunk.replicas) for chunk in chunks)
     assert (await fsck(client, "/", deep=False)).under_replicated == lost
     assert not events(sim, "copy ordered"), "most silences end by themselves"
@@ -71,7 +71,7 @@ async def test_chunks_with_the_fewest_copies_go_first(sim):
     for name in ("cs1", "cs2"):
         sim.kill(name)
     sim.start(NAMENODE)
-    await asyncio.sleep(sim.timers.dead)
+    await asyncio.sleep(sim.timers.dead_after_seconds)
     await healthy(sim, client)
     urgencies = [int(event.why[0]) for event in events(sim, "copy ordered")]
     assert set(urgencies) == {1, 2}
@@ -112,7 +112,7 @@ async def test_setrep_goes_both_ways_and_a_snapshot_keeps_its_own_level(sim):
 
 
 async def test_no_replica_is_trimmed_on_the_word_of_one_that_has_rotted(sim):
-    sim.timers = replace(TIMERS, scrub=1e6)
+    sim.timers = replace(TIMERS, scrub_rest_seconds=1e6)
     client, chunks = await with_file(sim)
     for chunk in chunks:
         for server in ids(chunk.replicas)[:2]:
@@ -127,15 +127,15 @@ async def test_no_replica_is_trimmed_on_the_word_of_one_that_has_rotted(sim):
 async def test_a_late_order_to_delete_is_void(sim, meanwhile):
     client, (chunk, *_) = await with_file(sim)
     core, peer, call = sim.core, chunk.replicas[0], client.link.channels.call
-    ticket = (await call(peer, Inspect(chunk.handle))).ticket
-    late = Discard(core.order(core.servers.by_id[peer.id]), chunk.handle, ticket)
+    ticket = (await call(peer, VerifyReplica(chunk.handle))).ticket
+    late = DeleteReplica(core.order(core.servers.by_id[peer.id]), chunk.handle, ticket)
     if meanwhile == "counted on":
-        await call(peer, Inspect(chunk.handle))
+        await call(peer, VerifyReplica(chunk.handle))
     elif meanwhile == "time passes":
-        await asyncio.sleep(sim.timers.patience)
+        await asyncio.sleep(sim.timers.retry_seconds)
     else:
         await restart_namenode(sim)
-        await asyncio.sleep(2 * sim.timers.heartbeat)
+        await asyncio.sleep(2 * sim.timers.heartbeat_seconds)
     with pytest.raises(Refused):
         await call(peer, late)
     assert len(on_disk(sim, chunk.handle)) == 3
@@ -157,7 +157,7 @@ async def test_after_a_start_repair_waits_for_reports_and_readers_say_what_they_
     client, _ = await with_file(sim)
     sim.pause("cs1")
     await restart_namenode(sim)
-    sim.loop.call_later(sim.timers.dead - 1.5, sim.resume, "cs1")
+    sim.loop.call_later(sim.timers.dead_after_seconds - 1.5, sim.resume, "cs1")
     assert await contents(client, "/a") == DATA
     await asyncio.sleep(30)
     assert any(e.why.endswith("waiting for reports from cs1") for e in events(sim, "waiting"))
@@ -222,7 +222,7 @@ async def test_balancing_fills_new_servers_and_never_drops_below_the_level(sim):
 async def test_readers_are_sent_to_the_least_busy_replica(sim):
     client, (chunk, *_) = await with_file(sim)
     for busy in ids(chunk.replicas):
-        await asyncio.sleep(2 * sim.timers.heartbeat)
+        await asyncio.sleep(2 * sim.timers.heartbeat_seconds)
         sim.core.servers.by_id[busy].assigned += 5
         assert (await client.locate("/a")).chunks[0].replicas[-1].id == busy
 

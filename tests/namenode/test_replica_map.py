@@ -10,7 +10,7 @@ from dfs.protocol.messages.chunks import ReplicaState
 from dfs.protocol.messages.files import NewFile, WrittenChunk
 from namenode.metadata import changes
 from namenode.metadata.apply import apply
-from namenode.metadata.state import State
+from namenode.metadata.state import Metadata
 from namenode.replica_map import ReplicaMap
 
 HANDLES = [5 << 32, (5 << 32) + 31, (5 << 32) + 32, (1 << 63) - 1]
@@ -42,10 +42,10 @@ def test_the_replica_map_is_a_dict_of_dicts(steps):
 
 def test_nodes_that_are_dropped_are_freed_without_the_cycle_collector():
     def churn(purge):
-        state = State()
+        state = Metadata()
 
         def do(change):
-            apply(state, changes.Entry(0.0, "", change))
+            apply(state, changes.LogEntry(0.0, "", change))
 
         do(changes.EpochStarted("cluster", 1, 5))
         for upload in map(str, range(50)):

@@ -17,8 +17,8 @@ from dfs.protocol.errors import (
     OutcomeUnknown,
     WrongCluster,
 )
-from dfs.protocol.messages.cluster import Checkpoint, ReleaseDeletion, SalvageUnclaimed
-from dfs.protocol.tasks import outcome
+from dfs.protocol.messages.cluster import LeaveSafeMode, SalvageUnclaimed, TakeCheckpoint
+from dfs.protocol.tasks import result_or_error
 from namenode.log import image
 from namenode.log.archive import Archive
 from namenode.log.replay import decode_entry
@@ -103,7 +103,7 @@ async def test_a_restore_brings_back_every_acknowledged_change(sim, monkeypatch,
         await client.write(path, data)
         await asyncio.sleep(0.5)
         if len(path) == 2:
-            await client.link.call(Checkpoint())
+            await client.link.call(TakeCheckpoint())
     position = (await describe(client)).mark.position
     await lose_the_database(sim)
     with pytest.raises(WrongCluster, match="dfs admin restore"):
@@ -128,7 +128,7 @@ async def test_one_sound_copy_is_enough_and_a_host_with_a_new_disk_joins_again(s
     sim.machines[blank].platter = Platter(sim.rng)
     await lose_the_database(sim)
     assert (await restore(client)).source == f"{sound}'s copy"
-    await client.link.call(ReleaseDeletion("/lost"))
+    await client.link.call(LeaveSafeMode("/lost"))
     await healthy(sim, client)
     status = await describe(client)
     assert (status.strangers, sum(server.reported for server in status.servers)) == ([], 4)
@@ -138,7 +138,7 @@ async def test_what_was_written_after_a_backup_is_kept_until_it_is_salvaged(sim)
     client = await up(sim, retention_seconds=1)
     await client.record_append("/log", b"one ")
     await client.stat("/log")
-    await asyncio.sleep(4 * sim.timers.lease)
+    await asyncio.sleep(4 * sim.timers.lease_seconds)
     backup = await backup_of(sim, client)
     await client.record_append("/log", b"two")
     await client.write("/late", late := noise(2 * CHUNK))
@@ -147,8 +147,8 @@ async def test_what_was_written_after_a_backup_is_kept_until_it_is_salvaged(sim)
     await asyncio.sleep(300)
     assert await client.stat_all(["/late"]) == [None]
     await client.link.call(SalvageUnclaimed("/found"))
-    await client.link.call(ReleaseDeletion("/lost"))
-    await client.link.call(Checkpoint())
+    await client.link.call(LeaveSafeMode("/lost"))
+    await client.link.call(TakeCheckpoint())
     await restart_namenode(sim)
     found = [await contents(client, status.path) for status in await client.listdir("/found")]
     assert sorted(found) == sorted([late[:CHUNK], late[CHUNK:]])
@@ -200,7 +200,7 @@ async def test_an_older_log_drops_no_newer_copy(sim):
 async def test_a_backup_that_is_cut_damaged_or_foreign_is_refused(sim):
     client = await up(sim)
     await client.mkdir("/a")
-    await client.link.call(Checkpoint())
+    await client.link.call(TakeCheckpoint())
     await client.mkdir("/b")
     backup = await backup_of(sim, client)
     assert Archive(backup, "it").reached.mark == (await describe(client)).mark
@@ -229,7 +229,7 @@ async def test_a_rebuilt_host_and_a_busy_client_do_not_found_a_new_cluster(sim, 
     sim.database, sim.machines["cs1"].platter = Database(), Platter(sim.rng)
     sim.start("cs1")
     sim.start("nn1")
-    assert bool(await outcome(client.mkdir("/tmp"))) == (others == "never stop")
+    assert bool(await result_or_error(client.mkdir("/tmp"))) == (others == "never stop")
     for name in sim.servers():
         sim.start(name)
     await asyncio.sleep(10)
@@ -264,7 +264,7 @@ async def test_during_a_hold_an_open_file_is_read_and_not_changed(sim):
 async def test_salvage_finds_appends_when_the_log_ends_inside_a_fence(sim):
     client = await up(sim)
     await client.record_append("/log", b"one ")
-    await asyncio.sleep(4 * sim.timers.lease)
+    await asyncio.sleep(4 * sim.timers.lease_seconds)
     await client.record_append("/log", b"two")
     await asyncio.sleep(2)
     sim.cut_power("nn1")
@@ -273,7 +273,7 @@ async def test_salvage_finds_appends_when_the_log_ends_inside_a_fence(sim):
         pass
     sim.start("nn1")
     await asyncio.sleep(10)
-    await client.link.call(ReleaseDeletion("/lost"))
+    await client.link.call(LeaveSafeMode("/lost"))
     assert await contents(client, "/log") == b"one two"
 
 
@@ -287,10 +287,10 @@ async def test_a_restore_and_a_release_wait_for_servers_that_may_know_more(sim):
     with pytest.raises(DfsError, match=f"{', '.join(away)} did not answer"):
         await restore(client)
     await restore(client, force=True)
-    for request in (SalvageUnclaimed("/found"), ReleaseDeletion("/lost")):
+    for request in (SalvageUnclaimed("/found"), LeaveSafeMode("/lost")):
         with pytest.raises(DfsError, match="may hold unclaimed chunks"):
             await client.link.call(request)
-    await client.link.call(ReleaseDeletion("/lost", force=True))
+    await client.link.call(LeaveSafeMode("/lost", force=True))
     assert (await describe(client)).warnings == []
 
 

@@ -42,7 +42,7 @@ async def test_the_copy_is_made_on_the_same_servers_and_the_old_chunk_lingers(si
     await client.write_at("/a", 1, b"x")
     assert ids((await client.locate("/a")).chunks[0].replicas) == ids(before.chunks[0].replicas)
     assert await client.read(before, 0, CHUNK) == noise(CHUNK)
-    await asyncio.sleep(2 * sim.timers.linger)
+    await asyncio.sleep(2 * sim.timers.linger_seconds)
     assert replica_count(sim) == 3
     with pytest.raises(NotFound, match=r"^/a: deleted or rewritten"):
         await client.read(before, 0, CHUNK)
@@ -57,7 +57,7 @@ async def test_a_write_whose_reply_is_lost_does_not_come_back_over_a_later_one(s
     await asyncio.sleep(1)
     listeners.pop()
     await other.write_at("/a", 0, b"2")
-    await asyncio.sleep(sim.timers.silence)
+    await asyncio.sleep(sim.timers.silence_seconds)
     sim.fabric.heal_all()
     await first
     assert await contents(client, "/a") == b"2"
@@ -75,7 +75,7 @@ async def test_a_writer_that_dies_blocks_nobody(sim, delay):
     began = sim.loop.now
     await client.record_append("/a", b"!")
     await client.write_at("/a", 2, b"?")
-    assert sim.loop.now - began < sim.timers.lease
+    assert sim.loop.now - began < sim.timers.lease_seconds
     assert await contents(client, "/a") in (b"00?", b"11?")
 
 

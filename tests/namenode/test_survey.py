@@ -3,8 +3,8 @@
 import asyncio
 
 from dfs.client.fsck import fsck
-from dfs.protocol.messages.chunks import Inspect
-from dfs.protocol.messages.cluster import Checkpoint
+from dfs.protocol.messages.chunks import VerifyReplica
+from dfs.protocol.messages.cluster import TakeCheckpoint
 from dfs.protocol.messages.survey import MAX_VIEWS, ReadStory, SearchLog, Survey, SurveyFile
 from namenode.survey import Tally
 from tests.simulator.scenario import CHUNK, collect_now, events, flip, healthy, restart_namenode, up
@@ -23,12 +23,14 @@ async def test_the_totals_follow_a_death_a_repair_and_a_return(sim):
     held = sum(r.server == "cs1" for chunk in before.sample for r in chunk.replicas)
 
     sim.kill("cs1")
-    await asyncio.sleep(sim.timers.avoid + sim.timers.heartbeat)
+    await asyncio.sleep(sim.timers.suspect_after_seconds + sim.timers.heartbeat_seconds)
     silent = await client.link.call(Survey())
     assert counts(silent) == {"healthy": 20 - held, "short": held}
     assert silent.replicas.pop("cs1") == {"unreachable": held}
     assert sum(flaws["short"] for flaws in silent.replicas.values()) == 2 * held
-    assert 0 < silent.dead_in["cs1"] < sim.timers.dead - sim.timers.avoid
+    assert (
+        0 < silent.dead_in["cs1"] < sim.timers.dead_after_seconds - sim.timers.suspect_after_seconds
+    )
     assert (await fsck(client, "/", deep=False)).under_replicated == held
 
     await healthy(sim, client)
@@ -85,7 +87,7 @@ async def test_watching_a_lease_run_out_does_not_disturb_it(sim):
         assert file.chunks[0].version == 1
         await asyncio.sleep(0.25)
     assert file.size == len(b"record")
-    assert left[-1] < 0.5 < sim.timers.lease - 1 < max(left) <= sim.timers.lease
+    assert left[-1] < 0.5 < sim.timers.lease_seconds - 1 < max(left) <= sim.timers.lease_seconds
 
 
 async def test_copies_under_way_and_damage_are_shown(sim):
@@ -94,7 +96,7 @@ async def test_copies_under_way_and_damage_are_shown(sim):
     chunk = (await client.locate("/a")).chunks[0]
     victim = chunk.replicas[0]
     flip(sim, victim.id, chunk.handle, 0)
-    await client.link.channels.call(victim, Inspect(chunk.handle))
+    await client.link.channels.call(victim, VerifyReplica(chunk.handle))
 
     async def is_being_mended():
         view = (await client.link.call(ReadStory(chunk.handle))).chunk
@@ -112,7 +114,7 @@ async def test_a_story_runs_from_creation_to_now_and_the_log_outlasts_a_restart(
     for _ in range(5):
         await client.record_append("/log", b"record")
     handle = (await client.locate("/log")).chunks[0].handle
-    await asyncio.sleep(2 * sim.timers.heartbeat)
+    await asyncio.sleep(2 * sim.timers.heartbeat_seconds)
     await client.delete("/other")
     await client.delete("/log")
     story = (await client.link.call(ReadStory(handle))).events
@@ -127,5 +129,5 @@ async def test_a_story_runs_from_creation_to_now_and_the_log_outlasts_a_restart(
     assert logged == ["ChunkAdded", "ChunkOpened", "VersionReserved", "ChunkClosed"]
     for name in ("/a", "/b"):
         await client.mkdir(name)
-        await client.link.call(Checkpoint())
+        await client.link.call(TakeCheckpoint())
     assert await client.link.call(SearchLog(handle)) == []

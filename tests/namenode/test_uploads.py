@@ -118,7 +118,7 @@ async def test_only_the_holder_of_a_running_lease_commits(sim):
         commit = CommitSmall([SmallChunk(lease.handle, b"x", block_checksums(b"x"))])
         with pytest.raises(Refused, match="lease"):
             await client.link.channels.call(lease.replicas[1], commit)
-        await asyncio.sleep(3 * sim.timers.lease)
+        await asyncio.sleep(3 * sim.timers.lease_seconds)
         with pytest.raises(Refused, match="lease"):
             await client.link.channels.call(lease.primary, commit)
     assert replica_count(sim) == 0
@@ -129,7 +129,7 @@ async def test_a_slow_push_keeps_its_lease(sim, monkeypatch):
 
     async def trickle(source, stream):
         for start in range(0, BIG, BIG // 20):
-            await asyncio.sleep(sim.timers.lease / 4)
+            await asyncio.sleep(sim.timers.lease_seconds / 4)
             await stream.send(DATA[start : start + BIG // 20])
 
     monkeypatch.setattr(MemorySource, "send", trickle)
@@ -142,10 +142,10 @@ async def test_an_upload_lasts_while_it_is_renewed_and_is_collected_when_it_is_n
     await (upload := Upload(client.link)).begin()
     await upload.write_chunk(MemorySource(b"unused"), 3)
     await client.write(f"{upload.folder}/part", b"staged")
-    await asyncio.sleep(3 * sim.timers.upload)
+    await asyncio.sleep(3 * sim.timers.upload_expiry_seconds)
     assert replica_count(sim) == 6
     await upload.let_go()
-    await asyncio.sleep(2 * sim.timers.upload)
+    await asyncio.sleep(2 * sim.timers.upload_expiry_seconds)
     assert replica_count(sim) == 0
     with pytest.raises(NotFound, match="silent for too long"):
         await upload.finish("part", "/a")

@@ -5,7 +5,7 @@ import asyncio
 from dfs.client.client import Client
 from dfs.client.fsck import fsck
 from dfs.protocol.messages.chunks import replica_file
-from dfs.protocol.messages.cluster import CollectGarbage, Describe, Settings
+from dfs.protocol.messages.cluster import ClusterSettings, CollectGarbage, GetClusterStatus
 from simulator.cluster import NAMENODE
 from simulator.loop import Process
 from tests.support import KIB
@@ -14,7 +14,7 @@ CHUNK = 4 * KIB
 
 
 async def up(sim, servers=4, racks=2, chunk_size=CHUNK, shadows=0, **settings):
-    return await sim.up(servers, racks, Settings(chunk_size, **settings), shadows)
+    return await sim.up(servers, racks, ClusterSettings(chunk_size, **settings), shadows)
 
 
 async def another_client(sim, name="other"):
@@ -37,11 +37,11 @@ async def healthy(sim, client):
 
 async def collect_now(sim, client):
     await client.link.call(CollectGarbage((await describe(client)).mark.position))
-    await asyncio.sleep(4 * sim.timers.heartbeat)
+    await asyncio.sleep(4 * sim.timers.heartbeat_seconds)
 
 
 async def describe(client):
-    return await client.link.call(Describe())
+    return await client.link.call(GetClusterStatus())
 
 
 def active(sim):

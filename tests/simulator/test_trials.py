@@ -109,7 +109,9 @@ def copy_the_log_a_second_later(patch):
 
 
 def believe_a_server_that_has_restarted(patch):
-    patch(orders, "Testimony", lambda state, restarted: chunks.Testimony(state, False))
+    patch(
+        orders, "OpenReplicaReport", lambda state, restarted: chunks.OpenReplicaReport(state, False)
+    )
 
 
 def pass_a_check_that_was_not_made(patch):

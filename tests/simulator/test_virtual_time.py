@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from dfs.protocol.messages.cluster import Settings
+from dfs.protocol.messages.cluster import ClusterSettings
 from simulator.cluster import SimCluster
 from simulator.loop import Process, VirtualLoop
 from tests.support import DFS, KIB, noise
@@ -17,7 +17,7 @@ def put_crash_get(seed):
     data = noise(700 * KIB)
 
     async def scenario():
-        client = await cluster.up(settings=Settings(chunk_size=256 * KIB))
+        client = await cluster.up(settings=ClusterSettings(chunk_size=256 * KIB))
         await client.write("/file", data)
         layout = await client.locate("/file")
         cluster.cut_power(layout.chunks[0].replicas[0].id)

@@ -61,7 +61,7 @@ class ReplicaState(msgspec.Struct, frozen=True, array_like=True, gc=False):
     damaged: bool = False
 
 
-class Fault(msgspec.Struct, frozen=True):
+class ServerFault(msgspec.Struct, frozen=True):
     """Which of the servers in a write failed, and how."""
 
     server: str
@@ -83,7 +83,7 @@ class Blocks(msgspec.Struct):
     checksums: bytes
 
 
-class Read(Request[Blocks], tag="Read"):
+class ReadChunk(Request[Blocks], tag="ReadChunk"):
     handle: int
     version: int
     offset: int  # The start of a block.
@@ -91,14 +91,14 @@ class Read(Request[Blocks], tag="Read"):
     near: str | None  # The chunkserver that the reader runs beside.
 
 
-class Suspect(Request[None], tag="Suspect"):
+class ReportBadBlock(Request[None], tag="ReportBadBlock"):
     """A reader found this block bad. The server judges for itself."""
 
     handle: int
     offset: int
 
 
-class Holdings(Request[list[ReplicaState]], tag="Holdings"):
+class ListReplicas(Request[list[ReplicaState]], tag="ListReplicas"):
     """From a shadow, which gets no reports: which of these do you have?"""
 
     handles: list[int]
@@ -109,14 +109,14 @@ class BytesServed(msgspec.Struct):
     far: int = 0
 
 
-class Traffic(Request[BytesServed], tag="Traffic"):
+class GetBytesServed(Request[BytesServed], tag="GetBytesServed"):
     pass
 
 
 # Writing: first the data flows, then the primary orders a mutation that uses it.
 
 
-class Push(Request[Fault | None], tag="Push"):
+class Push(Request[ServerFault | None], tag="Push"):
     """Answered twice: when the whole chain is ready, and when it has the raw bytes sent between."""
 
     push_id: str
@@ -126,13 +126,13 @@ class Push(Request[Fault | None], tag="Push"):
     handle: int | None  # Whose lease to keep alive meanwhile.
 
 
-class Fill(msgspec.Struct, tag="Fill"):
+class CreateFromPush(msgspec.Struct, tag="CreateFromPush"):
     """A new chunk, from pushed bytes."""
 
     push_id: str
 
 
-class Patch(msgspec.Struct, tag="Patch"):
+class CreateFromPatch(msgspec.Struct, tag="CreateFromPatch"):
     """A new chunk: a copy of `base` with pushed bytes laid over it."""
 
     base: ChunkLocation
@@ -146,21 +146,21 @@ class Record(msgspec.Struct, array_like=True):
     checksum: int
 
 
-class Extend(msgspec.Struct, tag="Extend"):
+class AddRecords(msgspec.Struct, tag="AddRecords"):
     """Records for the end of a chunk."""
 
     offset: int
     records: list[Record]
 
 
-class Commit(Request[Fault | None], tag="Commit"):
+class Commit(Request[ServerFault | None], tag="Commit"):
     """To the primary of a new chunk: make it, on every replica."""
 
     handle: int
-    mutation: Fill | Patch
+    mutation: CreateFromPush | CreateFromPatch
 
 
-class Append(Request[int | Fault | None], tag="Append"):
+class AppendRecord(Request[int | ServerFault | None], tag="AppendRecord"):
     """To the primary. Answered with the record's offset in the chunk, or None if it is full."""
 
     handle: int
@@ -168,13 +168,13 @@ class Append(Request[int | Fault | None], tag="Append"):
     record: Record
 
 
-class Apply(Request[None], tag="Apply"):
+class ApplyMutation(Request[None], tag="ApplyMutation"):
     """From the primary to a secondary. Answered once the mutation is synced."""
 
     handle: int
     version: int
     serial: int
-    mutation: Fill | Patch | Extend
+    mutation: CreateFromPush | CreateFromPatch | AddRecords
 
 
 class SmallChunk(msgspec.Struct, array_like=True, gc=False):
@@ -185,7 +185,7 @@ class SmallChunk(msgspec.Struct, array_like=True, gc=False):
     checksums: bytes
 
 
-class CommitSmall(Request[Fault | None], tag="CommitSmall"):
+class CommitSmall(Request[ServerFault | None], tag="CommitSmall"):
     """To the primary of all these: make them, on every replica. After a fault none counts."""
 
     chunks: list[SmallChunk]
@@ -205,14 +205,14 @@ class FindRecord(Request[int | None], tag="FindRecord"):
     request_id: str
 
 
-class Length(Request[int], tag="Length"):
+class GetCommittedLength(Request[int], tag="GetCommittedLength"):
     """To the primary: how much of the chunk is committed?"""
 
     handle: int
     version: int
 
 
-class Confirm(Request[None], tag="Confirm"):
+class ConfirmVersion(Request[None], tag="ConfirmVersion"):
     """From the primary to a secondary: is this still your version?"""
 
     handle: int
@@ -228,7 +228,7 @@ class JournalEntry(msgspec.Struct, array_like=True):
     records: list[tuple[str, int]]  # The request id and offset of each record appended.
 
 
-class History(Request[JournalEntry], tag="History"):
+class ReadReplicaJournal(Request[JournalEntry], tag="ReadReplicaJournal"):
     handle: int
     version: int
 
@@ -236,7 +236,7 @@ class History(Request[JournalEntry], tag="History"):
 # Orders from the namenode
 
 
-class Order(msgspec.Struct, frozen=True):
+class SessionToken(msgspec.Struct, frozen=True):
     """Good for one session of one chunkserver, and so void once either side has restarted."""
 
     cluster_id: str
@@ -244,14 +244,14 @@ class Order(msgspec.Struct, frozen=True):
     session: str
 
 
-class Grant(Request[None], tag="Grant"):
-    order: Order
+class GrantLease(Request[None], tag="GrantLease"):
+    order: SessionToken
     leases: list[Lease]
     length: int  # Where the chunks end now,
     capacity: int  # and how far appends may take them.
 
 
-class Testimony(msgspec.Struct):
+class OpenReplicaReport(msgspec.Struct):
     """What one replica can say about how far an open chunk got."""
 
     state: ReplicaState
@@ -260,10 +260,10 @@ class Testimony(msgspec.Struct):
     restarted: bool
 
 
-class StopAppends(Request[Testimony], tag="StopAppends"):
+class StopAppends(Request[OpenReplicaReport], tag="StopAppends"):
     """Take no more records under `version`. This writes nothing, so a bad disk can obey too."""
 
-    order: Order
+    order: SessionToken
     handle: int
     version: int
 
@@ -271,37 +271,37 @@ class StopAppends(Request[Testimony], tag="StopAppends"):
 class Fence(Request[ReplicaState], tag="Fence"):
     """Persist `version`, refuse older ones from now on, and report."""
 
-    order: Order
+    order: SessionToken
     handle: int
     version: int
     committed: ReplicaState | None  # A replica behind this refuses. None starts an empty one.
 
 
-class Copy(Request[ReplicaState], tag="Copy"):
+class CopyReplica(Request[ReplicaState], tag="CopyReplica"):
     """Fetch a chunk, its request ids included, and keep it as `version`."""
 
-    order: Order
+    order: SessionToken
     chunk: ChunkLocation
     version: int
 
 
-class Inspection(msgspec.Struct):
+class Verification(msgspec.Struct):
     state: ReplicaState
     digest: str  # SHA-256 of the bytes asked about.
     ticket: str
 
 
-class Inspect(Request[Inspection], tag="Inspect"):
+class VerifyReplica(Request[Verification], tag="VerifyReplica"):
     """Check the whole replica against its checksums, now. This voids any earlier ticket."""
 
     handle: int
     digest_bytes: int = 0
 
 
-class Discard(Request[None], tag="Discard"):
+class DeleteReplica(Request[None], tag="DeleteReplica"):
     """Delete the replica, if it is unchanged since the recent inspection that gave the ticket."""
 
-    order: Order
+    order: SessionToken
     handle: int
     ticket: str
 
@@ -315,7 +315,7 @@ class CompareStale(Request[ReplicaState | None], tag="CompareStale"):
 class SetAside(Request[ReplicaState], tag="SetAside"):
     """Keep a stale replica under a new handle, as a chunk of its own."""
 
-    order: Order
+    order: SessionToken
     stale: ReplicaState
     new_handle: int
 
@@ -328,7 +328,7 @@ LOG_PIECE_BYTES = 4 << 20
 class WriteLogCopy(Request[None], tag="WriteLogCopy"):
     """A draft grows until it is finished. It then takes the place of the epoch's copy."""
 
-    order: Order
+    order: SessionToken
     step: Literal["draft", "finish", "extend"]
     offset: int
     data: bytes
@@ -349,13 +349,13 @@ class ReadLogCopyEnds(Request[list[LogCopyEnd]], tag="ReadLogCopyEnds"):
 class ResumeLogCopy(Request[None], tag="ResumeLogCopy"):
     """Make the copy of an earlier epoch that of this one, so that it can be extended."""
 
-    order: Order
+    order: SessionToken
     epoch: int
     serial: int
 
 
 class DropLogCopies(Request[None], tag="DropLogCopies"):
-    order: Order
+    order: SessionToken
     keep: int | None  # An epoch.
     serial: int = 0
 

@@ -13,14 +13,14 @@ from dfs.protocol.timers import Timers
 ServerState = Literal["live", "silent", "dead"]
 
 
-class Settings(msgspec.Struct, frozen=True):
+class ClusterSettings(msgspec.Struct, frozen=True):
     chunk_size: int = MAX_CHUNK_BYTES
     replication: int = 3
     retention_seconds: float = 3 * 24 * 3600.0
 
 
 def file_shape(
-    settings: Settings, replication: int | None, chunk_size: int | None
+    settings: ClusterSettings, replication: int | None, chunk_size: int | None
 ) -> tuple[int, int]:
     """A new file's replication and chunk size: as given, or else the cluster's."""
     check_replication(replication := settings.replication if replication is None else replication)
@@ -28,7 +28,7 @@ def file_shape(
     return replication, chunk_size
 
 
-class Mark(msgspec.Struct, frozen=True):
+class LogPosition(msgspec.Struct, frozen=True):
     """A point in one cluster's history."""
 
     cluster_id: str
@@ -39,16 +39,16 @@ class Mark(msgspec.Struct, frozen=True):
 # Chunkservers
 
 
-class Welcome(msgspec.Struct):
-    mark: Mark
+class Registration(msgspec.Struct):
+    mark: LogPosition
     held: bool  # The log may be an older copy, so a server keeps the mark that it has.
     session: str  # New for every registration, so one that is repeated cannot go unnoticed.
 
 
-class Register(Request[Welcome], tag="Register"):
+class Register(Request[Registration], tag="Register"):
     peer: Peer
     folder: str
-    seen: Mark | None
+    seen: LogPosition | None
     newest_handle: int | None  # Of those that the epoch in `seen` made.
     empty: bool  # It stores nothing, so it can join any cluster.
     has_log_copy: bool = False
@@ -74,7 +74,7 @@ class DiskTrouble(msgspec.Struct, frozen=True):
         return self.kind != "full"
 
 
-class Usage(msgspec.Struct, frozen=True):
+class ServerUsage(msgspec.Struct, frozen=True):
     capacity_bytes: int = 0
     free_bytes: int = 0
     load: int = 0  # Transfers under way.
@@ -83,7 +83,7 @@ class Usage(msgspec.Struct, frozen=True):
 
 
 class HeartbeatReply(msgspec.Struct):
-    mark: Mark | None  # None while the log may be an older copy, or is not on chunkservers.
+    mark: LogPosition | None  # None while the log may be an older copy, or is not on chunkservers.
     renewed: list[int]
     orphans: list[int]
     recheck: list[int]  # Replicas to report again.
@@ -97,7 +97,7 @@ class Heartbeat(Request[HeartbeatReply | None], tag="Heartbeat"):
     session: str
     sequence: int
     answered: int  # The latest sequence to which the server has had a reply.
-    usage: Usage
+    usage: ServerUsage
     changed: list[ReplicaState]
     removed: list[int]
     complete: bool  # Nothing more is waiting to be reported.
@@ -105,7 +105,7 @@ class Heartbeat(Request[HeartbeatReply | None], tag="Heartbeat"):
     events: list[Event]
 
 
-class Announce(Request[None], tag="Announce"):
+class RegisterService(Request[None], tag="RegisterService"):
     """Another service, such as the job master, says where it can be found."""
 
     service: str
@@ -116,14 +116,14 @@ class Announce(Request[None], tag="Announce"):
 # Clients and operators
 
 
-class Greeting(msgspec.Struct):
-    settings: Settings
+class ClusterInfo(msgspec.Struct):
+    settings: ClusterSettings
     timers: Timers
     services: dict[str, str]
     warnings: list[str]
 
 
-class Greet(Reading[Greeting], tag="Greet"):
+class GetClusterInfo(Reading[ClusterInfo], tag="GetClusterInfo"):
     pass
 
 
@@ -133,7 +133,7 @@ class ServerStatus(msgspec.Struct):
     reported: bool
     draining: bool
     folder: str
-    usage: Usage
+    usage: ServerUsage
     replicas: int
     stored_bytes: int
     in_use: int  # Of a draining server's replicas, those that belong to a file or an upload.
@@ -142,9 +142,9 @@ class ServerStatus(msgspec.Struct):
 
 class ClusterStatus(msgspec.Struct):
     namenode: str
-    mark: Mark
+    mark: LogPosition
     epoch_number: int
-    settings: Settings
+    settings: ClusterSettings
     servers: list[ServerStatus]
     services: dict[str, str]
     awaited: list[str]  # Chunkservers that have yet to report since the namenode started.
@@ -158,12 +158,12 @@ class ClusterStatus(msgspec.Struct):
     troubles: dict[str, str] = {}  # By node, what keeps it from storing more although it runs.
 
 
-class Describe(Request[ClusterStatus], tag="Describe"):
+class GetClusterStatus(Request[ClusterStatus], tag="GetClusterStatus"):
     pass
 
 
 class Configure(Mutating[None], tag="Configure"):
-    settings: Settings
+    settings: ClusterSettings
 
 
 class EventPage(msgspec.Struct):
@@ -193,19 +193,19 @@ class ListHidden(Request[list[HiddenEntry]], tag="ListHidden"):
     after: int = 0
 
 
-class Collected(msgspec.Struct):
+class CollectedGarbage(msgspec.Struct):
     entries: int
     size: int
     more: bool
 
 
-class CollectGarbage(Request[Collected], tag="CollectGarbage"):
+class CollectGarbage(Request[CollectedGarbage], tag="CollectGarbage"):
     """Drop what has outlived its retention, and all that was hidden up to `through_position`."""
 
     through_position: int = 0
 
 
-class ReleaseDeletion(Mutating[None], tag="ReleaseDeletion"):
+class LeaveSafeMode(Mutating[None], tag="LeaveSafeMode"):
     """End the hold that follows a rollback. Unclaimed chunks are hidden, as if deleted."""
 
     folder: str  # The name that they are hidden under.
@@ -219,10 +219,10 @@ class SalvageUnclaimed(Mutating[None], tag="SalvageUnclaimed"):
     force: bool = False
 
 
-class Witness(Request[None], tag="Witness"):
+class ReportLogPosition(Request[None], tag="ReportLogPosition"):
     """From a shadow: the log that it followed once reached this point."""
 
-    mark: Mark
+    mark: LogPosition
 
 
 class Drain(Mutating[None], tag="Drain"):
@@ -230,12 +230,12 @@ class Drain(Mutating[None], tag="Drain"):
     draining: bool
 
 
-class Moved(msgspec.Struct):
+class MovedReplicas(msgspec.Struct):
     replicas: int
     size: int
 
 
-class Balance(Request[Moved], tag="Balance"):
+class Balance(Request[MovedReplicas], tag="Balance"):
     """Move a few replicas from full servers to empty ones. None moved means balanced."""
 
 
@@ -250,14 +250,14 @@ class ReadLog(Request[list[LogLine]], tag="ReadLog"):
     count: int
 
 
-class Checkpoint(Request[int], tag="Checkpoint"):
+class TakeCheckpoint(Request[int], tag="TakeCheckpoint"):
     """Answered with the position that the checkpoint covers."""
 
 
 # Backups
 
 
-class Bookmark(msgspec.Struct, frozen=True):
+class BackupCursor(msgspec.Struct, frozen=True):
     """How much of the log a copy has."""
 
     epoch: int
@@ -266,14 +266,14 @@ class Bookmark(msgspec.Struct, frozen=True):
     position: int
 
 
-class Piece(msgspec.Struct):
+class BackupPiece(msgspec.Struct):
     data: bytes
-    bookmark: Bookmark
+    bookmark: BackupCursor
     complete: bool  # The copy now has all that is durable.
 
 
-class ReadBackup(Request[Piece], tag="ReadBackup"):
-    after: Bookmark | None
+class ReadBackup(Request[BackupPiece], tag="ReadBackup"):
+    after: BackupCursor | None
 
 
 class StageBackup(Request[None], tag="StageBackup"):
@@ -282,7 +282,7 @@ class StageBackup(Request[None], tag="StageBackup"):
 
 
 class RestorePoint(msgspec.Struct):
-    mark: Mark
+    mark: LogPosition
     time: float  # When the copy was last brought up to date.
     source: str
     doubt: str = ""  # Why acknowledged changes could lie beyond this point. Empty if none can.
@@ -297,4 +297,4 @@ class PrepareRestore(Request[RestorePoint], tag="PrepareRestore"):
 
 
 class Restore(Mutating[None], tag="Restore"):
-    mark: Mark
+    mark: LogPosition

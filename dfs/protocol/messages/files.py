@@ -58,7 +58,7 @@ class Status(msgspec.Struct, frozen=True):
         return self.type == "directory"
 
 
-class Layout(msgspec.Struct, frozen=True):
+class FileLayout(msgspec.Struct, frozen=True):
     """A file at one moment: these chunks, to these lengths, never change."""
 
     status: Status
@@ -69,7 +69,7 @@ class Layout(msgspec.Struct, frozen=True):
         return bisect.bisect_right(self.chunks, offset, key=lambda chunk: chunk.offset) - 1
 
 
-class Page(msgspec.Struct):
+class ListingPage(msgspec.Struct):
     entries: list[Status]
     more: bool
 
@@ -83,13 +83,13 @@ class Stat(Reading[list[Status | None]], tag="Stat"):
     exact: bool = True
 
 
-class List(Reading[Page], tag="List"):
+class ListFolder(Reading[ListingPage], tag="ListFolder"):
     path: str
     after: str = ""
     exact: bool = True
 
 
-class Locate(Reading[list[Layout]], tag="Locate"):
+class Locate(Reading[list[FileLayout]], tag="Locate"):
     paths: list[str]
     exact: bool = True
 
@@ -254,7 +254,7 @@ class AppendTarget(msgspec.Struct, frozen=True):
     chunk_size: int
 
 
-class LeaseAppend(Request[AppendTarget], tag="LeaseAppend"):
+class GetAppendLease(Request[AppendTarget], tag="GetAppendLease"):
     """The lease on a file's last chunk. Adds a chunk if need be."""
 
     path: str
@@ -263,14 +263,14 @@ class LeaseAppend(Request[AppendTarget], tag="LeaseAppend"):
     avoid: list[str]
 
 
-class Settle(Request[ChunkLocation], tag="Settle"):
+class SealChunk(Request[ChunkLocation], tag="SealChunk"):
     """End this version of a chunk, so that a record is either in it for good or never will be."""
 
     handle: int
     version: int
 
 
-class Salvage(Request[None], tag="Salvage"):
+class SalvageChunk(Request[None], tag="SalvageChunk"):
     """Close an open chunk with whatever can be reached, though that may lose records."""
 
     handle: int

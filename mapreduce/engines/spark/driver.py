@@ -30,7 +30,7 @@ from mapreduce.master.gathering import GATHERED, gather
 from mapreduce.master.jobs import JobRun
 from mapreduce.master.steps import StepRun
 from mapreduce.master.tasks import PhaseRun
-from mapreduce.spec import JobStatus, Order, Submission
+from mapreduce.spec import JobStatus, Submission, TaskAssignment
 
 IDLE_SECONDS = 10.0  # With no task begun for this long, the user is told why.
 
@@ -143,7 +143,7 @@ class _Steps:
             raise JobFailed(step.error)
 
 
-def _orders(step: StepRun, phase: PhaseRun) -> list[Order]:
+def _orders(step: StepRun, phase: PhaseRun) -> list[TaskAssignment]:
     """The executor adds an attempt's number, and the segments that Spark has brought it."""
     return [
         replace(step.order_for(task, f"{step.job}.{task.name}"), segments=[])

@@ -29,7 +29,7 @@ from dfs.protocol.tasks import cancel
 from dfs.protocol.timers import Timers
 from mapreduce.errors import TaskFailed
 from mapreduce.messages import WorkerInfo
-from mapreduce.spec import JobSpec, Order, Outcome, Segment
+from mapreduce.spec import JobSpec, Outcome, Segment, TaskAssignment
 from mapreduce.worker import folders
 from mapreduce.worker.attempt import TARGET_VARIABLE
 from mapreduce.worker.processes import Processes
@@ -59,11 +59,11 @@ class Tasks:
     target: Target
     spec: "Broadcast[JobSpec]"
 
-    def run(self, order: Order) -> Done:
+    def run(self, order: TaskAssignment) -> Done:
         """An attempt that neither feeds the shuffle nor reads it."""
         return _executor(self.target).run(self.spec.value, _numbered(order))
 
-    def map(self, order: Order) -> Iterator[tuple[int, Parcel | tuple[int, Done]]]:
+    def map(self, order: TaskAssignment) -> Iterator[tuple[int, Parcel | tuple[int, Done]]]:
         """Parcels for each reducer. The outcome goes the same way, to one partition more."""
         executor, order = _executor(self.target), _numbered(order)
         done = executor.run(self.spec.value, order)
@@ -82,7 +82,9 @@ class Tasks:
             path.unlink(missing_ok=True)
         yield order.reducers, (order.index, done)
 
-    def reduce(self, orders: list[Order], parcels: Iterable[tuple[int, Parcel]]) -> list[Done]:
+    def reduce(
+        self, orders: list[TaskAssignment], parcels: Iterable[tuple[int, Parcel]]
+    ) -> list[Done]:
         executor, order = _executor(self.target), _numbered(orders[_context().partitionId()])
         runs: dict[tuple[int, int], Segment] = {}
         size = 0
@@ -102,7 +104,7 @@ def _context() -> Any:
     return TaskContext.get()
 
 
-def _numbered(order: Order) -> Order:
+def _numbered(order: TaskAssignment) -> TaskAssignment:
     """Spark's `attemptNumber` starts again when a stage is retried. This number never recurs."""
     suffix = f".{_context().taskAttemptId() + 1}"
     folder = order.folder and order.folder + suffix
@@ -125,11 +127,11 @@ class _Executor:
         info = WorkerInfo(self.peer, "", "", self.peer.id, 1, 0)
         environment = {TARGET_VARIABLE: msgspec.json.encode(target).decode()}
         environment["PYTHONSAFEPATH"] = ""  # A Streaming script may import what lies beside it.
-        self._processes = Processes(self.root, info, environment, Timers().patience)
+        self._processes = Processes(self.root, info, environment, Timers().retry_seconds)
         self._loop = asyncio.new_event_loop()
         self._job = ""
 
-    def run(self, spec: JobSpec, order: Order) -> Done:
+    def run(self, spec: JobSpec, order: TaskAssignment) -> Done:
         outcome = self._loop.run_until_complete(self._attempt(spec, order))
         sys.stderr.write(outcome.log)
         if not outcome.result:
@@ -137,13 +139,13 @@ class _Executor:
             raise TaskFailed(FAILURE_MARK + msgspec.json.encode(text).decode())
         return Done(self.peer.id, replace(outcome, log=""))
 
-    async def _attempt(self, spec: JobSpec, order: Order) -> Outcome:
+    async def _attempt(self, spec: JobSpec, order: TaskAssignment) -> Outcome:
         if self._job not in ("", order.job):  # Nobody tells an executor that a job has ended.
             await self._processes.drop(self._job)
         self._job = order.job
         running = asyncio.create_task(self._processes.run(spec, order))
         beats, advanced = 0, time.monotonic()
-        while not (await asyncio.wait([running], timeout=Timers().heartbeat))[0]:
+        while not (await asyncio.wait([running], timeout=Timers().heartbeat_seconds))[0]:
             progress = self._processes.progress(order)
             if progress.beats > beats:
                 beats, advanced = progress.beats, time.monotonic()
