@@ -27,8 +27,8 @@ def sim(
     It is the real namenode, chunkserver and client code, on virtual time. No cluster is needed or
     touched, and a seed always gives the same run.
     """
-    from simulator.jobs import run_job_trial
-    from simulator.run import run_trial
+    from simulator.trials.files import run_trial
+    from simulator.trials.jobs import run_job_trial
 
     first = random.randrange(1 << 32) if seed is None else seed
     failed, operations, seconds = [], 0, 0.0

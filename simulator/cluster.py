@@ -17,10 +17,10 @@ from dfs.protocol.timers import Timers
 from namenode.active import ActiveNamenode
 from namenode.core import Core
 from namenode.namenode import Namenode
-from simulator.disk import Platter, SimDisk
-from simulator.logstore import Database, SimLogStore
-from simulator.loop import Process, VirtualLoop
-from simulator.network import Fabric, SimNetwork
+from simulator.world.database import Database, SimLogStore
+from simulator.world.disk import Platter, SimDisk
+from simulator.world.loop import Process, VirtualLoop
+from simulator.world.network import Fabric, SimNetwork
 
 NAMENODE = "nn1"
 CREDENTIALS = Credentials("simulated", "sim")

@@ -13,7 +13,7 @@ from tests.support import DFS, Shell
 
 ROOT = Path(__file__).parents[1]
 README = ROOT / "README.md"
-COURSE = sorted((ROOT / "docs/course").glob("*.md"))
+COURSE = sorted((ROOT / "course/lessons").glob("*.md"))
 
 
 def commands(page):
@@ -86,7 +86,7 @@ def anchors(page):
 
 
 def test_every_link_leads_to_a_file_and_a_heading():
-    for page in (README, *ROOT.glob("docs/**/*.md")):
+    for page in (README, *COURSE, *ROOT.glob("docs/*.md")):
         for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose(page)):
             linked = page.parent / target if target else page
             assert linked.exists(), (page, target)

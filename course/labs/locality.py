@@ -18,9 +18,9 @@ from mapreduce.master.tasks import PhaseRun, TaskRun
 from mapreduce.messages import Submit, Watch, WorkerInfo
 from mapreduce.spec import InputFile, JobSettings, JobSpec, PythonProgram, Step, Submission
 from simulator.cluster import CREDENTIALS, NAMENODE, Machine, SimCluster
-from simulator.disk import SimDisk
-from simulator.jobs import MASTER
-from simulator.jobs_worker import Mishaps, run_worker
+from simulator.trials.jobs import MASTER
+from simulator.workloads.pretend_worker import Mishaps, run_worker
+from simulator.world.disk import SimDisk
 
 SERVERS = 8
 JOBS = [(4, 2)] * 10 + [(32, 1)]  # Chunks, and replicas of each.

@@ -22,8 +22,8 @@ from dfs.protocol.ports import Host
 from dfs.protocol.requests import Peer
 from dfs.protocol.timers import Timers
 from namenode.metadata import changes
-from simulator import loop
 from simulator.cluster import NAMENODE, Machine, SimCluster
+from simulator.world import loop
 
 SERVERS, RACKS = 1000, 25
 CHUNKS = (10_000, 1_000_000)

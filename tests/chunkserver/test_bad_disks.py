@@ -12,8 +12,8 @@ from dfs.protocol.errors import InvalidArgument, NoSpace
 from dfs.protocol.messages.cluster import Drain, Heartbeat, TakeCheckpoint
 from dfs.protocol.timers import Timers
 from simulator.cluster import LIMITS, NAMENODE
-from simulator.disk import SimDisk
-from simulator.sick_node import AILMENTS
+from simulator.trials.sick_node import AILMENTS
+from simulator.world.disk import SimDisk
 from tests.simulator.scenario import (
     CHUNK,
     collect_now,

@@ -11,8 +11,8 @@ from chunkserver import replica as files
 from dfs.protocol.checksums import BLOCK_BYTES, block_checksums, covering
 from dfs.protocol.errors import Damaged
 from dfs.protocol.messages.chunks import UNREADABLE, JournalEntry, SmallChunk, replica_file
-from simulator.disk import Platter, SimDisk
-from simulator.loop import Process
+from simulator.world.disk import Platter, SimDisk
+from simulator.world.loop import Process
 from tests.support import noise
 
 HANDLE = 7

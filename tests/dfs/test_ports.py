@@ -23,10 +23,10 @@ from dfs.runtime.http_server import make_app
 from dfs.runtime.network import RealNetwork
 from namenode.log.databases import Sqlite
 from namenode.log.sql import SqlLogStore
-from simulator.disk import Platter, SimDisk
-from simulator.logstore import Database, SimLogStore
-from simulator.loop import Process, VirtualLoop
-from simulator.network import Fabric, SimNetwork
+from simulator.world.database import Database, SimLogStore
+from simulator.world.disk import Platter, SimDisk
+from simulator.world.loop import Process, VirtualLoop
+from simulator.world.network import Fabric, SimNetwork
 from tests.namenode.log_contract import check_log_store
 from tests.support import MIB, noise
 

@@ -11,10 +11,10 @@ import pytest
 from mapreduce.master.journal import Publishing
 from mapreduce.master.lifecycle import Lifecycle
 from mapreduce.master.steps import StepRun
-from simulator.jobs import run_job_trial
+from simulator.trials.jobs import run_job_trial
 
 SEEDS = range(25)
-ABSENCE_CHANCE = "simulator.jobs.LONG_ABSENCE_CHANCE"
+ABSENCE_CHANCE = "simulator.trials.jobs.LONG_ABSENCE_CHANCE"
 
 
 @pytest.fixture(autouse=True)
@@ -99,7 +99,7 @@ def test_the_trials_catch_a_planted_bug(monkeypatch, plant, complaint):
 
 def test_a_seed_replays_the_same_trace_in_any_process():
     script = (
-        "import simulator.jobs as j; j.LONG_ABSENCE_CHANCE = 0\n"
+        "import simulator.trials.jobs as j; j.LONG_ABSENCE_CHANCE = 0\n"
         "print(*j.run_job_trial(3).trace, *j.run_job_trial(4).trace)"
     )
     first, second = (

@@ -14,7 +14,7 @@ from namenode.metadata import changes
 from namenode.metadata.apply import apply
 from namenode.metadata.state import Metadata
 from simulator.cluster import NAMENODE
-from simulator.run import run_trial
+from simulator.trials.files import run_trial
 from tests.simulator.scenario import active, restart_namenode, up
 
 DAY = 24 * 3600

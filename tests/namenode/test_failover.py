@@ -14,7 +14,7 @@ from namenode.log.store import Write
 from namenode.metadata.changes import FolderMade
 from namenode.namenode import Namenode
 from simulator.cluster import SimCluster
-from simulator.logstore import Database, SimLogStore
+from simulator.world.database import Database, SimLogStore
 from tests.simulator.scenario import (
     CHUNK,
     another_client,

@@ -8,7 +8,7 @@ import pytest
 from dfs.protocol.errors import AlreadyExists, DfsError, NotFound
 from dfs.protocol.messages.cluster import CollectGarbage, LeaveSafeMode, ListHidden
 from simulator.cluster import NAMENODE
-from simulator.logstore import Database
+from simulator.world.database import Database
 from tests.simulator.scenario import (
     another_client,
     collect_now,

@@ -16,7 +16,7 @@ from namenode import rollback
 from namenode.log.compactor import compact_apart
 from namenode.metadata.changes import DeletionHeld, Undeleted
 from namenode.replica_map import ReplicaMap
-from simulator.disk import SimDisk
+from simulator.world.disk import SimDisk
 from tests.simulator.scenario import (
     collect_now,
     contents,

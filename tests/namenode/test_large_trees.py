@@ -17,8 +17,8 @@ from namenode.metadata.apply import apply
 from namenode.metadata.nodes import Folder, walk
 from namenode.metadata.state import Metadata
 from simulator.cluster import NAMENODE
-from simulator.run import run_trial
-from simulator.trees import tiny_slices
+from simulator.trials.files import run_trial
+from simulator.workloads.trees import tiny_slices
 from tests.simulator.scenario import (
     another_client,
     collect_now,

@@ -12,7 +12,7 @@ from namenode.log.archive import Archive
 from namenode.log.replay import recover
 from namenode.log_feed import LogFeed
 from namenode.metadata.changes import FolderMade
-from simulator.disk import Platter
+from simulator.world.disk import Platter
 from tests.namenode.test_restore import copies, lose_the_database, names, restore
 from tests.simulator.scenario import contents, describe, events, replica_count, restart_namenode, up
 

@@ -14,7 +14,7 @@ from dfs.protocol.messages.files import NewFile, WrittenChunk
 from dfs.protocol.push import MemorySource
 from namenode.core import Core
 from namenode.metadata.upload_rules import LOOSE_CHUNKS
-from simulator.disk import Platter
+from simulator.world.disk import Platter
 from tests.simulator.scenario import (
     CHUNK,
     contents,

@@ -12,8 +12,8 @@ from namenode.log import checkpoints, image
 from namenode.log.replay import recover
 from namenode.membership import Membership
 from simulator.cluster import NAMENODE
-from simulator.logstore import SimLogStore
-from simulator.loop import Process
+from simulator.world.database import SimLogStore
+from simulator.world.loop import Process
 from tests.simulator.scenario import (
     CHUNK,
     another_client,

@@ -22,9 +22,9 @@ from dfs.protocol.tasks import result_or_error
 from namenode.log import image
 from namenode.log.archive import Archive
 from namenode.log.replay import decode_entry
-from simulator.disk import Platter, SimDisk
-from simulator.logstore import Database
-from simulator.loop import Process
+from simulator.world.database import Database
+from simulator.world.disk import Platter, SimDisk
+from simulator.world.loop import Process
 from tests.simulator.scenario import (
     CHUNK,
     collect_now,

@@ -7,7 +7,7 @@ from dfs.client.fsck import fsck
 from dfs.protocol.messages.chunks import replica_file
 from dfs.protocol.messages.cluster import ClusterSettings, CollectGarbage, GetClusterStatus
 from simulator.cluster import NAMENODE
-from simulator.loop import Process
+from simulator.world.loop import Process
 from tests.support import KIB
 
 CHUNK = 4 * KIB

@@ -4,7 +4,7 @@ import pytest
 
 from dfs.client.drafts import Draft
 from dfs.client.uploads import Upload
-from simulator.run import run_trial
+from simulator.trials.files import run_trial
 
 
 def name_a_file_before_closing_it(patch):
@@ -31,7 +31,7 @@ def keep_written_chunks_secret(patch):
     ],
 )
 def test_a_planted_bug_is_caught(plant, complaint, monkeypatch):
-    monkeypatch.setattr("simulator.model.MAX_STATES", 3000)
+    monkeypatch.setattr("simulator.checkers.model.MAX_STATES", 3000)
     plant(monkeypatch.setattr)
     with pytest.raises(AssertionError, match=complaint):
         for trial in map(run_trial, range(100)):

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from simulator.model import Operation, check
+from simulator.checkers.model import Operation, check
 
 
 def op(kind, start, end, result=None, data=b""):

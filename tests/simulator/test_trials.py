@@ -21,9 +21,9 @@ from namenode import servers
 from namenode.log.oplog import OpLog
 from namenode.log_feed import LogFeed
 from namenode.log_quorum import LogQuorum
-from simulator import model
-from simulator.disk import SimDisk, SimFile
-from simulator.run import SICK_NODE, run_trial
+from simulator.checkers import model
+from simulator.trials.files import SICK_NODE, run_trial
+from simulator.world.disk import SimDisk, SimFile
 
 SEEDS = range(100)
 

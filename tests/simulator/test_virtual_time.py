@@ -8,7 +8,7 @@ import pytest
 
 from dfs.protocol.messages.cluster import ClusterSettings
 from simulator.cluster import SimCluster
-from simulator.loop import Process, VirtualLoop
+from simulator.world.loop import Process, VirtualLoop
 from tests.support import DFS, KIB, noise
 
 

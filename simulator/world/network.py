@@ -25,7 +25,7 @@ from dfs.protocol.requests import (
     encode_reply,
     request_decoder,
 )
-from simulator.loop import Process, VirtualLoop
+from simulator.world.loop import Process, VirtualLoop
 
 T = TypeVar("T")
 

@@ -32,10 +32,10 @@ from mapreduce.spec import (
     Submission,
 )
 from simulator.cluster import CREDENTIALS, Machine, SimCluster
-from simulator.disk import Platter, SimDisk
-from simulator.faults import Faults
-from simulator.jobs_worker import DOOMED, Mishaps, Pretender, mapped, run_worker, share
-from simulator.run import Trial
+from simulator.faults.injector import Faults
+from simulator.trials.files import Trial
+from simulator.workloads.pretend_worker import DOOMED, Mishaps, Pretender, mapped, run_worker, share
+from simulator.world.disk import Platter, SimDisk
 
 MASTER = "jm1"
 FAULT_SECONDS = 20.0

@@ -6,7 +6,7 @@ from random import Random
 
 from dfs.protocol.errors import Damaged, Unavailable
 from namenode.log.store import CheckpointInfo, RoleRow, Room, Row, Write, rows_that_fit
-from simulator.loop import Process
+from simulator.world.loop import Process
 
 
 @dataclass

@@ -14,7 +14,7 @@ from typing import ParamSpec, TypeVar
 from dfs.protocol.journal import SECTOR_BYTES
 from dfs.protocol.ports import Bytes, Space
 from dfs.protocol.tasks import await_uncancelled
-from simulator.loop import Process
+from simulator.world.loop import Process
 
 P = ParamSpec("P")
 T = TypeVar("T")

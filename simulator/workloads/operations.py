@@ -12,8 +12,8 @@ from dfs.client.put_plan import plan_put
 from dfs.protocol import paths
 from dfs.protocol.errors import Damaged, DfsError, InvalidArgument, NotFound
 from dfs.protocol.messages.files import Rename
-from simulator.local_disk import LocalFault, SimLocalDisk
-from simulator.model import Operation, Tree
+from simulator.checkers.model import Operation, Tree
+from simulator.world.local_disk import LocalFault, SimLocalDisk
 
 LOCAL_FOLDER = "/home"
 

@@ -18,7 +18,7 @@ from dfs.protocol.messages import files
 from dfs.protocol.requests import Request
 from namenode.metadata import deferred
 from simulator.cluster import SimCluster
-from simulator.loop import Process
+from simulator.world.loop import Process
 
 T = TypeVar("T")
 

@@ -13,8 +13,8 @@ from dfs.protocol.errors import DfsError
 from dfs.protocol.messages import cluster as admin
 from dfs.protocol.tasks import cancel, gather_or_cancel
 from simulator.cluster import NAMENODE, SimCluster
-from simulator.disk import LATENCY_SECONDS, Platter
-from simulator.losses import Losses
+from simulator.faults.losses import Losses
+from simulator.world.disk import LATENCY_SECONDS, Platter
 
 
 class Faults:

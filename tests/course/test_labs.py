@@ -8,7 +8,7 @@ from course.labs import LABS
 from course.labs.marking import BadAnswer, mark
 from tests.support import Shell
 
-SOLUTIONS = Path(__file__).parents[2] / "docs/course/solutions"
+SOLUTIONS = Path(__file__).parents[2] / "course/solutions"
 
 
 @pytest.fixture

@@ -17,17 +17,17 @@ from dfs.protocol.messages.cluster import ClusterSettings, CollectGarbage, Drain
 from dfs.protocol.requests import encode
 from namenode.log import image
 from namenode.log.replay import recover
-from simulator import model
+from simulator.checkers import model
+from simulator.checkers.expiry import check_nothing_expired_early
+from simulator.checkers.model import Operation
 from simulator.cluster import NAMENODE, SimCluster
-from simulator.expiry import check_nothing_expired_early
-from simulator.faults import Faults
-from simulator.full_namenode import work_beside_a_full_namenode
-from simulator.logstore import SimLogStore
-from simulator.loop import Process
-from simulator.model import Operation
-from simulator.sick_node import work_beside_a_sick_node
-from simulator.trees import TreeClient, tiny_slices
-from simulator.workload import PATHS, Workload
+from simulator.faults.injector import Faults
+from simulator.trials.full_namenode import work_beside_a_full_namenode
+from simulator.trials.sick_node import work_beside_a_sick_node
+from simulator.workloads.files import PATHS, Workload
+from simulator.workloads.trees import TreeClient, tiny_slices
+from simulator.world.database import SimLogStore
+from simulator.world.loop import Process
 
 FAULT_SECONDS = 20.0
 TREE_CHANCE = 0.3  # That a run also has a client that changes whole trees.

@@ -14,10 +14,10 @@ from dfs.protocol.messages.chunks import replica_file
 from dfs.protocol.ports import Host
 from dfs.protocol.push import Source
 from dfs.protocol.tasks import gather_or_cancel
+from simulator.checkers.model import Kind, Operation
 from simulator.cluster import Machine, SimCluster
-from simulator.local_disk import LocalFault
-from simulator.model import Kind, Operation
-from simulator.operations import carry_out, uploading
+from simulator.workloads.operations import carry_out, uploading
+from simulator.world.local_disk import LocalFault
 
 FILES = {"/a": 8, "/b": 4, "/c": 2}  # With how often each is chosen.
 FOLDERS = ["/d", "/e"]

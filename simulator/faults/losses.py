@@ -17,8 +17,8 @@ from dfs.protocol.messages.chunks import REPLICA_FOLDER
 from dfs.protocol.messages.cluster import GetClusterStatus, LeaveSafeMode
 from dfs.protocol.tasks import gather_or_cancel, result_or_error
 from simulator.cluster import SimCluster
-from simulator.disk import Platter
-from simulator.logstore import Database
+from simulator.world.database import Database
+from simulator.world.disk import Platter
 
 
 class Losses:

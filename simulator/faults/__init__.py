@@ -1,0 +1,1 @@
+"""The faults that a trial injects into a simulated cluster."""

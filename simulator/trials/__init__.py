@@ -1,0 +1,1 @@
+"""Whole trials. Each starts a cluster from a seed, runs a workload under faults, and checks it."""

@@ -1,0 +1,1 @@
+"""The work that simulated clients and workers do while the faults strike."""

@@ -1,0 +1,1 @@
+"""The simulated world: stand-ins for time, the network, disks and the database."""
