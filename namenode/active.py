@@ -11,29 +11,29 @@ from dfs.protocol.messages import cluster, files, survey
 from dfs.protocol.ports import Host, Routes
 from dfs.protocol.requests import Request
 from dfs.protocol.tasks import gather_or_cancel
-from namenode.admin import Admin
-from namenode.appends import Appends
-from namenode.backups import Backups
-from namenode.balance import Balancer
+from namenode.admin.status import Admin
+from namenode.admin.survey import Surveyor
+from namenode.chunks.balance import Balancer
+from namenode.chunks.fencing import Fencing
+from namenode.chunks.repair import Repair
+from namenode.chunkservers.membership import Membership
 from namenode.core import Core
-from namenode.fencing import Fencing
+from namenode.files.appends import Appends
+from namenode.files.garbage import Garbage
+from namenode.files.lookups import Lookups
+from namenode.files.namespace import Namespace
+from namenode.files.rewrites import Rewrites
+from namenode.files.uploads import Uploads
 from namenode.full_disk import FullDisk
-from namenode.garbage import Garbage
 from namenode.log.checkpoints import Checkpoints, Compactor
 from namenode.log.oplog import OpLog
 from namenode.log.role import Role
 from namenode.log.store import LogStore
-from namenode.log_copies import LogCopies
-from namenode.lookups import Lookups
-from namenode.membership import Membership
 from namenode.metadata.changes import EpochStarted
 from namenode.metadata.state import Metadata
-from namenode.namespace import Namespace
-from namenode.repair import Repair
-from namenode.rewrites import Rewrites
-from namenode.rollback import Rollback
-from namenode.survey import Surveyor
-from namenode.uploads import Uploads
+from namenode.recovery.backups import Backups
+from namenode.recovery.log_copies import LogCopies
+from namenode.recovery.rollback import Rollback
 
 EPOCH_IDS = 1 << 28  # A handle then has 60 bits. Any more, and Python takes 16 bytes more for each.
 

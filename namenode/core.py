@@ -22,15 +22,15 @@ from dfs.protocol.push import WriteFailed, blaming
 from dfs.protocol.requests import Request
 from dfs.protocol.sizes import format_size
 from dfs.protocol.tasks import Locks, gather_or_cancel
-from namenode import placement
-from namenode.leases import Leases
+from namenode.chunkservers import placement
+from namenode.chunkservers.leases import Leases
+from namenode.chunkservers.log_quorum import LogQuorum
+from namenode.chunkservers.registry import MAX_NAMED, Server, Servers
 from namenode.log.archive import Reached
 from namenode.log.oplog import OpLog
-from namenode.log_quorum import LogQuorum
 from namenode.metadata.changes import HandlesMinted
 from namenode.metadata.nodes import Chunk
 from namenode.metadata.state import Metadata
-from namenode.servers import MAX_NAMED, Server, Servers
 
 T = TypeVar("T")
 

@@ -19,7 +19,7 @@ from dfs.protocol.messages.cluster import ClusterInfo, GetClusterInfo, GetCluste
 from dfs.protocol.ports import Host
 from dfs.protocol.requests import Peer, Request
 from dfs.protocol.tasks import gather_or_cancel
-from namenode.lookups import Lookups
+from namenode.files.lookups import Lookups
 from namenode.metadata.nodes import Chunk
 from namenode.metadata.state import Metadata
 

@@ -1,4 +1,4 @@
-"""The placement lab: the student's `place` stands in for `namenode.placement.choose`."""
+"""The placement lab: the student's `place` stands in for `placement.choose`."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -10,8 +10,8 @@ from course.labs import views
 from course.labs.marking import Goal, Lab, Score, Student
 from dfs.protocol.messages.chunks import MIN_CHUNK_BYTES
 from dfs.protocol.messages.cluster import ClusterSettings
-from namenode import placement
-from namenode.servers import Server
+from namenode.chunkservers import placement
+from namenode.chunkservers.registry import Server
 from simulator.cluster import SimCluster
 
 SERVERS, RACKS = 9, 3

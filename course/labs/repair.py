@@ -1,4 +1,4 @@
-"""The repair lab: the student's `urgency` stands in for `namenode.repair.urgency_of`."""
+"""The repair lab: the student's `urgency` stands in for `namenode.chunks.repair.urgency_of`."""
 
 import math
 from collections import Counter
@@ -11,8 +11,8 @@ from dfs.client.fsck import fsck
 from dfs.protocol.events import Event, short_name
 from dfs.protocol.messages.chunks import MIN_CHUNK_BYTES, ChunkLocation
 from dfs.protocol.messages.cluster import ClusterSettings
-from namenode import repair
-from namenode.replication import Census
+from namenode.chunks import repair
+from namenode.chunks.replication import Census
 from simulator.cluster import NAMENODE, SimCluster
 
 SERVERS = 8

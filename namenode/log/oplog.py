@@ -3,7 +3,7 @@
 A change is applied in memory at once, so that the next operation is checked against it, and is
 written with all the others that arrive during one sync. Memory therefore runs ahead of the disk,
 and nothing may leave the namenode, neither reply nor order, without waiting for `durable`: until
-the database has the change, and then chunkservers too (`namenode/log_quorum.py`).
+the database has the change, and then chunkservers too (`namenode/chunkservers/log_quorum.py`).
 
 That also waits for the role lease, if it has lapsed, so a deposed namenode says nothing at all.
 

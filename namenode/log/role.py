@@ -13,7 +13,7 @@ import asyncio
 
 from dfs.protocol.errors import NotActive
 from dfs.protocol.ports import Host
-from namenode.leases import CLOCK_MARGIN
+from namenode.chunkservers.leases import CLOCK_MARGIN
 from namenode.log.store import LogStore, RoleRow, Write
 
 RENEWALS_PER_TERM = 4

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from dfs.protocol import modes, paths
 from dfs.protocol.errors import Conflict, InvalidArgument, NotEmpty, NotFound, Unavailable
-from namenode.metadata import changes, tree_changes
+from namenode.metadata import changes, deferred_changes
 from namenode.metadata.edit import Edit, rule
 from namenode.metadata.nodes import Attributes, File, Folder, Node
 from namenode.metadata.tree import check_chunk_count, check_fits
@@ -114,7 +114,7 @@ def _snapshot(change: changes.Snapshotted, edit: Edit) -> None:
     check_fits(top, change.target)
     being_appended_to = (chunk.files[0] for chunk in edit.state.open_chunks.values())
     _check_closed(change.path, (file for file in being_appended_to if top in file.lineage()))
-    edit.place(tree_changes.copy(edit, top), change.target)
+    edit.place(deferred_changes.copy(edit, top), change.target)
     _settle_system_folder(edit)
 
 
@@ -129,7 +129,7 @@ def _set_replication(change: changes.ReplicationSet, edit: Edit) -> None:
         return old if is_folder else old.changed(replication=change.replication)
 
     edit.state.check_writable(change.path)
-    tree_changes.set_attributes(edit, edit.tree.get(change.path), changed)
+    deferred_changes.set_attributes(edit, edit.tree.get(change.path), changed)
 
 
 @rule.register
@@ -141,7 +141,7 @@ def _set_tree_attributes(change: changes.TreeAttributesSet, edit: Edit) -> None:
         )
 
     edit.state.check_writable(change.path)
-    tree_changes.set_attributes(edit, edit.tree.get(change.path), changed)
+    deferred_changes.set_attributes(edit, edit.tree.get(change.path), changed)
 
 
 @rule.register

@@ -1,6 +1,6 @@
 """All that the operation log adds up to. `apply.py` is the only code that changes it.
 
-Where replicas lie is not here: chunkservers report that (see `namenode/servers.py`).
+Where replicas lie is not here: chunkservers report that (see `namenode/chunkservers/registry.py`).
 """
 
 import itertools
@@ -17,9 +17,9 @@ from dfs.protocol.messages.chunks import epoch_of
 from dfs.protocol.messages.cluster import ClusterSettings, LogPosition
 from dfs.protocol.timers import REQUEST_MEMORY_SECONDS
 from namenode.metadata.changes import Boot
-from namenode.metadata.chunk_table import ChunkTable
 from namenode.metadata.deferred import Deferred
 from namenode.metadata.nodes import Chunk, File, Folder, Node, node_count
+from namenode.metadata.packed_chunks import ChunkTable
 from namenode.metadata.tree import Tree
 
 Reason = Literal["deleted", "replaced", "rewritten", "abandoned", "set aside", "half purged"]

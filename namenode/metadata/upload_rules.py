@@ -6,7 +6,7 @@ from dfs.protocol import paths
 from dfs.protocol.errors import DfsError, InvalidArgument
 from dfs.protocol.events import handle_name
 from dfs.protocol.messages.files import MAX_BATCH
-from namenode.metadata import changes, tree_changes
+from namenode.metadata import changes, deferred_changes
 from namenode.metadata.edit import Edit, rule
 from namenode.metadata.nodes import File, Folder, new_chunk
 from namenode.metadata.tree import Tree, check_chunk_count
@@ -101,7 +101,7 @@ def _finish_upload(change: changes.UploadFinished, edit: Edit) -> None:
         target = edit.tree.get(change.path)
         assert isinstance(staged, Folder) and isinstance(target, Folder)
         edit.check_may_merge(staged, change.path)
-        tree_changes.merge(edit, staged, target)
+        deferred_changes.merge(edit, staged, target)
     else:
         edit.merge(staged, change.path, change.if_exists)
     _end_upload(change.upload_id, edit)

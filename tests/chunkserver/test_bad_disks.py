@@ -134,7 +134,9 @@ async def test_a_replica_that_could_not_be_checked_is_not_the_one_that_is_kept(
         return real_open(disk, name, **options)
 
     monkeypatch.setattr(SimDisk, "open", wanting)
-    monkeypatch.setattr("namenode.placement.surplus", lambda held, _: min(held, key=lambda s: s.id))
+    monkeypatch.setattr(
+        "namenode.chunkservers.placement.surplus", lambda held, _: min(held, key=lambda s: s.id)
+    )
     await client.set_replication("/a", 1)
     await asyncio.sleep(60)
     assert b"data" in on_disk(sim, handle).values()

@@ -8,7 +8,7 @@ from dfs.protocol.errors import OutcomeUnknown
 from dfs.protocol.messages.cluster import ListHidden, TakeCheckpoint
 from dfs.protocol.messages.files import MakeFolder
 from dfs.runtime.host import RealClock
-from namenode.garbage import CLOCK_ENTRY_SECONDS
+from namenode.files.garbage import CLOCK_ENTRY_SECONDS
 from namenode.log.clock import LogClock
 from namenode.metadata import changes
 from namenode.metadata.apply import apply

@@ -101,7 +101,7 @@ async def test_a_deposed_namenodes_order_to_delete_arrives_late_and_is_refused(s
     monkeypatch.setattr(core.channels, "call", calling)
     await client.set_replication("/a", 2)
     await ordered.wait()
-    monkeypatch.setattr("namenode.replication.Census.victim", lambda census: None)
+    monkeypatch.setattr("namenode.chunks.replication.Census.victim", lambda census: None)
     await client.set_replication("/a", 3)
     await healthy(sim, client)
     go_on.set()

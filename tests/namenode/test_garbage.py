@@ -74,7 +74,7 @@ async def test_a_server_that_was_away_deletes_its_orphans_when_it_returns(sim):
 
 
 async def test_a_large_tree_is_purged_in_steps_and_cannot_come_back_in_part(sim, monkeypatch):
-    monkeypatch.setattr("namenode.garbage.PURGE_STEPS", 4)
+    monkeypatch.setattr("namenode.files.garbage.PURGE_STEPS", 4)
     client = await up(sim)
     for number in range(10):
         await client.write(f"/tree/{number}", b"x")

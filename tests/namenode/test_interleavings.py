@@ -12,10 +12,10 @@ from dfs.protocol.messages.chunks import ReplicaState
 from dfs.protocol.messages.cluster import CollectGarbage, LeaveSafeMode, Register
 from dfs.protocol.messages.files import NewFile
 from dfs.protocol.tasks import result_or_error
-from namenode import rollback
+from namenode.chunkservers.packed_replicas import ReplicaMap
 from namenode.log.compactor import compact_apart
 from namenode.metadata.changes import DeletionHeld, Undeleted
-from namenode.replica_map import ReplicaMap
+from namenode.recovery import rollback
 from simulator.world.disk import SimDisk
 from tests.simulator.scenario import (
     collect_now,
@@ -155,7 +155,7 @@ async def test_a_batch_that_fails_among_its_renames_leaves_nothing(sim, monkeypa
 
 async def collecting_slowly(sim, monkeypatch):
     """Ten deleted files, and a `gc --now` that has looked at the first few."""
-    monkeypatch.setattr("namenode.garbage.SCAN_STEPS", 1)
+    monkeypatch.setattr("namenode.files.garbage.SCAN_STEPS", 1)
     client = await up(sim)
     for number in range(10):
         await client.write(f"/{number}", b"x")

@@ -10,8 +10,8 @@ from dfs.protocol.messages.chunks import DropLogCopies
 from dfs.protocol.messages.cluster import Drain, TakeCheckpoint
 from namenode.log.archive import Archive
 from namenode.log.replay import recover
-from namenode.log_feed import LogFeed
 from namenode.metadata.changes import FolderMade
+from namenode.recovery.log_copy_writer import LogFeed
 from simulator.world.disk import Platter
 from tests.namenode.test_restore import copies, lose_the_database, names, restore
 from tests.simulator.scenario import contents, describe, events, replica_count, restart_namenode, up

@@ -10,7 +10,7 @@ from dfs.protocol.messages.chunks import replica_file
 from dfs.protocol.messages.cluster import GetClusterStatus, ListHidden
 from dfs.protocol.messages.files import SalvageChunk
 from dfs.protocol.tasks import result_or_error
-from namenode.fencing import Fencing
+from namenode.chunks.fencing import Fencing
 from namenode.metadata.changes import Deleted, Purged
 from tests.simulator.scenario import contents, healthy, ids, on_disk, up
 

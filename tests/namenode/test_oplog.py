@@ -8,9 +8,9 @@ from dfs.protocol.errors import AlreadyExists, Damaged, NotFound, OutcomeUnknown
 from dfs.protocol.messages.cluster import TakeCheckpoint
 from dfs.protocol.messages.files import MakeFolder, Rename
 from dfs.protocol.timers import REQUEST_MEMORY_SECONDS
+from namenode.chunkservers.membership import Membership
 from namenode.log import checkpoints, image
 from namenode.log.replay import recover
-from namenode.membership import Membership
 from simulator.cluster import NAMENODE
 from simulator.world.database import SimLogStore
 from simulator.world.loop import Process

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from dfs.protocol.messages.cluster import ServerUsage
 from dfs.protocol.requests import Peer
-from namenode import placement
-from namenode.servers import Server
+from namenode.chunkservers import placement
+from namenode.chunkservers.registry import Server
 
 
 def server(name, rack, free=100, load=0, stored=0):

@@ -11,7 +11,7 @@ from dfs.protocol.errors import InvalidArgument, Refused, WrongCluster
 from dfs.protocol.messages.chunks import DeleteReplica, VerifyReplica
 from dfs.protocol.messages.cluster import Balance, Drain, Register
 from dfs.protocol.requests import Peer
-from namenode.repair import COPIES_PER_SERVER
+from namenode.chunks.repair import COPIES_PER_SERVER
 from simulator.cluster import NAMENODE, TIMERS
 from tests.simulator.scenario import (
     CHUNK,

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from dfs.protocol.messages.chunks import ReplicaState
 from dfs.protocol.messages.files import NewFile, WrittenChunk
+from namenode.chunkservers.packed_replicas import ReplicaMap
 from namenode.metadata import changes
 from namenode.metadata.apply import apply
 from namenode.metadata.state import Metadata
-from namenode.replica_map import ReplicaMap
 
 HANDLES = [5 << 32, (5 << 32) + 31, (5 << 32) + 32, (1 << 63) - 1]
 STATES = [None, (1, 0), (1, 9), (1, 9), (1, 9), (2, 9), (0, 0, True), (1, 9, True)]

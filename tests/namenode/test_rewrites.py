@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from dfs.protocol.errors import NotFound
-from namenode.fencing import Fencing
+from namenode.chunks.fencing import Fencing
 from simulator.cluster import NAMENODE
 from tests.simulator.scenario import (
     CHUNK,

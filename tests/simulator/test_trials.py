@@ -17,10 +17,10 @@ from chunkserver.store import Store
 from cli.main import app
 from dfs.protocol import checksums
 from dfs.protocol.messages import chunks
-from namenode import servers
+from namenode.chunkservers import registry
+from namenode.chunkservers.log_quorum import LogQuorum
 from namenode.log.oplog import OpLog
-from namenode.log_feed import LogFeed
-from namenode.log_quorum import LogQuorum
+from namenode.recovery.log_copy_writer import LogFeed
 from simulator.checkers import model
 from simulator.trials.files import SICK_NODE, run_trial
 from simulator.world.disk import SimDisk, SimFile
@@ -58,7 +58,7 @@ def skip_the_folder_sync(patch):
 def accept_a_stale_version(patch):
     get = Store.get
     patch(Store, "get", lambda store, handle, version, exactly=False: get(store, handle, 0))
-    patch(servers, "is_current", lambda replica, chunk: replica is not None)
+    patch(registry, "is_current", lambda replica, chunk: replica is not None)
 
 
 def forget_append_ids(patch):

@@ -12,7 +12,7 @@ import struct
 from collections.abc import Collection, Iterator, Mapping
 
 from dfs.protocol.messages.chunks import ReplicaState
-from namenode.metadata.chunk_table import PAGE_BITS, PAGE_ROWS, ROW_MASK
+from namenode.metadata.packed_chunks import PAGE_BITS, PAGE_ROWS, ROW_MASK
 
 _ROW = struct.Struct("5I")  # Version, length, and three holders or zeros.
 _HOLDER = struct.Struct("I")

@@ -14,10 +14,10 @@ from dfs.protocol.events import handle_name
 from dfs.protocol.messages.chunks import epoch_of
 from dfs.protocol.messages.cluster import LeaveSafeMode, SalvageUnclaimed
 from dfs.protocol.tasks import in_slices
+from namenode.chunks.repair import Repair
 from namenode.core import Core
 from namenode.metadata import changes
 from namenode.metadata.state import Metadata
-from namenode.repair import Repair
 
 ADVICE = (
     "Until `dfs admin release`, no stored chunk is deleted, repaired or changed. Before that, "

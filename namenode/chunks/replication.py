@@ -12,11 +12,11 @@ from msgspec.structs import replace
 from dfs.protocol.errors import Unavailable
 from dfs.protocol.messages.chunks import DeleteReplica, VerifyReplica
 from dfs.protocol.tasks import gather_or_cancel, result_or_error
-from namenode import placement
+from namenode.chunks.stale_replicas import set_aside_if_it_has_more
+from namenode.chunkservers import placement
+from namenode.chunkservers.registry import Server, Servers, is_good
 from namenode.core import Core
 from namenode.metadata.nodes import Chunk
-from namenode.servers import Server, Servers, is_good
-from namenode.stale_replicas import set_aside_if_it_has_more
 
 
 class Census(NamedTuple):

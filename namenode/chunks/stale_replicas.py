@@ -6,9 +6,9 @@ or after two disks lost their ends. So such a replica is hidden, like a deleted 
 """
 
 from dfs.protocol.messages.chunks import ChunkLocation, CompareStale, SetAside
+from namenode.chunkservers.registry import Server
 from namenode.core import Core
 from namenode.metadata.changes import ReplicaSetAside
-from namenode.servers import Server
 
 
 async def set_aside_if_it_has_more(core: Core, current: ChunkLocation, server: Server) -> bool:

@@ -13,13 +13,14 @@ from collections import OrderedDict, defaultdict
 from dfs.protocol.errors import DfsError, Unavailable
 from dfs.protocol.messages.files import MAX_REPLICATION
 from dfs.protocol.tasks import cancel, in_slices
-from namenode import placement, replication
+from namenode.chunks import replication
+from namenode.chunks.fencing import Fencing
+from namenode.chunks.replication import Census
+from namenode.chunkservers import placement
+from namenode.chunkservers.packed_replicas import Holding
+from namenode.chunkservers.registry import Server
 from namenode.core import Core
-from namenode.fencing import Fencing
 from namenode.metadata.nodes import Chunk
-from namenode.replica_map import Holding
-from namenode.replication import Census
-from namenode.servers import Server
 
 COPIES_PER_SERVER = 2
 MAX_DOUBLINGS = 8

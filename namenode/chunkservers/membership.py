@@ -22,12 +22,13 @@ from dfs.protocol.messages.cluster import (
     ReportLogPosition,
 )
 from dfs.protocol.tasks import in_slices
-from namenode import placement, rollback
+from namenode.chunks.repair import Repair
+from namenode.chunkservers import placement
+from namenode.chunkservers.registry import Server
 from namenode.core import Core
-from namenode.garbage import Garbage
+from namenode.files.garbage import Garbage
 from namenode.metadata.changes import MemberSet
-from namenode.repair import Repair
-from namenode.servers import Server
+from namenode.recovery import rollback
 
 
 def _ails(server: Server) -> DiskTroubleKind | None:

@@ -14,9 +14,9 @@ from collections.abc import Iterator
 
 from dfs.protocol.errors import NotActive, Unavailable
 from dfs.protocol.ports import Host
-from namenode import placement
+from namenode.chunkservers import placement
+from namenode.chunkservers.registry import Server, Servers
 from namenode.metadata.state import Metadata
-from namenode.servers import Server, Servers
 
 
 def copies_needed(state: Metadata) -> int:

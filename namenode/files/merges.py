@@ -13,8 +13,8 @@ from collections.abc import Iterator
 
 from dfs.protocol import paths
 from dfs.protocol.messages.files import FinishUpload, IfExists
+from namenode.chunks.fencing import Fencing
 from namenode.core import Core
-from namenode.fencing import Fencing
 from namenode.metadata import deferred
 from namenode.metadata.changes import UploadFinished
 from namenode.metadata.nodes import File, Folder, Node, children_by_pages

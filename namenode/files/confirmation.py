@@ -15,10 +15,11 @@ from dfs.protocol.events import handle_name
 from dfs.protocol.messages.chunks import ListReplicas, ReplicaState
 from dfs.protocol.messages.files import MAX_BATCH, WrittenChunk
 from dfs.protocol.tasks import cancel, in_slices, map_concurrently
-from namenode import placement, replication
+from namenode.chunks import replication
+from namenode.chunkservers import placement
+from namenode.chunkservers.registry import Server, is_good
 from namenode.core import Core
 from namenode.metadata.nodes import Chunk, File, Node, walk
-from namenode.servers import Server, is_good
 
 COPIES_AT_ONCE = 4
 

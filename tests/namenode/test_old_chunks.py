@@ -19,8 +19,8 @@ from tests.support import noise
 
 @pytest.fixture(autouse=True)
 def no_floor(monkeypatch):
-    monkeypatch.setattr("namenode.lingering.MIN_FILE_BYTES", 0)
-    monkeypatch.setattr("namenode.lingering.MIN_UNDELETED_BYTES", 0)
+    monkeypatch.setattr("namenode.files.old_chunks.MIN_FILE_BYTES", 0)
+    monkeypatch.setattr("namenode.files.old_chunks.MIN_UNDELETED_BYTES", 0)
 
 
 def with_capacity(monkeypatch, chunks):
@@ -96,6 +96,6 @@ async def test_a_snapshot_keeps_its_chunk_and_holds_no_writer_back(sim):
 async def test_a_server_that_never_deletes_does_not_stop_a_writer(sim, monkeypatch):
     client = await up(sim, servers=3)
     await client.write("/a", b"-")
-    monkeypatch.setattr("namenode.garbage.Garbage.orphans_on", lambda garbage, server: [])
+    monkeypatch.setattr("namenode.files.garbage.Garbage.orphans_on", lambda garbage, server: [])
     await most_copies_during_writes(sim, client, ["/a"] * 8)
     assert await contents(client, "/a") == bytes([7])

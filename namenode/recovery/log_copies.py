@@ -15,12 +15,12 @@ import itertools
 from dfs.protocol.errors import Damaged, DfsError
 from dfs.protocol.messages.chunks import DropLogCopies
 from dfs.protocol.tasks import cancel, gather_or_cancel, result_or_error
-from namenode import placement
+from namenode.chunkservers import placement
+from namenode.chunkservers.registry import Server
 from namenode.core import Core
 from namenode.log.checkpoints import Checkpoints
 from namenode.log.store import LogReader, Row
-from namenode.log_feed import LogFeed
-from namenode.servers import Server
+from namenode.recovery.log_copy_writer import LogFeed
 
 COPIES = 3
 MAX_COPIES = 2 * COPIES  # While some lag. If all disks are slow, more would not help.

@@ -12,9 +12,9 @@ from dfs.protocol.errors import DfsError, Unavailable
 from dfs.protocol.events import handle_name
 from dfs.protocol.messages.chunks import OpenReplicaReport, StopAppends
 from dfs.protocol.tasks import gather_or_cancel, result_or_error
+from namenode.chunkservers.registry import Server
 from namenode.core import Core
 from namenode.metadata.nodes import Chunk
-from namenode.servers import Server
 
 
 @dataclass

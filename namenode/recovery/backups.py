@@ -33,18 +33,18 @@ from dfs.protocol.messages.cluster import (
 )
 from dfs.protocol.requests import Peer
 from dfs.protocol.tasks import result_or_error
-from namenode import rollback
+from namenode.chunkservers.log_quorum import copies_needed
+from namenode.chunkservers.membership import Membership
 from namenode.core import Core
 from namenode.log.archive import Archive, next_piece
 from namenode.log.checkpoints import Checkpoints
 from namenode.log.replay import recover
 from namenode.log.store import LogReader
-from namenode.log_copies import COPIES, LogCopies
-from namenode.log_quorum import copies_needed
-from namenode.membership import Membership
 from namenode.metadata.apply import apply
 from namenode.metadata.changes import Configured, LogEntry
 from namenode.metadata.state import Metadata
+from namenode.recovery import rollback
+from namenode.recovery.log_copies import COPIES, LogCopies
 
 
 class Backups:

@@ -11,8 +11,8 @@ from dfs.protocol.messages.chunks import ChunkLocation, ReplicaState
 from dfs.protocol.messages.cluster import Heartbeat, ServerState, ServerUsage
 from dfs.protocol.requests import Peer
 from dfs.protocol.timers import Timers
+from namenode.chunkservers.packed_replicas import Holding, ReplicaMap
 from namenode.metadata.nodes import Chunk
-from namenode.replica_map import Holding, ReplicaMap
 
 MAX_NAMED = 5
 

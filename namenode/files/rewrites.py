@@ -20,13 +20,13 @@ from dfs.protocol.messages.chunks import (
     ReplicaState,
 )
 from dfs.protocol.messages.files import PlanWrite, WriteAt, WritePlan
-from namenode import placement
+from namenode.chunks.fencing import Fencing
+from namenode.chunkservers import placement
+from namenode.chunkservers.registry import Server
 from namenode.core import Core
-from namenode.fencing import Fencing
-from namenode.lingering import Lingering
+from namenode.files.old_chunks import Lingering
 from namenode.metadata.changes import ChunkRewritten
 from namenode.metadata.nodes import Chunk, File
-from namenode.servers import Server
 
 
 class Spot(NamedTuple):

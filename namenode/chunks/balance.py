@@ -5,11 +5,12 @@ from collections.abc import Iterator
 
 from dfs.protocol.auth import Principal
 from dfs.protocol.messages.cluster import Balance, MovedReplicas
-from namenode import placement, replication
+from namenode.chunks import replication
+from namenode.chunks.replication import Census
+from namenode.chunkservers import placement
+from namenode.chunkservers.registry import Server
 from namenode.core import Core
 from namenode.metadata.nodes import Chunk
-from namenode.replication import Census
-from namenode.servers import Server
 
 TOLERANCE = 0.1  # Servers whose fullness differs by less than this share of it count as level.
 

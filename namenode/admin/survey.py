@@ -22,13 +22,13 @@ from dfs.protocol.messages.files import MAX_BATCH
 from dfs.protocol.messages.survey import MAX_VIEWS, ChunkView, Condition, Flaw, Health
 from dfs.protocol.requests import encode
 from dfs.protocol.tasks import in_slices
-from namenode import placement
-from namenode.admin import log_line
+from namenode.admin.status import log_line
+from namenode.chunkservers import placement
+from namenode.chunkservers.packed_replicas import Holding
+from namenode.chunkservers.registry import Server
 from namenode.core import Core
 from namenode.log.store import LogReader
 from namenode.metadata.nodes import Chunk
-from namenode.replica_map import Holding
-from namenode.servers import Server
 
 MAX_PATHS = 5
 MAX_STORY_STEPS = 500

@@ -13,11 +13,11 @@ from dfs.protocol.auth import Principal
 from dfs.protocol.messages.cluster import CollectedGarbage, CollectGarbage, HiddenEntry, ListHidden
 from dfs.protocol.messages.files import MAX_BATCH
 from dfs.protocol.tasks import in_slices
+from namenode.chunkservers.registry import Server
 from namenode.core import Core
+from namenode.files.uploads import Uploads
 from namenode.metadata.changes import Purged, TimePassed
 from namenode.metadata.state import Hidden
-from namenode.servers import Server
-from namenode.uploads import Uploads
 
 ORPHANS_PER_HEARTBEAT = 2000
 PURGE_STEPS = 1000  # Files and folders dropped before other work gets a turn.

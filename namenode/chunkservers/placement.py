@@ -8,7 +8,7 @@ Always taking the best would send every new chunk to the same newly added, empty
 from collections.abc import Sequence
 from random import Random
 
-from namenode.servers import Server
+from namenode.chunkservers.registry import Server
 
 
 def racks(servers: Sequence[Server]) -> set[str]:

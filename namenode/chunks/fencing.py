@@ -19,13 +19,13 @@ from dfs.protocol.errors import DfsError, Unavailable
 from dfs.protocol.events import handle_name
 from dfs.protocol.messages.chunks import ChunkLocation, Fence, GetCommittedLength, ReplicaState
 from dfs.protocol.tasks import gather_or_cancel, map_concurrently, result_or_error
-from namenode import placement
+from namenode.chunks.open_length import hear
+from namenode.chunks.stale_replicas import set_aside_if_it_has_more
+from namenode.chunkservers import placement
+from namenode.chunkservers.registry import Server
 from namenode.core import Core
 from namenode.metadata.changes import ChunkClosed, VersionReserved
 from namenode.metadata.nodes import Chunk
-from namenode.servers import Server
-from namenode.stale_replicas import set_aside_if_it_has_more
-from namenode.testimony import hear
 
 FENCES_AT_ONCE = 16
 

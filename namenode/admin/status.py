@@ -18,17 +18,17 @@ from dfs.protocol.messages.cluster import (
     TakeCheckpoint,
 )
 from dfs.protocol.messages.files import MAX_BATCH, check_chunk_size, check_replication
+from namenode.chunks.repair import Repair
+from namenode.chunks.replication import Census
+from namenode.chunkservers.membership import Membership
+from namenode.chunkservers.registry import Server
 from namenode.core import Core
 from namenode.full_disk import FullDisk
 from namenode.log.checkpoints import Checkpoints
 from namenode.log.replay import decode_entry
 from namenode.log.store import LogReader, Row
-from namenode.log_copies import LogCopies
-from namenode.membership import Membership
 from namenode.metadata.changes import Configured
-from namenode.repair import Repair
-from namenode.replication import Census
-from namenode.servers import Server
+from namenode.recovery.log_copies import LogCopies
 
 COUNTED_REPLICAS = 20_000
 

@@ -22,10 +22,10 @@ from dfs.protocol.messages.chunks import (
 from dfs.protocol.messages.cluster import BackupCursor
 from dfs.protocol.requests import Request
 from dfs.protocol.tasks import gather_or_cancel
+from namenode.chunkservers.registry import Server
 from namenode.core import Core
 from namenode.log import archive
 from namenode.log.store import LogReader, Row
-from namenode.servers import Server
 
 T = TypeVar("T")
 

@@ -20,7 +20,7 @@ from dfs.protocol.messages.files import (
     Status,
 )
 from dfs.protocol.tasks import map_concurrently
-from namenode.fencing import FENCES_AT_ONCE
+from namenode.chunks.fencing import FENCES_AT_ONCE
 from namenode.metadata.nodes import Chunk, File, Folder, Node
 from namenode.metadata.state import Metadata
 

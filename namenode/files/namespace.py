@@ -23,10 +23,10 @@ from dfs.protocol.messages.files import (
     check_replication,
 )
 from dfs.protocol.tasks import gather_or_cancel
-from namenode.confirmation import Confirmation
+from namenode.chunks.fencing import Fencing
 from namenode.core import Core
-from namenode.fencing import Fencing
-from namenode.lookups import check_batch
+from namenode.files.confirmation import Confirmation
+from namenode.files.lookups import check_batch
 from namenode.metadata import changes
 from namenode.metadata.state import Hidden
 

@@ -23,12 +23,12 @@ from dfs.protocol.messages.chunks import (
 from dfs.protocol.messages.files import AppendTarget, GetAppendLease, SalvageChunk, SealChunk
 from dfs.protocol.sizes import format_size
 from dfs.protocol.tasks import gather_or_cancel
-from namenode import placement
+from namenode.chunks.fencing import Fencing
+from namenode.chunkservers import placement
+from namenode.chunkservers.registry import Server
 from namenode.core import Core
-from namenode.fencing import Fencing
 from namenode.metadata.changes import ChunkAdded, ChunkClosed, ChunkOpened
 from namenode.metadata.nodes import Chunk, File
-from namenode.servers import Server
 
 
 def _check_fits(request: GetAppendLease, chunk_size: int) -> None:

@@ -30,11 +30,11 @@ from dfs.protocol.messages.files import (
 )
 from dfs.protocol.sizes import format_size
 from dfs.protocol.tasks import gather_or_cancel
-from namenode import merges
-from namenode.confirmation import Confirmation
+from namenode.chunks.fencing import Fencing
 from namenode.core import Core
-from namenode.fencing import Fencing
-from namenode.lookups import check_batch
+from namenode.files import merges
+from namenode.files.confirmation import Confirmation
+from namenode.files.lookups import check_batch
 from namenode.metadata import changes
 from namenode.metadata.upload_rules import LOOSE_CHUNKS
 

@@ -1,0 +1,1 @@
+"""Keeping each chunk consistent and replicated."""

@@ -1,0 +1,1 @@
+"""What the namenode knows about chunkservers, and how it gives them orders."""

@@ -1,0 +1,1 @@
+"""Surviving the loss of the database that holds the log."""
