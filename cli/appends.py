@@ -21,7 +21,7 @@ from dfs.protocol.messages.files import FileLayout, Status
 from dfs.protocol.sizes import format_size
 
 if TYPE_CHECKING:
-    from dfs.client.filesystem import FileSystem
+    from dfs.filesystem import FileSystem
 
 commands = typer.Typer()
 PANEL = "Files that grow"

@@ -12,7 +12,7 @@ from dfs.protocol import paths
 from dfs.protocol.messages.files import Status
 
 if TYPE_CHECKING:
-    from dfs.client.filesystem import FileSystem
+    from dfs.filesystem import FileSystem
 
 commands = typer.Typer()
 PIECE_BYTES = 1 << 20

@@ -10,7 +10,7 @@ import typer
 from msgspec.structs import replace
 
 from cli.terminal import Json, local_time, plural, print_json, print_table
-from dfs.client.discovery import Target, discover
+from dfs.client.discovery import ClientConfig, discover
 from dfs.protocol.errors import AccessDenied, DfsError
 from dfs.protocol.messages.cluster import ClusterStatus, GetClusterStatus
 from dfs.protocol.requests import PROTOCOL_VERSION
@@ -72,7 +72,7 @@ def doctor(
     raise typer.Exit(bool(problems))
 
 
-def visit(target: Target, token: str | None = None) -> Rounds:
+def visit(target: ClientConfig, token: str | None = None) -> Rounds:
     """With a `token`, that is what the nodes are asked with, once they have been found."""
     import asyncio
 
@@ -97,7 +97,7 @@ def visit(target: Target, token: str | None = None) -> Rounds:
     return asyncio.run(ask_everyone())
 
 
-def without_token(target: Target, token: str) -> list[str]:
+def without_token(target: ClientConfig, token: str) -> list[str]:
     """The nodes that do not answer to it."""
     rounds = visit(target, token)
     if isinstance(rounds.status, DfsError):

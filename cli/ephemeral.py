@@ -11,7 +11,7 @@ import platformdirs
 
 from cli.terminal import note
 from deploy.local.cluster import LocalCluster
-from dfs.client.filesystem import FileSystem
+from dfs.filesystem import FileSystem
 from dfs.protocol.errors import DfsError
 from mapreduce.engines.staging import RESULT_PREFIX
 

@@ -13,7 +13,7 @@ from cli.terminal import connect, note
 
 if TYPE_CHECKING:
     from course.explain.recording import Recording
-    from dfs.client.filesystem import FileSystem
+    from dfs.filesystem import FileSystem
 
 
 def _checked(path: Path | None) -> Path | None:

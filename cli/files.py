@@ -36,7 +36,7 @@ from dfs.protocol.errors import (
 from dfs.protocol.messages.files import Status
 
 if TYPE_CHECKING:
-    from dfs.client.filesystem import FileSystem
+    from dfs.filesystem import FileSystem
 
 commands = typer.Typer()
 

@@ -25,7 +25,7 @@ from dfs.protocol.messages.files import MAX_REPLICATION, FileLayout
 from dfs.protocol.sizes import format_size
 
 if TYPE_CHECKING:
-    from dfs.client.filesystem import FileSystem
+    from dfs.filesystem import FileSystem
 
 commands = typer.Typer()
 PANEL = "Chunks and replicas"
@@ -140,7 +140,7 @@ def _await_replication(fs: "FileSystem", paths: list[str]) -> None:
 
 def await_zero(fs: "FileSystem", remaining: Callable[[], int], stuck: str) -> None:
     """Wait for background work, for as long as it keeps getting somewhere."""
-    timers = fs.greeting.timers
+    timers = fs.cluster_info.timers
     least, since = None, time.monotonic()
     while count := remaining():
         if least is None or count < least:

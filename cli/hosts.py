@@ -156,7 +156,7 @@ def connect(
     """Point this user's commands and programs at a cluster on other hosts."""
     from deploy.hosts import bundles
     from deploy.settings import PORTS, parse_address
-    from dfs.client.filesystem import FileSystem
+    from dfs.filesystem import FileSystem
     from dfs.protocol.messages.cluster import GetClusterStatus
     from dfs.runtime.disk import make_private_folder, write_private_file
     from dfs.runtime.sockets import join_address

@@ -12,7 +12,7 @@ from cli.job_display import job_progress, report_end
 from cli.terminal import note, print_json
 
 if TYPE_CHECKING:
-    from dfs.client.filesystem import FileSystem
+    from dfs.filesystem import FileSystem
     from mapreduce import Job
     from mapreduce.engines import Engine
     from mapreduce.spec import JobStatus, Submission

@@ -11,8 +11,8 @@ import typer
 
 from cli.demo import PANEL
 from cli.terminal import note, print_table
-from dfs.client.local_disk import naming_local
 from dfs.protocol.errors import AlreadyExists, NotFound
+from dfs.transfer.local_disk import naming_local
 
 if TYPE_CHECKING:
     from course.labs.marking import Lab, Row

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from dfs.client.local_disk import naming_local
 from dfs.protocol import paths
 from dfs.protocol.errors import AlreadyExists, Conflict, InvalidArgument, IsAFolder, NotFound
+from dfs.transfer.local_disk import naming_local
 
 STANDARD_OUTPUT = "standard output"  # Its name in an error.
 _DESCRIPTOR = re.compile(r"-|/dev/std(in|out|err)|/(dev|proc/self)/fd/\d+")
@@ -50,8 +50,8 @@ def open_output(stream: str) -> Iterator[IO[bytes]]:
 
 @contextlib.contextmanager
 def whole_or_not_at_all(name: str, force: bool) -> Iterator[IO[bytes]]:
-    from dfs.client.drafts import whole_file
-    from dfs.client.real_local_disk import LOCAL_DISK
+    from dfs.transfer.drafts import whole_file
+    from dfs.transfer.real_local_disk import LOCAL_DISK
 
     if is_stream(name):
         with open_output(name) as output:
@@ -71,8 +71,8 @@ def whole_or_not_at_all(name: str, force: bool) -> Iterator[IO[bytes]]:
 @contextlib.contextmanager
 def removing(sources: list[str]) -> Iterator[None]:
     """Remove local files once they are stored, unless they have changed meanwhile."""
-    from dfs.client.put_plan import scan
-    from dfs.client.real_local_disk import LOCAL_DISK
+    from dfs.transfer.put_plan import scan
+    from dfs.transfer.real_local_disk import LOCAL_DISK
 
     def look() -> set[tuple[str, int, int]]:
         found = (entry for source in sources for entry in scan(LOCAL_DISK, source))

@@ -13,8 +13,8 @@ from typer.core import TyperGroup
 
 from cli.local_files import STANDARD_OUTPUT
 from cli.terminal import HADOOP_PROGRAMS, describe, note
-from dfs.client.local_disk import naming_local
 from dfs.protocol.errors import InvalidArgument
+from dfs.transfer.local_disk import naming_local
 
 # Modules of this package, each with its `commands`, in the order of the help.
 FAMILIES = (

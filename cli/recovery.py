@@ -14,7 +14,7 @@ from dfs.protocol.messages.files import SalvageChunk
 from dfs.protocol.sizes import format_size
 
 if TYPE_CHECKING:
-    from dfs.client.filesystem import FileSystem
+    from dfs.filesystem import FileSystem
 
 commands = typer.Typer()
 
@@ -34,8 +34,8 @@ def backup(
     import tempfile
 
     from dfs.client.backups import write_backup
-    from dfs.client.local_disk import SCRATCH_PREFIX, naming_local
     from dfs.runtime.disk import RealDisk
+    from dfs.transfer.local_disk import SCRATCH_PREFIX, naming_local
 
     if file.is_dir() or (file.exists() and not force):
         raise AlreadyExists.unless_forced(file)

@@ -25,8 +25,8 @@ from dfs.protocol.messages.cluster import GetClusterStatus
 from dfs.protocol.messages.files import Status
 
 if TYPE_CHECKING:
-    from dfs.client.filesystem import FileSystem
     from dfs.client.trees import Total
+    from dfs.filesystem import FileSystem
 
 commands = typer.Typer()
 PANEL = "About files"

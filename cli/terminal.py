@@ -18,7 +18,7 @@ from dfs.protocol.messages.files import Status, check_chunk_size
 from dfs.protocol.sizes import format_size, parse_size
 
 if TYPE_CHECKING:
-    from dfs.client.filesystem import FileSystem
+    from dfs.filesystem import FileSystem
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON value.")]
 Human = Annotated[bool, typer.Option("-h", help="Show sizes like 1.4 M.")]
@@ -118,7 +118,7 @@ def connect(*, warn: bool = True) -> "FileSystem":
             note(f"Waiting: {event.why}")
 
     fs = dfs.connect(on_event=explain)
-    for warning in fs.greeting.warnings if warn else ():
+    for warning in fs.cluster_info.warnings if warn else ():
         note(f"Warning: {warning}")
     return fs
 

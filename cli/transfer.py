@@ -20,13 +20,13 @@ from cli.terminal import (
     plural,
     print_json,
 )
-from dfs.client.tally import Copied
 from dfs.protocol import paths
 from dfs.protocol.errors import AlreadyExists, InvalidArgument
 from dfs.protocol.messages.files import MAX_REPLICATION
+from dfs.transfer.progress import Copied
 
 if TYPE_CHECKING:
-    from dfs.client.filesystem import FileSystem
+    from dfs.filesystem import FileSystem
 
 commands = typer.Typer()
 
@@ -134,7 +134,7 @@ def cp(
     """
     with connect() as fs, byte_progress("cp") as progress:
         if nest:  # As in Hadoop, a folder that exists is copied into, whatever the store.
-            from dfs.client.stores import locate
+            from dfs.transfer.stores import locate
 
             store, place = locate(fs, target)
             if (present := store.find(place)) and present.is_folder:

@@ -7,7 +7,7 @@ import msgspec
 import typer
 
 from cli.terminal import connect, note
-from dfs.client.discovery import Target, discover, home, user_name
+from dfs.client.discovery import ClientConfig, discover, home, user_name
 from dfs.protocol.auth import Credentials
 from dfs.protocol.errors import DfsError, NoCluster, Unreachable
 
@@ -35,7 +35,7 @@ def ui(
     note("The link signs in one browser, within ten minutes. It gives access to every file.")
 
 
-def gateway_url(target: Target) -> str:
+def gateway_url(target: ClientConfig) -> str:
     from deploy.local.cluster import LocalCluster
     from gateway.core import SERVICE
 
@@ -44,7 +44,7 @@ def gateway_url(target: Target) -> str:
     if target.gateway:
         return target.gateway
     with connect() as fs:
-        if url := fs.greeting.services.get(SERVICE):
+        if url := fs.cluster_info.services.get(SERVICE):
             return url
     raise NoCluster(f"{target.url} has no gateway; start one with `dfs serve gateway`")
 
@@ -60,10 +60,10 @@ def open_dashboard(local: "LocalCluster") -> str:
 
 def sign_in_link(url: str, credentials: Credentials, ca: str = "") -> str:
     """The ticket follows the #, so that it is in no request line."""
-    from dfs.client.background import Background
+    from dfs.client.loop_thread import LoopThread
     from dfs.runtime.network import RealNetwork, credential_headers
 
-    network, background = RealNetwork(ca), Background()
+    network, background = RealNetwork(ca), LoopThread()
     try:
         headers = credential_headers(credentials)
         reply = background.run(network.exchange(url, "/api/tickets", b"{}", headers, ASK_SECONDS))

@@ -25,7 +25,7 @@ from dfs.protocol.errors import (
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from dfs.client.filesystem import FileSystem
+    from dfs.filesystem import FileSystem
     from dfs.protocol.events import Event
 
 __all__ = [
@@ -67,7 +67,7 @@ def connect(
     from msgspec.structs import replace
 
     from dfs.client.discovery import discover
-    from dfs.client.filesystem import FileSystem
+    from dfs.filesystem import FileSystem
 
     target = discover(url, token)
     target = replace(target, shadow=shadow or target.shadow)

@@ -15,8 +15,8 @@ from fastapi.responses import StreamingResponse
 from starlette.types import Send
 
 from dfs.client import reads, splices
-from dfs.client.chunk_writer import ChunkWriter
-from dfs.client.link import naming
+from dfs.client.connection import naming_path
+from dfs.client.file_writer import FileWriter
 from dfs.client.uploads import Upload
 from dfs.protocol import checksums, paths
 from dfs.protocol.errors import AlreadyExists, Conflict, DfsError, IsAFolder, NotFound
@@ -93,7 +93,7 @@ async def store(
 ) -> None:
     """The file appears whole or not at all."""
     vacant = None if await check_place(core, path, if_exists) else path
-    with naming(path), contextlib.closing(_Intake(core, pieces, file)) as intake:
+    with naming_path(path), contextlib.closing(_Intake(core, pieces, file)) as intake:
         async with Upload(core.client.link).attempt(vacant) as upload:
             await intake.fill()
             draft = await intake.store_in(upload)
@@ -106,7 +106,7 @@ async def extend(core: Core, pieces: Pieces, status: Status) -> None:
     """Add to the end of a file, all or nothing."""
     client, path = core.client, status.path
     file = client.new_file("tail", status.replication, status.chunk_size)
-    with naming(path), contextlib.closing(_Intake(core, pieces, file)) as intake:
+    with naming_path(path), contextlib.closing(_Intake(core, pieces, file)) as intake:
         first = await intake.fill()
         if first.length <= min(max_record_bytes(file.chunk_size), MAX_RECORD_BYTES):
             if first.length:  # As a record, it shares the last chunk instead of taking its own.
@@ -171,7 +171,7 @@ class _Intake:
     async def store_in(self, upload: Upload) -> str:
         """Write the chunk that has been filled and all after it, and return the file's path."""
         file = self._file
-        async with ChunkWriter(upload, file) as writer:
+        async with FileWriter(upload, file) as writer:
             while self._spools[-1].length == file.chunk_size:
                 await writer.start(self._spools[-1])  # It waits until the other spool is free.
                 await self.fill()

@@ -23,7 +23,7 @@ from mapreduce.shuffle.runs import read_frames
 from mapreduce.spec import InputFile, JobSettings, JobStatus, SideFile, Submission
 
 if TYPE_CHECKING:
-    from dfs.client.filesystem import FileSystem
+    from dfs.filesystem import FileSystem
 
 PathLike = str | os.PathLike[str]
 

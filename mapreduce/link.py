@@ -2,7 +2,7 @@
 
 from typing import TypeVar
 
-from dfs.client.link import Link, RetryBudget
+from dfs.client.connection import ClusterConnection, RetryBudget
 from dfs.protocol.errors import ProtocolError, Unavailable
 from dfs.protocol.messages.cluster import GetClusterInfo
 from dfs.protocol.requests import Request
@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 class MasterLink:
-    def __init__(self, link: Link, url: str | None = None) -> None:
+    def __init__(self, link: ClusterConnection, url: str | None = None) -> None:
         self._link = link
         self._url = url
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from dfs.client.stores import Entry, remote
 from dfs.protocol import paths
 from dfs.protocol.sizes import format_size
+from dfs.transfer.stores import Entry, remote
 from mapreduce.errors import InvalidJob
 from mapreduce.spec import MAX_SHIPPED_BYTES
 

@@ -8,7 +8,7 @@ from typing import TypeVar
 from crc32c import crc32c
 
 from course.demos.stage import Stage
-from dfs.client.filesystem import FileSystem
+from dfs.filesystem import FileSystem
 from dfs.protocol.channels import Channels
 from dfs.protocol.errors import DfsError, Refused, Unreachable
 from dfs.protocol.events import Event

@@ -91,7 +91,7 @@ def garbage_collection(stage: Stage) -> None:
 
     retention = 2.0
     stage.scene(f"Cut the retention to {retention:.0f} s, delete it again, and wait")
-    fs.call(Configure(replace(fs.greeting.settings, retention_seconds=retention)))
+    fs.call(Configure(replace(fs.cluster_info.settings, retention_seconds=retention)))
     fs.delete("/thesis")
     expiry = fs.call(ListHidden())[0].expires_at
     deletions = stage.await_events("replica deleted", 3 * len(chunks))

@@ -23,7 +23,7 @@ from cli.ui import open_dashboard
 from course.explain import formats, wording
 from course.explain.recording import POLL_SECONDS, Feed, Recording
 from deploy.local.cluster import LocalCluster, comes_true
-from dfs.client.filesystem import FileSystem
+from dfs.filesystem import FileSystem
 from dfs.protocol.errors import Unreachable
 from dfs.protocol.events import Event, short_name
 from dfs.protocol.messages.chunks import ChunkLocation, replica_file
@@ -103,7 +103,7 @@ class Stage:
     def __init__(self, local: LocalCluster, fs: FileSystem, console: Console, step: bool) -> None:
         self.local = local
         self.fs = fs
-        self.timers = fs.greeting.timers
+        self.timers = fs.cluster_info.timers
         self.checks = 0
         self._console = console
         self._step = step

@@ -10,7 +10,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from dfs.client.filesystem import FileSystem
+from dfs.filesystem import FileSystem
 from dfs.protocol.errors import DfsError
 from dfs.protocol.events import TRACE, Event, Trace
 from dfs.protocol.messages.chunks import GetBytesServed

@@ -15,7 +15,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from dfs.client.discovery import Target, clean_urls, decode_toml, read_toml, user_name
+from dfs.client.discovery import ClientConfig, clean_urls, decode_toml, read_toml, user_name
 from dfs.protocol.auth import MAX_SECRET_BYTES, Credentials, monitor_token, secret_text
 from dfs.runtime.disk import make_private_folder, write_private_file
 
@@ -35,9 +35,9 @@ class Bundle(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def __repr__(self) -> str:
         return f"Bundle(url={self.url!r})"
 
-    def target(self, gateway: str = "") -> Target:
+    def target(self, gateway: str = "") -> ClientConfig:
         credentials = Credentials(self.token, user_name())
-        return Target(clean_urls(self.url), credentials, False, self.ca, gateway)
+        return ClientConfig(clean_urls(self.url), credentials, False, self.ca, gateway)
 
     def for_clients(self) -> dict[str, str]:
         return {"url": self.url, "token": self.token, "ca": self.ca}

@@ -15,7 +15,7 @@ from deploy.hosts import bundles, systemd
 from deploy.hosts.bundles import Bundle
 from deploy.settings import PORTS, parse_address
 from dfs.client.discovery import clean_urls
-from dfs.client.filesystem import FileSystem
+from dfs.filesystem import FileSystem
 from dfs.protocol.errors import (
     AccessDenied,
     AlreadyExists,

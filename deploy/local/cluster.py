@@ -27,7 +27,7 @@ from deploy.local.layout import (
     write_pid,
 )
 from dfs.client.discovery import TOKEN_FILE, URL_FILE
-from dfs.client.filesystem import FileSystem
+from dfs.filesystem import FileSystem
 from dfs.protocol.errors import (
     DfsError,
     InvalidArgument,
@@ -244,7 +244,7 @@ class LocalCluster:
     def _configure(self) -> ClusterStatus:
         wanted = settings.cluster_settings(self.config())
         with self.connect(START_SECONDS) as fs:
-            if fs.greeting.settings != wanted or not fs.call(GetClusterStatus()).chunks:
+            if fs.cluster_info.settings != wanted or not fs.call(GetClusterStatus()).chunks:
                 fs.call(Configure(wanted))
             return fs.call(GetClusterStatus())
 

@@ -8,7 +8,7 @@ replica, or can never get there. Then it looks. Only if the record is absent doe
 
 from crc32c import crc32c
 
-from dfs.client.link import Link, RetryBudget, naming, unknown_outcome
+from dfs.client.connection import ClusterConnection, RetryBudget, naming_path, unknown_outcome
 from dfs.protocol.errors import DfsError, InvalidArgument, NotFound, Unavailable
 from dfs.protocol.messages.chunks import (
     AppendRecord,
@@ -24,8 +24,8 @@ from dfs.protocol.push import WriteFailed, blaming
 MAX_CACHED_TARGETS = 1000
 
 
-class Appends:
-    def __init__(self, link: Link) -> None:
+class RecordAppender:
+    def __init__(self, link: ClusterConnection) -> None:
         self._link = link
         self._targets: dict[str, tuple[AppendTarget, float]] = {}  # And when each last worked.
 
@@ -54,7 +54,7 @@ class Appends:
     async def _lease(
         self, path: str, size: int, full: int | None, wait: RetryBudget
     ) -> AppendTarget:
-        with naming(path):
+        with naming_path(path):
             while True:
                 try:
                     return await self._link.call_avoiding(

@@ -2,7 +2,7 @@
 
 from typing import TypeVar
 
-from dfs.client.link import Link, RetryBudget
+from dfs.client.connection import ClusterConnection, RetryBudget
 from dfs.protocol.errors import Conflict, Unavailable
 from dfs.protocol.messages.chunks import LOG_PIECE_BYTES
 from dfs.protocol.messages.cluster import (
@@ -21,7 +21,7 @@ T = TypeVar("T")
 WHOLE_STATE_SECONDS = 600.0
 
 
-async def write_backup(link: Link, file: File) -> int:
+async def write_backup(link: ClusterConnection, file: File) -> int:
     """Returns the position that it reaches."""
     bookmark, patience = None, RetryBudget(link)
     while True:
@@ -40,7 +40,11 @@ async def write_backup(link: Link, file: File) -> int:
 
 
 async def prepare_restore(
-    link: Link, backup: bytes | None = None, *, force: bool = False, branch: int | None = None
+    link: ClusterConnection,
+    backup: bytes | None = None,
+    *,
+    force: bool = False,
+    branch: int | None = None,
 ) -> RestorePoint:
     data = backup or b""
     for offset in range(0, len(data), LOG_PIECE_BYTES):
@@ -49,16 +53,16 @@ async def prepare_restore(
     return await _call_at_length(link, PrepareRestore(size, force, branch))
 
 
-async def restore_to(link: Link, point: RestorePoint) -> None:
+async def restore_to(link: ClusterConnection, point: RestorePoint) -> None:
     await link.call(Restore(point.mark), RetryBudget(link, WHOLE_STATE_SECONDS))
 
 
-async def take_checkpoint(link: Link) -> int:
+async def take_checkpoint(link: ClusterConnection) -> int:
     """Returns its position."""
     return await _call_at_length(link, TakeCheckpoint())
 
 
-async def _call_at_length(link: Link, request: Request[T]) -> T:
+async def _call_at_length(link: ClusterConnection, request: Request[T]) -> T:
     """For work on the whole state. After the usual timeout, a retry would only queue behind it."""
     patience = RetryBudget(link)
     while True:

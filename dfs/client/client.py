@@ -5,9 +5,9 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from typing import TypeVar
 
 from dfs.client import reads, rewrites
-from dfs.client.appends import Appends
-from dfs.client.chunk_writer import ChunkWriter
-from dfs.client.link import Link, RetryBudget, naming
+from dfs.client.appends import RecordAppender
+from dfs.client.connection import ClusterConnection, RetryBudget, naming_path
+from dfs.client.file_writer import FileWriter
 from dfs.client.uploads import Upload
 from dfs.protocol import paths
 from dfs.protocol.errors import DfsError, NotActive, NotFound
@@ -23,7 +23,7 @@ def batches(items: Sequence[T], size: int = MAX_BATCH) -> Iterator[list[T]]:
     return (list(items[start : start + size]) for start in range(0, len(items), size))
 
 
-def checked(path: str) -> str:
+def checked_path(path: str) -> str:
     """A bad path is refused here, where the error can still show what was typed."""
     paths.split(path)
     return path
@@ -31,9 +31,9 @@ def checked(path: str) -> str:
 
 class Client:
     def __init__(self, host: Host, url: str, near: str | None = None) -> None:
-        self.link = Link(host, url, near)
+        self.link = ClusterConnection(host, url, near)
         self.settings = ClusterSettings()
-        self._appends = Appends(self.link)
+        self._appends = RecordAppender(self.link)
 
     async def greet(self, wait_seconds: float | None = None) -> ClusterInfo:
         """Take on the cluster's timers, and its defaults for new files."""
@@ -51,7 +51,7 @@ class Client:
 
     async def stat_all(self, names: Sequence[str], *, exact: bool = True) -> list[Status | None]:
         found = []
-        for batch in batches([checked(name) for name in names]):
+        for batch in batches([checked_path(name) for name in names]):
             found += await self.link.call(files.Stat(batch, exact))
         return found
 
@@ -64,7 +64,7 @@ class Client:
         entries: list[Status] = []
         while True:
             after = paths.name(entries[-1].path) if entries else ""
-            page = await self.link.call(files.ListFolder(checked(path), after, exact))
+            page = await self.link.call(files.ListFolder(checked_path(path), after, exact))
             entries += page.entries
             if not page.more:
                 return entries
@@ -79,29 +79,29 @@ class Client:
 
     async def locate_all(self, names: Sequence[str], *, exact: bool = True) -> list[FileLayout]:
         layouts = []
-        for batch in batches([checked(name) for name in names]):
+        for batch in batches([checked_path(name) for name in names]):
             layouts += await self.link.call(files.Locate(batch, exact))
         return layouts
 
     async def locate(self, path: str, *, exact: bool = True) -> FileLayout:
-        with naming(path):
+        with naming_path(path):
             return (await self.locate_all([path], exact=exact))[0]
 
     # The namespace
 
     async def mkdir(self, path: str, *, parents: bool = True) -> None:
-        await self.link.change(files.MakeFolder(checked(path), parents), path)
+        await self.link.change(files.MakeFolder(checked_path(path), parents), path)
 
     async def mkdir_all(self, names: Sequence[str]) -> None:
-        for batch in batches([checked(name) for name in names]):
+        for batch in batches([checked_path(name) for name in names]):
             await self.link.change(files.MakeFolders(batch), batch[0])
 
     async def rename(self, source: str, target: str) -> None:
-        await self.link.change(files.Rename(checked(source), checked(target)), source)
+        await self.link.change(files.Rename(checked_path(source), checked_path(target)), source)
 
     async def delete_all(self, names: Sequence[str], *, recursive: bool) -> list[DfsError | None]:
         failures = []
-        for batch in batches([checked(name) for name in names]):
+        for batch in batches([checked_path(name) for name in names]):
             failures += await self.link.change(files.Delete(batch, recursive), batch[0])
         return [failure.error() if failure else None for failure in failures]
 
@@ -110,14 +110,16 @@ class Client:
             raise error
 
     async def undelete(self, path: str, target: str | None = None) -> None:
-        await self.link.change(files.Undelete(checked(path), target and checked(target)), path)
+        await self.link.change(
+            files.Undelete(checked_path(path), target and checked_path(target)), path
+        )
 
     async def snapshot(self, source: str, target: str) -> None:
-        await self.link.change(files.Snapshot(checked(source), checked(target)), target)
+        await self.link.change(files.Snapshot(checked_path(source), checked_path(target)), target)
 
     async def set_replication(self, path: str, replication: int) -> None:
         files.check_replication(replication)
-        await self.link.change(files.SetReplication(checked(path), replication), path)
+        await self.link.change(files.SetReplication(checked_path(path), replication), path)
 
     # Contents
 
@@ -139,20 +141,20 @@ class Client:
         """Store bytes as a file, whole or not at all."""
         file = self.new_file("file", replication, chunk_size)
         slots = asyncio.Semaphore(reads.CHUNKS_IN_FLIGHT)
-        with naming(checked(path)):
+        with naming_path(checked_path(path)):
             async with Upload(self.link).attempt(path if if_exists == "fail" else None) as upload:
-                await ChunkWriter(upload, file, slots).write_bytes(data)
+                await FileWriter(upload, file, slots).write_bytes(data)
                 await upload.finish(file.name, path, if_exists)
 
     async def touch(
         self, path: str, replication: int | None = None, chunk_size: int | None = None
     ) -> Status:
         """The status of a file, made empty if there was none."""
-        await self.link.change(files.MakeFile(checked(path), replication, chunk_size), path)
+        await self.link.change(files.MakeFile(checked_path(path), replication, chunk_size), path)
         return await self.stat(path)
 
     async def record_append(self, path: str, record: Bytes) -> int:
-        return await self._appends.append(checked(path), bytes(memoryview(record)))
+        return await self._appends.append(checked_path(path), bytes(memoryview(record)))
 
     async def write_at(self, path: str, offset: int, data: Bytes) -> None:
-        await rewrites.write_at(self.link, checked(path), offset, memoryview(data).cast("B"))
+        await rewrites.write_at(self.link, checked_path(path), offset, memoryview(data).cast("B"))

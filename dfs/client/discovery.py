@@ -29,7 +29,7 @@ LOCAL_RESTART_SECONDS = 4.0  # About twice what the local supervisor needs to re
 TAKEOVER_SECONDS = 20.0
 
 
-class Target(msgspec.Struct, frozen=True):
+class ClientConfig(msgspec.Struct, frozen=True):
     """All that a client needs. It can be pickled or encoded, and holds the token."""
 
     url: str  # The namenode's, or those of several with commas between.
@@ -78,7 +78,9 @@ def user_name() -> str:
         return str(os.getuid())
 
 
-def discover(url: str | None = None, token: str | None = None, user: str | None = None) -> Target:
+def discover(
+    url: str | None = None, token: str | None = None, user: str | None = None
+) -> ClientConfig:
     url = clean_urls(url or os.environ.get("DFS_URL", ""))
     token = token or os.environ.get("DFS_TOKEN") or _named_by("DFS_TOKEN_FILE")
     ca, gateway, is_local = _named_by("DFS_CA_FILE"), os.environ.get("DFS_GATEWAY", ""), False
@@ -94,7 +96,7 @@ def discover(url: str | None = None, token: str | None = None, user: str | None 
         raise AccessDenied(f"no token for {url}; set DFS_TOKEN to what `dfs token` prints there")
     credentials = Credentials(token.strip(), user or user_name())
     shadow = os.environ.get("DFS_SHADOW", "").lower() in ("1", "true", "yes")
-    return Target(url, credentials, is_local, ca, clean_urls(gateway), shadow)
+    return ClientConfig(url, credentials, is_local, ca, clean_urls(gateway), shadow)
 
 
 def clean_urls(text: str) -> str:

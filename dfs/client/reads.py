@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from dfs.client.link import Link, RetryBudget, naming
+from dfs.client.connection import ClusterConnection, RetryBudget, naming_path
 from dfs.protocol.checksums import block_start
 from dfs.protocol.errors import Damaged, InvalidArgument, NotFound, Unavailable
 from dfs.protocol.fetch import MemorySink, Sink
@@ -12,7 +12,7 @@ from dfs.protocol.tasks import map_concurrently
 CHUNKS_IN_FLIGHT = 4
 
 
-async def read(link: Link, layout: FileLayout, offset: int, length: int) -> memoryview:
+async def read(link: ClusterConnection, layout: FileLayout, offset: int, length: int) -> memoryview:
     """Up to `length` bytes of the file as it was when it was located."""
     if offset < 0 or length < 0:
         raise InvalidArgument(f"{layout.status.path}: an offset or length cannot be negative")
@@ -35,11 +35,11 @@ async def read(link: Link, layout: FileLayout, offset: int, length: int) -> memo
 
 
 async def read_chunk(
-    link: Link, layout: FileLayout, index: int, start: int, end: int, sink: Sink
+    link: ClusterConnection, layout: FileLayout, index: int, start: int, end: int, sink: Sink
 ) -> None:
     """If the known locations fail, new ones are fetched, and kept in `layout` for later reads."""
     patience, relocated = RetryBudget(link), False
-    with naming(layout.status.path):
+    with naming_path(layout.status.path):
         while True:
             chunk = layout.chunks[index]
             try:

@@ -1,20 +1,20 @@
 """Writing at an offset, a chunk at a time: push the bytes, then have the namenode swap them in."""
 
-from dfs.client.link import Link, RetryBudget, naming, unknown_outcome
+from dfs.client.connection import ClusterConnection, RetryBudget, naming_path, unknown_outcome
 from dfs.client.uploads import push
 from dfs.protocol.errors import Conflict, DfsError, Unavailable, WrongCluster
 from dfs.protocol.messages.files import PlanWrite, WriteAt, WritePlan
 from dfs.protocol.push import MemorySource
 
 
-async def write_at(link: Link, path: str, offset: int, data: memoryview) -> None:
-    with naming(path):
+async def write_at(link: ClusterConnection, path: str, offset: int, data: memoryview) -> None:
+    with naming_path(path):
         while data:
             written = await _write_some(link, path, offset, data)
             offset, data = offset + written, data[written:]
 
 
-async def _write_some(link: Link, path: str, offset: int, data: memoryview) -> int:
+async def _write_some(link: ClusterConnection, path: str, offset: int, data: memoryview) -> int:
     """Write as much as lies in one chunk. The bytes are pushed anew for each try, but the request
     keeps its id, so a write whose reply was lost is not made a second time over a later one."""
     patience = RetryBudget(link)

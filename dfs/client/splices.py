@@ -2,7 +2,7 @@
 
 from dfs.client import reads
 from dfs.client.client import Client
-from dfs.client.link import naming
+from dfs.client.connection import naming_path
 from dfs.client.uploads import Upload
 from dfs.protocol import paths
 from dfs.protocol.errors import InvalidArgument
@@ -23,7 +23,7 @@ async def truncate(client: Client, layout: FileLayout, length: int) -> None:
         return
     chunk = layout.chunks[layout.chunk_at(length)]
     kept = await reads.read(client.link, layout, chunk.offset, length - chunk.offset)
-    with naming(path):
+    with naming_path(path):
         async with Upload(client.link).attempt() as upload:
             tail = paths.join(upload.folder, "tail")
             await client.write(tail, kept, "fail", status.replication, status.chunk_size)

@@ -8,9 +8,9 @@ from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from dfs.client import reads
-from dfs.client.background import Background
-from dfs.client.chunk_writer import ChunkBuffer, StreamWriter
 from dfs.client.client import Client
+from dfs.client.file_writer import ChunkBuffer, StreamWriter
+from dfs.client.loop_thread import LoopThread
 from dfs.protocol.errors import DfsError
 from dfs.protocol.messages.chunks import max_record_bytes
 from dfs.protocol.messages.files import FileLayout, Status
@@ -27,7 +27,7 @@ WINDOWS_AHEAD = 3
 APPEND_PIECE_BYTES = 4 << 20
 
 
-class Reader(io.RawIOBase):
+class InputStream(io.RawIOBase):
     """Reads the file as it was when opened or last refreshed.
 
     The longer reading goes on without a seek, the more is fetched ahead.
@@ -35,7 +35,7 @@ class Reader(io.RawIOBase):
 
     mode = "rb"
 
-    def __init__(self, background: Background, client: Client, layout: FileLayout) -> None:
+    def __init__(self, background: LoopThread, client: Client, layout: FileLayout) -> None:
         self._background = background
         self._client = client
         self.layout = layout
@@ -114,7 +114,7 @@ class Reader(io.RawIOBase):
 class _Output(io.BufferedIOBase):
     """After one failure every later call fails, so that a file with a gap never seems written."""
 
-    def __init__(self, background: Background, name: str, position: int) -> None:
+    def __init__(self, background: LoopThread, name: str, position: int) -> None:
         self._background = background
         self.name = name
         self._position = position
@@ -151,12 +151,12 @@ class _Output(io.BufferedIOBase):
             raise DfsError(f"{self.name}: a write has failed: {cause}") from self._failure
 
 
-class Writer(_Output):
+class OutputStream(_Output):
     """The file appears, whole, at `close`. A failed write or `with` block leaves no trace."""
 
     mode = "wb"
 
-    def __init__(self, background: Background, stream: StreamWriter) -> None:
+    def __init__(self, background: LoopThread, stream: StreamWriter) -> None:
         super().__init__(background, stream.path, 0)
         self._stream = stream
         self._buffer = ChunkBuffer(stream.file.chunk_size)
@@ -213,24 +213,24 @@ class Writer(_Output):
                 warnings.warn(f"{self.name} was never closed, so not stored", RuntimeWarning, 2)
 
 
-class TextWriter(io.TextIOWrapper):
-    """Text on a `Writer`, which the usual wrapper would close, and so store, on any way out."""
+class TextOutputStream(io.TextIOWrapper):
+    """Text on an `OutputStream`. The usual wrapper would store the file after an error too."""
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        assert isinstance(self.buffer, Writer)
+        assert isinstance(self.buffer, OutputStream)
         self.close() if error is None else self.buffer.abandon(error)
 
     def __del__(self) -> None:
         pass
 
 
-class Appender(_Output):
+class AppendStream(_Output):
     """What has been flushed is durable and visible. It goes out as records, so other appenders'
     bytes can come between two flushes or two pieces of a few MiB, but never inside one."""
 
     mode = "ab"
 
-    def __init__(self, background: Background, client: Client, status: Status) -> None:
+    def __init__(self, background: LoopThread, client: Client, status: Status) -> None:
         super().__init__(background, status.path, status.size)
         self._pending = bytearray()
         self._client = client

@@ -11,7 +11,7 @@ import contextlib
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Sequence
 
-from dfs.client.link import Link, RetryBudget, unknown_outcome
+from dfs.client.connection import ClusterConnection, RetryBudget, unknown_outcome
 from dfs.protocol import paths
 from dfs.protocol.checksums import block_checksums
 from dfs.protocol.errors import (
@@ -56,7 +56,7 @@ class Upload:
     """A folder of one's own, kept for as long as somebody renews it. Any path below `folder` can
     be written by ordinary means too, from any client."""
 
-    def __init__(self, link: Link, upload_id: str | None = None) -> None:
+    def __init__(self, link: ClusterConnection, upload_id: str | None = None) -> None:
         self._link = link
         self.id = upload_id or link.host.new_id()
         self.folder = f"{paths.UPLOADS}/{self.id}"
@@ -210,7 +210,9 @@ def _written(lease: Lease, length: int) -> WrittenChunk:
     return WrittenChunk(lease.handle, length, [peer.id for peer in lease.replicas])
 
 
-async def push(link: Link, chain: list[Peer], source: Source, handle: int | None) -> str:
+async def push(
+    link: ClusterConnection, chain: list[Peer], source: Source, handle: int | None
+) -> str:
     """Get the bytes to every server of the chain, and return the id that they are kept under."""
     request = Push(link.host.new_id(), source.length, await source.checksums(), chain[1:], handle)
     async with pushing(link.channels, chain[0], request) as channel:

@@ -10,7 +10,7 @@ from typing import IO, Any, cast
 from fsspec.implementations.cached import LocalTempFile
 from fsspec.spec import AbstractBufferedFile, AbstractFileSystem
 
-from dfs.client.streams import Writer
+from dfs.client.streams import OutputStream
 from dfs.fsspec_backend.failing_blocks import failure_of_innermost_block
 
 
@@ -77,7 +77,7 @@ class OutputFile(AbstractBufferedFile):  # type: ignore[misc]
             self._end(None)
         else:
             self._end(error)
-            if isinstance(error, Exception):  # `Writer.abandon` speaks of the other kinds.
+            if isinstance(error, Exception):  # `OutputStream.abandon` speaks of the other kinds.
                 why = f"a `with` block that failed with {type(error).__name__} closed it"
                 warnings.warn(f"{self.path} was not stored, since {why}", RuntimeWarning, 2)
 
@@ -89,11 +89,11 @@ class OutputFile(AbstractBufferedFile):  # type: ignore[misc]
     def _end(self, error: BaseException | None) -> None:
         self.closed: bool = True
         if error is not None:
-            cast(Writer, self._stream).abandon(error)
+            cast(OutputStream, self._stream).abandon(error)
         elif self.autocommit:
             self.commit()
         else:
-            cast(Writer, self._stream).end_chunk()
+            cast(OutputStream, self._stream).end_chunk()
 
     def commit(self) -> None:
         self.closed = True
@@ -102,7 +102,7 @@ class OutputFile(AbstractBufferedFile):  # type: ignore[misc]
     def discard(self) -> None:
         """What was appended cannot be taken back."""
         self.closed = True
-        self._stream.discard() if isinstance(self._stream, Writer) else self._stream.close()
+        self._stream.discard() if isinstance(self._stream, OutputStream) else self._stream.close()
 
     def __del__(self) -> None:
         """A forked child leaves it to its parent. At exit it is too late, and the stream warns."""

@@ -23,23 +23,23 @@ from fsspec.implementations.local import LocalFileSystem
 from fsspec.spec import AbstractFileSystem
 from fsspec.utils import isfilelike, stringify_path, tokenize
 
-from dfs.client.clones import clone
-from dfs.client.discovery import Target, discover, user_name
-from dfs.client.filesystem import FileSystem
+from dfs.client.discovery import ClientConfig, discover, user_name
 from dfs.client.globs import literal_start
-from dfs.client.streams import Reader
-from dfs.client.tally import Progress
+from dfs.client.streams import InputStream
+from dfs.filesystem import FileSystem
 from dfs.fsspec_backend.files import InputFile, OutputFile, is_upload_of_failed_cache_file
 from dfs.protocol import paths
 from dfs.protocol.errors import InvalidArgument, IsAFolder, NotAFolder, NotFound
 from dfs.protocol.messages.files import IfExists, Rename, SetAttributes, Status
+from dfs.transfer.progress import Progress
+from dfs.transfer.snapshots import clone
 
 _URL = re.compile(r"dfs://(?:([^/]*:\d+)(?=/|$))?(.*)", re.DOTALL)
 _CACHING = ("cache_type", "cache_options", "block_size")
 
 # A forked child makes its own. It keeps its parent's untouched, since they share descriptors.
-_connections: dict[tuple[int, Target], FileSystem] = {}
-_connecting: dict[tuple[int, Target], threading.Lock] = {}
+_connections: dict[tuple[int, ClientConfig], FileSystem] = {}
+_connecting: dict[tuple[int, ClientConfig], threading.Lock] = {}
 
 
 class CairnFileSystem(AbstractFileSystem):  # type: ignore[misc]
@@ -62,7 +62,7 @@ class CairnFileSystem(AbstractFileSystem):  # type: ignore[misc]
         endpoint_url: str | None = None,
         replication: int | None = None,
         chunk_size: int | None = None,
-        target: Target | None = None,
+        target: ClientConfig | None = None,
         address: str | None = None,
         **options: Any,
     ) -> None:
@@ -267,7 +267,7 @@ class CairnFileSystem(AbstractFileSystem):  # type: ignore[misc]
         stream: IO[bytes] = self.native.open(path, mode, **self._shaped(kwargs))
         if mode != "rb":
             return OutputFile(self, stream, mode, autocommit=autocommit)
-        reader = cast(Reader, cast(io.BufferedReader, stream).raw)
+        reader = cast(InputStream, cast(io.BufferedReader, stream).raw)
         caching = {name: kwargs[name] for name in _CACHING if kwargs.get(name)}
         return InputFile(self, stream, _info(reader.layout.status), **caching)
 

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 import fastapi
 
-from dfs.client.client import checked
+from dfs.client.client import checked_path
 from dfs.protocol import paths
 from dfs.protocol.errors import NotFound
 from dfs.protocol.messages.files import ListFolder, Stat
@@ -38,7 +38,7 @@ class Files:
     async def _browse(self, path: str, after: str = "", first: Number = 0) -> fastapi.Response:
         """Exact lengths are not asked for, since that can fence the chunk that is being watched."""
         look = self._core.look
-        if not (status := (await look(Stat([checked(path)], exact=False)))[0]):
+        if not (status := (await look(Stat([checked_path(path)], exact=False)))[0]):
             raise NotFound(f"{path}: no such file or folder")
         if status.is_folder:
             return reply(

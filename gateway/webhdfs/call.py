@@ -6,7 +6,7 @@ from urllib.parse import parse_qsl, quote, unquote_to_bytes, urlencode
 import fastapi
 import msgspec
 
-from dfs.client.client import checked
+from dfs.client.client import checked_path
 from dfs.protocol.errors import InvalidArgument
 from gateway.core import MAX_NUMBER, Core
 
@@ -89,4 +89,4 @@ def _decoded(raw: bytes) -> str:
 
 
 def _clean(path: str) -> str:
-    return checked("/" + "/".join(filter(None, path.split("/"))))
+    return checked_path("/" + "/".join(filter(None, path.split("/"))))

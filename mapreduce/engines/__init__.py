@@ -12,7 +12,7 @@ from mapreduce.job import Job
 from mapreduce.spec import JobStatus, Submission
 
 if TYPE_CHECKING:
-    from dfs.client.filesystem import FileSystem
+    from dfs.filesystem import FileSystem
 
 Watcher = Callable[[JobStatus], None]
 

@@ -5,7 +5,7 @@ from typing import IO, TypeVar
 
 from msgspec.structs import replace
 
-from dfs.client.filesystem import FileSystem
+from dfs.filesystem import FileSystem
 from dfs.protocol.errors import DfsError
 from dfs.protocol.frames import MAX_BODY_BYTES
 from dfs.protocol.messages.files import Status
@@ -67,7 +67,7 @@ class ClusterEngine:
         self.storage = ClusterStorage(fs)
         self._fs = fs
         self._watch = watch or (lambda _: None)
-        self._master = MasterLink(fs.client.link, fs.greeting.services.get(messages.SERVICE))
+        self._master = MasterLink(fs.client.link, fs.cluster_info.services.get(messages.SERVICE))
 
     def call(self, request: Request[T]) -> T:
         return self._fs.run(self._master.call(request))

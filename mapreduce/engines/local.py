@@ -38,7 +38,7 @@ from mapreduce.tasks.run import run_task
 from mapreduce.urls import is_remote
 
 if TYPE_CHECKING:
-    from dfs.client.filesystem import FileSystem
+    from dfs.filesystem import FileSystem
     from mapreduce.engines.cluster import ClusterStorage
 
 SCHEME = "dfs://"

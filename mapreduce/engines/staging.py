@@ -9,13 +9,13 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from dfs.client import stores
-from dfs.client.copies import Copy, Item
-from dfs.client.filesystem import FileSystem
 from dfs.client.uploads import Upload
+from dfs.filesystem import FileSystem
 from dfs.protocol import paths
 from dfs.protocol.errors import DfsError, without_password
 from dfs.protocol.sizes import format_size
+from dfs.transfer import stores
+from dfs.transfer.copies import Copy, Item
 from mapreduce.engines import Engine
 from mapreduce.inputs.listing import list_inputs, vacant
 from mapreduce.inputs.outside import WithUrls

@@ -5,14 +5,14 @@ from collections import defaultdict
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, NamedTuple
 
-from dfs.client import stores
 from dfs.protocol import paths
 from dfs.protocol.errors import AccessDenied, InvalidArgument, NotFound, without_password
+from dfs.transfer import stores
 from mapreduce.inputs.files import as_file
 from mapreduce.inputs.listing import Entry, Storage
 
 if TYPE_CHECKING:
-    from dfs.client.filesystem import FileSystem
+    from dfs.filesystem import FileSystem
 
 
 class Found(NamedTuple):

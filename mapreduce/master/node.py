@@ -4,7 +4,7 @@ import asyncio
 
 from msgspec.structs import replace
 
-from dfs.client.link import RetryBudget
+from dfs.client.connection import RetryBudget
 from dfs.client.uploads import Upload
 from dfs.protocol.auth import Principal
 from dfs.protocol.errors import AlreadyExists, DfsError, NotFound, Unavailable

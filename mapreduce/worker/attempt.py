@@ -13,8 +13,8 @@ from pathlib import Path
 
 import msgspec
 
-from dfs.client.discovery import Target, discover
-from dfs.client.filesystem import FileSystem
+from dfs.client.discovery import ClientConfig, discover
+from dfs.filesystem import FileSystem
 from dfs.protocol.errors import InvalidArgument, NotFound
 from mapreduce import loading
 from mapreduce.errors import Hopeless, MapOutputLost, TaskFailed, printable
@@ -84,10 +84,10 @@ def _task(spec: JobSpec, assignment: folders.Assignment, folder: Path) -> Task:
     return Task(spec, assignment.order, site, Scratch(folder, reserved_bytes))
 
 
-def _target(spec: JobSpec) -> Target:
+def _target(spec: JobSpec) -> ClientConfig:
     """The token then leaves the environment, or a program such as `env` would print it."""
     whole = os.environ.pop(TARGET_VARIABLE, None)
-    target = msgspec.json.decode(whole, type=Target) if whole else discover(user=spec.user)
+    target = msgspec.json.decode(whole, type=ClientConfig) if whole else discover(user=spec.user)
     os.environ.pop("DFS_TOKEN", None)
     return target
 

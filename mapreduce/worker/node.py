@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable
 from typing import Protocol
 
-from dfs.client.link import Link
+from dfs.client.connection import ClusterConnection
 from dfs.protocol.errors import AccessDenied, DfsError
 from dfs.protocol.ports import Host
 from dfs.protocol.tasks import cancel
@@ -31,7 +31,7 @@ class Runner(Protocol):
 class Worker:
     def __init__(self, host: Host, namenode_url: str, info: WorkerInfo, runner: Runner) -> None:
         self._host = host
-        self._master = MasterLink(Link(host, namenode_url, info.near))
+        self._master = MasterLink(ClusterConnection(host, namenode_url, info.near))
         self._info = info
         self._runner = runner
         self._specs: dict[str, JobSpec] = {}

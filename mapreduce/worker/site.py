@@ -7,11 +7,11 @@ from contextlib import closing
 from pathlib import Path
 
 from dfs.client import reads
-from dfs.client.chunk_writer import ChunkBuffer, ChunkWriter
 from dfs.client.client import batches
-from dfs.client.filesystem import FileSystem
-from dfs.client.link import Link
+from dfs.client.connection import ClusterConnection
+from dfs.client.file_writer import ChunkBuffer, FileWriter
 from dfs.client.uploads import Upload
+from dfs.filesystem import FileSystem
 from dfs.protocol import paths
 from dfs.protocol.errors import DfsError
 from dfs.protocol.ports import File
@@ -29,7 +29,7 @@ WORKERS_AT_ONCE = 4
 PIECE_BYTES = 8 << 20
 
 
-def job_upload(link: Link, path: str) -> tuple[Upload, str]:
+def job_upload(link: ClusterConnection, path: str) -> tuple[Upload, str]:
     """The upload that an attempt's file lies in, and the file's name within it."""
     upload_id, _, name = path.removeprefix(f"{paths.UPLOADS}/").partition("/")
     return Upload(link, upload_id), name
@@ -53,7 +53,7 @@ class WorkerSite:
         upload, name = job_upload(fs.client.link, path)
         file = fs.client.new_file(name, None, None)
         buffer = ChunkBuffer(min(file.chunk_size, self._memory_bytes // 4))
-        writer = ChunkWriter(upload, file)
+        writer = FileWriter(upload, file)
         for piece in data:
             buffer.add(piece, lambda chunk: fs.run(writer.write(chunk)))
         fs.run(writer.finish(buffer.take()))

@@ -16,7 +16,7 @@ import mapreduce
 from benchmarks import compute_inputs
 from benchmarks.compute_spark import Spark, SparkJob, spark_session
 from benchmarks.harness import MIB, Bench, Cairn, report_ratio, run, timed
-from dfs.client.filesystem import FileSystem
+from dfs.filesystem import FileSystem
 
 SIZE = 256 * MIB
 JOBS = Path(__file__).with_name("compute_jobs.py")

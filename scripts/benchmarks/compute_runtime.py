@@ -12,7 +12,7 @@ import mapreduce
 from benchmarks import compute_inputs
 from benchmarks.compute import JOBS, SIZE, take_output
 from benchmarks.harness import GIB, MIB, Bench, report, timed
-from dfs.client.filesystem import FileSystem
+from dfs.filesystem import FileSystem
 from dfs.protocol.messages.chunks import GetBytesServed
 from dfs.protocol.messages.cluster import GetClusterStatus
 from mapreduce.driver import Finished

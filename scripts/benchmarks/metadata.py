@@ -18,7 +18,7 @@ import uvloop
 
 from benchmarks import hdfs
 from benchmarks.harness import Bench, Cairn, report, timed
-from dfs.client.filesystem import FileSystem
+from dfs.filesystem import FileSystem
 from dfs.protocol.auth import Credentials
 from dfs.protocol.messages.files import MAX_BATCH, MakeFolder, Stat
 from dfs.protocol.requests import Request, decode_reply, encode

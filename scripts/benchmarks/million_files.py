@@ -17,10 +17,10 @@ import uvloop
 from benchmarks.harness import Bench, Cairn, report
 from benchmarks.stand_in import StandIn, length_of
 from dfs.client.backups import take_checkpoint
+from dfs.client.connection import RetryBudget
 from dfs.client.discovery import discover
-from dfs.client.filesystem import FileSystem
-from dfs.client.link import RetryBudget
 from dfs.client.uploads import Upload
+from dfs.filesystem import FileSystem
 from dfs.protocol.messages.cluster import CollectGarbage, GetClusterStatus
 from dfs.protocol.messages.files import (
     MAX_BATCH,

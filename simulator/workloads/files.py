@@ -7,8 +7,8 @@ from collections.abc import Awaitable
 from dataclasses import replace
 from random import Random
 
-from dfs.client.chunk_writer import ChunkBuffer, StreamWriter
 from dfs.client.client import Client
+from dfs.client.file_writer import ChunkBuffer, StreamWriter
 from dfs.protocol.errors import AlreadyExists, DfsError, InvalidArgument, NotFound, OutcomeUnknown
 from dfs.protocol.messages.chunks import replica_file
 from dfs.protocol.ports import Host

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from dfs.client import splices
 from dfs.client.client import Client
-from dfs.client.get import Get, plan_get
-from dfs.client.put import Put
-from dfs.client.put_plan import plan_put
 from dfs.protocol import paths
 from dfs.protocol.errors import Damaged, DfsError, InvalidArgument, NotFound
 from dfs.protocol.messages.files import Rename
+from dfs.transfer.get import Get, plan_get
+from dfs.transfer.put import Put
+from dfs.transfer.put_plan import plan_put
 from simulator.checkers.model import Operation, Tree
 from simulator.world.local_disk import LocalFault, SimLocalDisk
 

@@ -10,8 +10,8 @@ import asyncio
 from itertools import accumulate
 from typing import NamedTuple
 
-from dfs.client.chunk_writer import ChunkWriter
 from dfs.client.client import Client
+from dfs.client.file_writer import FileWriter
 from dfs.protocol.channels import Channel, ChannelServer
 from dfs.protocol.errors import DfsError
 from dfs.protocol.ports import Host
@@ -144,5 +144,5 @@ class Pretender:
     async def _write(self, order: TaskAssignment, data: bytes) -> str:
         name = f"part-{order.index:05d}"
         upload, path = job_upload(self._client.link, f"{order.folder}/{name}")
-        await ChunkWriter(upload, self._client.new_file(path, None, None)).write_bytes(data)
+        await FileWriter(upload, self._client.new_file(path, None, None)).write_bytes(data)
         return name

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import NamedTuple, TypeVar
 
 from dfs.client.client import Client
-from dfs.client.link import RetryBudget
+from dfs.client.connection import RetryBudget
 from dfs.protocol import paths
 from dfs.protocol.errors import DfsError, WrongCluster
 from dfs.protocol.messages import files

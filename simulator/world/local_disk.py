@@ -23,7 +23,7 @@ def _error(number: int, *path: str) -> OSError:
 
 
 class SimLocalDisk:
-    """The port of `dfs/client/local_disk.py`. Paths are absolute, and there are no links."""
+    """The port of `dfs/transfer/local_disk.py`. Paths are absolute, and there are no links."""
 
     def __init__(self, files: dict[str, bytes], fault: LocalFault | None = None) -> None:
         self.files = {path: bytearray(data) for path, data in files.items()}

@@ -152,7 +152,7 @@ def test_a_lease_counts_down_and_its_end_raises_the_version(page, fs, root):
     expect(tiles).to_have_text([re.compile("v2$")] * 3)
     expect(region(page, "Leases")).to_contain_text("None")
     seconds = page.evaluate("countdown")
-    assert 0 <= seconds[-1] < max(seconds) <= fs.greeting.timers.lease_seconds
+    assert 0 <= seconds[-1] < max(seconds) <= fs.cluster_info.timers.lease_seconds
 
 
 def test_a_link_works_once_and_signing_out_ends_the_session(page, browser, cluster):

@@ -8,7 +8,7 @@ import fsspec
 import pytest
 
 import dfs
-from dfs.client.tally import Copied
+from dfs.transfer.progress import Copied
 from tests.cli.test_transfer import TREE, make_tree, read_tree
 from tests.support import MIB, noise, wait_for
 

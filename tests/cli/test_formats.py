@@ -69,7 +69,7 @@ def test_format_1_restores(tmp_path, source):
 def check_is_whole(fs, but=None):
     entries = [entry for entry in fs.walk("/") if entry.path != but]
     assert {e.path: None if e.is_folder else fs.read_bytes(e.path) for e in entries} == FILES
-    assert (fs.greeting.warnings, fs.stat("/log").owner) == ([], "cairn")
+    assert (fs.cluster_info.warnings, fs.stat("/log").owner) == ([], "cairn")
     fs.undelete("/deleted")
     assert fs.read_bytes("/deleted") == b"hidden"
     assert fs.record_append("/log", b"four\n") == len(FILES["/log"])

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from dfs.client import real_local_disk
+from dfs.transfer import real_local_disk
 from tests import mounts
 from tests.support import KIB, MIB, noise
 

@@ -17,9 +17,9 @@ from typer.testing import CliRunner
 from cli.hadoop import FS_COMMANDS, from_fs_shell, from_program
 from cli.main import app
 from cli.terminal import shown_size
-from dfs.client import put
 from dfs.client.discovery import user_name
 from dfs.protocol.errors import DfsError, InvalidArgument
+from dfs.transfer import put
 from tests.support import DFS, MIB
 
 

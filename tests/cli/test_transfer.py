@@ -11,10 +11,10 @@ import psutil
 import pytest
 
 import dfs
-from dfs.client import real_local_disk
-from dfs.client.get import Plan
 from dfs.protocol.messages.cluster import GetClusterStatus
 from dfs.protocol.messages.files import AbortUpload, Status
+from dfs.transfer import real_local_disk
+from dfs.transfer.get import Plan
 from tests.support import MIB, noise, wait_for
 
 TREE = {

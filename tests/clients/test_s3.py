@@ -10,7 +10,7 @@ import pytest
 from boto3.s3.transfer import TransferConfig
 
 import dfs
-from dfs.client import stores
+from dfs.transfer import stores
 from tests.cli.test_transfer import TREE
 from tests.clients.s3 import bucket, s3_server  # noqa: F401
 from tests.support import MIB, noise, serving

@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 from cli.main import app
 from course.demos import DEMOS
 from dfs.client import appends
-from dfs.client.filesystem import FileSystem
+from dfs.filesystem import FileSystem
 from tests.support import Shell, wait_for
 
 
@@ -93,7 +93,13 @@ def undelete_nothing(fs, path):
     ("name", "owner", "method", "bug", "claim"),
     [
         ("snapshot", FileSystem, "snapshot", copy_in_full, "The two files take 6 MiB"),
-        ("record-append", appends.Appends, "_settle", retry_under_a_new_id, "in the file once"),
+        (
+            "record-append",
+            appends.RecordAppender,
+            "_settle",
+            retry_under_a_new_id,
+            "in the file once",
+        ),
         ("garbage-collection", FileSystem, "undelete", undelete_nothing, "The file is back"),
     ],
 )

@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from dfs.client.background import Background
+from dfs.client.loop_thread import LoopThread
 
 
 def test_work_under_way_fails_as_later_work_does():
-    background, begun = Background(), threading.Event()
+    background, begun = LoopThread(), threading.Event()
 
     async def endless():
         begun.set()
@@ -25,7 +25,7 @@ def test_work_under_way_fails_as_later_work_does():
 
 
 def test_work_that_comes_during_the_closing_is_refused_and_not_left_waiting():
-    background = Background()
+    background = LoopThread()
 
     async def last():
         with pytest.raises(ValueError, match="is closed"):

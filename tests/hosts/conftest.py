@@ -1,6 +1,6 @@
 import pytest
 
-from dfs.client.filesystem import FileSystem
+from dfs.filesystem import FileSystem
 from tests.hosts.site import MASTERS, STORAGE, Site
 
 

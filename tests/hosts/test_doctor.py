@@ -8,14 +8,14 @@ import pytest
 from msgspec.structs import replace
 
 from cli import doctor
-from dfs.client.discovery import Target
+from dfs.client.discovery import ClientConfig
 from dfs.runtime import sockets
 from tests.support import wait_for
 
 
 @pytest.fixture
 def rounds(cluster):
-    rounds = doctor.visit(cluster.fs.target)
+    rounds = doctor.visit(cluster.fs.config)
     rounds.status.log_copies = {"cs1": 1}
     for url, node in rounds.vitals.items():
         rounds.vitals[url] = replace(node, disk=node.id, free_bytes=node.capacity_bytes)
@@ -73,7 +73,7 @@ def test_a_server_that_has_not_reported_since_a_restart_is_named(new_cluster):
     cluster = new_cluster(jobs=False)
     cluster.local.kill(["cs2", "nn1"])
     cluster.local.start(["nn1"])
-    findings = doctor.diagnose(doctor.visit(cluster.fs.target), is_local=True)
+    findings = doctor.diagnose(doctor.visit(cluster.fs.config), is_local=True)
     [finding] = [finding for finding in findings if "cs2" in finding.nodes]
     assert (finding.level, finding.check) == ("problem", "ready")
 
@@ -88,11 +88,11 @@ def test_a_wrong_advertised_address_is_found(new_cluster):
         env = {"DFS_URL": cluster.fs.url, "DFS_TOKEN": cluster.local.token()}
         with cluster.spawn("serve", "chunkserver", "--fast-timers", *options, env=env) as node:
             try:
-                wait_for(lambda: "cs9" in doctor.visit(cluster.fs.target).names.values())
+                wait_for(lambda: "cs9" in doctor.visit(cluster.fs.config).names.values())
                 said = cluster.out("doctor", code=1)
             finally:
                 node.terminate()
         assert f"Problem: cs9: cannot reach {address}: connection refused" in said
-        nowhere = Target(f"http://{address}", cluster.fs.target.credentials, False)
+        nowhere = ClientConfig(f"http://{address}", cluster.fs.config.credentials, False)
         findings = doctor.diagnose(doctor.visit(nowhere), is_local=False)
         assert findings[0].message.startswith("no namenode describes the cluster")

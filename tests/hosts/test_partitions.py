@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from dfs.client.filesystem import FileSystem
+from dfs.filesystem import FileSystem
 from dfs.protocol.messages.cluster import GetClusterStatus
 from tests.hosts.netns import NetnsSite
 from tests.hosts.site import STORAGE

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from prometheus_client.parser import text_string_to_metric_families
 
 import dfs
-from dfs.client.filesystem import FileSystem
+from dfs.filesystem import FileSystem
 from dfs.protocol import frames
 from dfs.protocol.auth import Credentials
 from dfs.protocol.channels import Hello

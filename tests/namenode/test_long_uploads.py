@@ -5,9 +5,9 @@ import asyncio
 import pytest
 
 from dfs.client import splices
-from dfs.client.chunk_writer import ChunkWriter, StreamWriter
+from dfs.client.connection import MAX_IDLE_CHANNELS
+from dfs.client.file_writer import FileWriter, StreamWriter
 from dfs.client.fsck import fsck
-from dfs.client.link import MAX_IDLE_CHANNELS
 from dfs.client.uploads import COMMITS_AT_ONCE, Upload
 from dfs.protocol.errors import Conflict, Damaged, DfsError, InvalidArgument, Unavailable
 from dfs.protocol.messages.files import NewFile, WrittenChunk
@@ -39,7 +39,7 @@ def replace_disks(sim, names):
 async def staged(client, replication=3):
     """An upload that lacks only its finish, and the handle of its one chunk."""
     await (upload := Upload(client.link)).begin()
-    await ChunkWriter(upload, file := client.new_file("file", replication, None)).write_bytes(DATA)
+    await FileWriter(upload, file := client.new_file("file", replication, None)).write_bytes(DATA)
     return upload, file.chunks[0].handle
 
 
@@ -151,7 +151,7 @@ async def test_only_what_is_published_has_to_be_whole(sim):
     """A job's attempts share an upload, and one that was killed leaves loose chunks in it."""
     client = await up(sim)
     upload, handle = await staged(client, replication=1)
-    loser = ChunkWriter(Upload(client.link, upload.id), client.new_file("loser", 1, None))
+    loser = FileWriter(Upload(client.link, upload.id), client.new_file("loser", 1, None))
     for _ in range(8):
         await loser.write(MemorySource(DATA))
     replace_disks(sim, set(sim.servers()) - on_disk(sim, handle).keys())

@@ -2,8 +2,8 @@
 
 import pytest
 
-from dfs.client.drafts import Draft
 from dfs.client.uploads import Upload
+from dfs.transfer.drafts import Draft
 from simulator.trials.files import run_trial
 
 

@@ -14,8 +14,8 @@ from typing import Any
 from msgspec.structs import replace
 from pyspark import SparkContext
 
-from dfs.client.filesystem import FileSystem
 from dfs.client.uploads import Upload
+from dfs.filesystem import FileSystem
 from dfs.protocol.errors import AlreadyExists
 from dfs.protocol.requests import Peer
 from mapreduce import splits
@@ -49,7 +49,7 @@ class SparkEngine:
     def run(self, submission: Submission, job: type[Job] | None) -> tuple[JobStatus, list[bytes]]:
         fs, upload = self._fs, Upload(self._fs.client.link)
         submission = self.storage.with_side_files_located(submission)
-        spec = replace(submission.spec, user=fs.target.credentials.user)
+        spec = replace(submission.spec, user=fs.config.credentials.user)
         run = JobRun(
             f"spark-{next(_numbers)}", replace(submission, spec=spec), time.time(), upload.folder
         )
@@ -81,7 +81,7 @@ class _Steps:
         self._run = run
         self._watch = watch
         self._spark = spark
-        self._tasks = Tasks(fs.target, self._spark.broadcast(run.spec))
+        self._tasks = Tasks(fs.config, self._spark.broadcast(run.spec))
 
     def compute(self) -> None:
         run, fs = self._run, self._fs

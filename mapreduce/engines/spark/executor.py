@@ -23,7 +23,7 @@ import msgspec
 from msgspec.structs import replace
 from pyspark import Broadcast, TaskContext
 
-from dfs.client.discovery import Target
+from dfs.client.discovery import ClientConfig
 from dfs.protocol.requests import Peer
 from dfs.protocol.tasks import cancel
 from dfs.protocol.timers import Timers
@@ -56,7 +56,7 @@ class Done(NamedTuple):
 class Tasks:
     """The functions that Spark is given. The token travels only here, within their pickles."""
 
-    target: Target
+    target: ClientConfig
     spec: "Broadcast[JobSpec]"
 
     def run(self, order: TaskAssignment) -> Done:
@@ -112,7 +112,7 @@ def _numbered(order: TaskAssignment) -> TaskAssignment:
 
 
 @functools.cache
-def _executor(target: Target) -> "_Executor":
+def _executor(target: ClientConfig) -> "_Executor":
     return _Executor(target)
 
 
@@ -120,7 +120,7 @@ class _Executor:
     """Lasts as long as Spark's Python worker. When that is killed, as the loser of a race is,
     the fork server kills the attempt and removes `root`."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: ClientConfig) -> None:
         disks = os.environ["SPARK_LOCAL_DIRS"].split(",")
         self.root = Path(tempfile.mkdtemp("", "cairn-", disks[os.getpid() % len(disks)]))
         self.peer = Peer(socket.gethostname(), "", "")

@@ -7,11 +7,9 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
-from dfs.client.chunk_writer import ChunkWriter
 from dfs.client.client import Client, batches
-from dfs.client.link import naming
-from dfs.client.local_disk import LocalDisk, naming_local
-from dfs.client.put_plan import STAGED, Plan
+from dfs.client.connection import naming_path
+from dfs.client.file_writer import FileWriter
 from dfs.client.reads import CHUNKS_IN_FLIGHT
 from dfs.client.uploads import INLINE_BYTES, SMALL_CHUNKS_PER_BATCH, Upload
 from dfs.protocol import paths
@@ -20,6 +18,8 @@ from dfs.protocol.errors import Conflict, Damaged, InvalidArgument
 from dfs.protocol.messages.files import MAX_CHUNKS_PER_FILE, IfExists, NewFile, WrittenChunk
 from dfs.protocol.ports import File, Stream
 from dfs.protocol.tasks import map_concurrently
+from dfs.transfer.local_disk import LocalDisk, naming_local
+from dfs.transfer.put_plan import STAGED, Plan
 
 PIECE_BYTES = 16 * BLOCK_BYTES  # Read at a time for checksums, so that it stays in the CPU's cache.
 BATCHES_IN_FLIGHT = 2
@@ -51,7 +51,7 @@ class Put:
                 raise InvalidArgument(f"{path}: over {MAX_CHUNKS_PER_FILE} chunks of this size")
             (small if size <= self._small_bytes else large).append((Path(path), name))
         vacant = plan.target if plan.if_exists == "fail" else None
-        with naming(plan.target):
+        with naming_path(plan.target):
             async with self._upload.attempt(vacant, plan.size * min(2, self._like.replication)):
                 for folders in batches(plan.folders):
                     await self._upload.add([], folders)
@@ -64,7 +64,7 @@ class Put:
         """Store a batch of small files, by their paths, merging them into the folders there."""
         target = posixpath.commonpath(map(paths.parent, files))
         names = [STAGED + path.removeprefix(target.rstrip("/")) for path in files]
-        with naming(target):
+        with naming_path(target):
             async with self._upload.attempt():
                 await self._small_contents(names, list(files.values()))
                 await self._upload.finish(STAGED, target, if_exists)
@@ -102,8 +102,8 @@ class Put:
             if file.modified_ns() != modified and file.size() <= size:
                 raise _changed(path)
 
-    def _writer(self, name: str) -> ChunkWriter:
-        return ChunkWriter(self._upload, self._new_file(name, []), self._in_flight, self._progress)
+    def _writer(self, name: str) -> FileWriter:
+        return FileWriter(self._upload, self._new_file(name, []), self._in_flight, self._progress)
 
     def _new_file(self, name: str, chunks: list[WrittenChunk]) -> NewFile:
         return NewFile(name, self._like.replication, self._like.chunk_size, chunks)

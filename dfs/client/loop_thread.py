@@ -17,7 +17,7 @@ T = TypeVar("T")
 CLOSED = "the connection is closed, or was made before a fork; connect again"
 
 
-class Background:
+class LoopThread:
     def __init__(self) -> None:
         _occupy_standard_descriptors()
         self._loop = uvloop.new_event_loop()

@@ -11,18 +11,12 @@ from pathlib import Path
 from typing import IO, Any, Self, TypeVar, cast
 
 from dfs.client import fsck, globs, trees
-from dfs.client.background import Background
 from dfs.client.checksum import file_checksum
-from dfs.client.chunk_writer import StreamWriter
-from dfs.client.client import Client, checked
-from dfs.client.clones import clone
-from dfs.client.discovery import Target
-from dfs.client.get import Get, plan_get
-from dfs.client.put import Put
-from dfs.client.put_plan import plan_put
-from dfs.client.real_local_disk import LOCAL_DISK
-from dfs.client.streams import Appender, Reader, TextWriter, Writer
-from dfs.client.tally import Copied, Progress, counting
+from dfs.client.client import Client, checked_path
+from dfs.client.discovery import ClientConfig
+from dfs.client.file_writer import StreamWriter
+from dfs.client.loop_thread import LoopThread
+from dfs.client.streams import AppendStream, InputStream, OutputStream, TextOutputStream
 from dfs.protocol import paths
 from dfs.protocol.errors import (
     InvalidArgument,
@@ -37,6 +31,12 @@ from dfs.protocol.messages.cluster import ClusterInfo
 from dfs.protocol.messages.files import FileLayout, Status
 from dfs.protocol.ports import Bytes
 from dfs.protocol.requests import Request
+from dfs.transfer.get import Get, plan_get
+from dfs.transfer.progress import Copied, Progress, counting
+from dfs.transfer.put import Put
+from dfs.transfer.put_plan import plan_put
+from dfs.transfer.real_local_disk import LOCAL_DISK
+from dfs.transfer.snapshots import clone
 
 T = TypeVar("T")
 PathLike = str | os.PathLike[str]
@@ -45,7 +45,7 @@ PathLike = str | os.PathLike[str]
 class FileSystem:
     def __init__(
         self,
-        target: Target,
+        target: ClientConfig,
         *,
         near: str | None = None,
         wait_seconds: float | None = None,
@@ -53,17 +53,17 @@ class FileSystem:
     ) -> None:
         self.url = target.url
         self.home = f"/user/{target.credentials.user}"
-        self.target = target
+        self.config = target
         self.client = Client(target.host(), target.url, near)
         if on_event:
             self.client.link.host.events.listeners.append(on_event)
-        self._background = Background()
+        self._background = LoopThread()
         self._appenders: set[IO[Any]] = set()  # Held, so that `close` flushes any that were left.
         atexit.register(self.close)
         if wait_seconds is None:
             wait_seconds = target.restart_seconds
         try:
-            self.greeting = self.run(self._greet(wait_seconds))
+            self.cluster_info = self.run(self._greet(wait_seconds))
         except BaseException as error:
             self.close()
             if isinstance(error, Unreachable):
@@ -124,7 +124,7 @@ class FileSystem:
                 f"write {text.replace('://', ':///', 1)}"
             )
         absolute = posixpath.join(self.home, paths.without_scheme(text))
-        return checked("/" + posixpath.normpath(absolute).lstrip("/"))
+        return checked_path("/" + posixpath.normpath(absolute).lstrip("/"))
 
     # Looking. With `exact=False`, a file that is being appended to may seem shorter than it is.
 
@@ -225,18 +225,20 @@ class FileSystem:
             raise InvalidArgument(f"mode {mode!r} is not supported; to change bytes use write_at")
         binary: Any
         if kind == "r":
-            binary = io.BufferedReader(Reader(self._background, self.client, self.locate(name)))
+            binary = io.BufferedReader(
+                InputStream(self._background, self.client, self.locate(name))
+            )
         elif kind == "a":
             status = self.run(self.client.touch(name, replication, chunk_size))
-            binary = Appender(self._background, self.client, status)
+            binary = AppendStream(self._background, self.client, status)
         else:
             file = self.client.new_file("file", replication, chunk_size)
             stream = StreamWriter(
                 self.client.link, file, name, "fail" if kind == "x" else "replace"
             )
             self.run(stream.begin())
-            binary = Writer(self._background, stream)
-        wrapper = TextWriter if kind in ("w", "x") else io.TextIOWrapper
+            binary = OutputStream(self._background, stream)
+        wrapper = TextOutputStream if kind in ("w", "x") else io.TextIOWrapper
         opened = binary if "b" in mode else wrapper(binary, encoding, errors, newline)
         if kind == "a":
             self._appenders -= {other for other in list(self._appenders) if other.closed}
@@ -342,7 +344,7 @@ class FileSystem:
         progress: Progress | None,
         shape: tuple[int | None, int | None] | None = None,
     ) -> Copied:
-        from dfs.client import copies, stores
+        from dfs.transfer import copies, stores
 
         urls = [os.fspath(source) for source in sources]
         found = [copies.Source(*stores.locate(self, url), url.endswith("/")) for url in urls]

@@ -20,7 +20,7 @@ MAX_IDLE_CHANNELS = 40  # A user's process may have only 128 descriptors, whatev
 MIN_TRIES = 3  # So that a process that was itself asleep does not give up on waking.
 
 
-class Link:
+class ClusterConnection:
     def __init__(self, host: Host, url: str, near: str | None) -> None:
         self.host = host
         self.url = url
@@ -75,7 +75,7 @@ class Link:
 class RetryBudget:
     """One operation's budget for passing faults, counted from the first."""
 
-    def __init__(self, link: Link, seconds: float | None = None) -> None:
+    def __init__(self, link: ClusterConnection, seconds: float | None = None) -> None:
         self._link = link
         self._seconds = link.host.timers.retry_seconds if seconds is None else seconds
         self._since = 0.0
@@ -108,7 +108,7 @@ def unknown_outcome(path: str, cause: DfsError) -> OutcomeUnknown:
 
 
 @contextlib.contextmanager
-def naming(path: str) -> Iterator[None]:
+def naming_path(path: str) -> Iterator[None]:
     """See that an error says which file it is about."""
     try:
         yield

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from dfs.client.client import Client
-from dfs.client.local_disk import LocalDisk
 from dfs.protocol import paths
 from dfs.protocol.errors import AlreadyExists, InvalidArgument, NotAFolder
 from dfs.protocol.messages.files import IfExists
+from dfs.transfer.local_disk import LocalDisk
 
 STAGED = "staged"  # In the upload's folder, what will be moved to the target.
 

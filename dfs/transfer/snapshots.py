@@ -1,13 +1,13 @@
 """Copying inside the cluster: snapshots, gathered in an upload so that they appear at once."""
 
 from dfs.client.client import Client
-from dfs.client.put_plan import STAGED, check_vacant, plan_names
-from dfs.client.tally import Copied
 from dfs.client.uploads import Upload
 from dfs.protocol import paths
 from dfs.protocol.errors import InvalidArgument
 from dfs.protocol.messages.files import Status
 from dfs.protocol.tasks import map_concurrently
+from dfs.transfer.progress import Copied
+from dfs.transfer.put_plan import STAGED, check_vacant, plan_names
 
 SNAPSHOTS_AT_ONCE = 16
 

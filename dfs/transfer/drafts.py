@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
-from dfs.client.local_disk import SCRATCH_PREFIX, LocalDisk, kind_of, naming_local
 from dfs.protocol.errors import AlreadyExists
 from dfs.protocol.ports import File
+from dfs.transfer.local_disk import SCRATCH_PREFIX, LocalDisk, kind_of, naming_local
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer

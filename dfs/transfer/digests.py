@@ -8,7 +8,7 @@ object need not be read. An ETag that cannot proves nothing: encrypted objects h
 import hashlib
 import re
 
-from dfs.client.stores import Entry, part_bytes
+from dfs.transfer.stores import Entry, part_bytes
 
 USUAL_PART_BYTES = [mebibytes << 20 for mebibytes in (5, 8, 16, 50, 64, 128)]
 WHOLE = 1 << 62

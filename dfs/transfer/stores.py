@@ -11,18 +11,18 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from dfs.client.drafts import whole_file
-from dfs.client.local_disk import naming_local
-from dfs.client.put import Put
-from dfs.client.put_plan import plan_put, scan
-from dfs.client.real_local_disk import LOCAL_DISK
 from dfs.client.uploads import INLINE_BYTES
 from dfs.protocol import paths
 from dfs.protocol.errors import AccessDenied, DfsError, InvalidArgument, NotFound, without_password
 from dfs.protocol.messages.files import Status
+from dfs.transfer.drafts import whole_file
+from dfs.transfer.local_disk import naming_local
+from dfs.transfer.put import Put
+from dfs.transfer.put_plan import plan_put, scan
+from dfs.transfer.real_local_disk import LOCAL_DISK
 
 if TYPE_CHECKING:
-    from dfs.client.filesystem import FileSystem
+    from dfs.filesystem import FileSystem
 
 PIECE_BYTES = 8 << 20
 MAX_PARTS = 10_000  # Of one object in S3.

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dfs.client.client import Client, batches
-from dfs.client.drafts import Draft, scratch_beside
-from dfs.client.local_disk import LocalDisk, kind_of, naming_local
 from dfs.client.reads import CHUNKS_IN_FLIGHT, read_chunk
 from dfs.protocol import paths
 from dfs.protocol.errors import AlreadyExists, InvalidArgument, IsAFolder, NotAFolder, NotFound
 from dfs.protocol.fetch import FileSink
 from dfs.protocol.messages.files import FileLayout, Status
 from dfs.protocol.tasks import map_concurrently
+from dfs.transfer.drafts import Draft, scratch_beside
+from dfs.transfer.local_disk import LocalDisk, kind_of, naming_local
 
 FILES_IN_FLIGHT = 8  # For all sources together, since each takes a file descriptor.
 

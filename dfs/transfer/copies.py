@@ -12,9 +12,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
 from dfs.client.client import batches
-from dfs.client.digests import WHOLE, Digest, likely_part_sizes
-from dfs.client.stores import PIECE_BYTES, Cairn, Entry, Local, Store, joined, part_bytes
-from dfs.client.tally import Copied, Progress, counting
 from dfs.client.uploads import SMALL_CHUNKS_PER_BATCH
 from dfs.protocol import paths
 from dfs.protocol.errors import (
@@ -29,9 +26,12 @@ from dfs.protocol.errors import (
 )
 from dfs.protocol.tasks import map_concurrently
 from dfs.runtime.threads import in_thread
+from dfs.transfer.digests import WHOLE, Digest, likely_part_sizes
+from dfs.transfer.progress import Copied, Progress, counting
+from dfs.transfer.stores import PIECE_BYTES, Cairn, Entry, Local, Store, joined, part_bytes
 
 if TYPE_CHECKING:
-    from dfs.client.filesystem import FileSystem
+    from dfs.filesystem import FileSystem
 
 T = TypeVar("T")
 R = TypeVar("R")

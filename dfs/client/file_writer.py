@@ -8,7 +8,7 @@ import asyncio
 from collections.abc import Callable
 from typing import Self
 
-from dfs.client.link import Link, naming
+from dfs.client.connection import ClusterConnection, naming_path
 from dfs.client.uploads import Upload
 from dfs.protocol.errors import InvalidArgument, IsAFolder
 from dfs.protocol.messages.files import MAX_CHUNKS_PER_FILE, IfExists, NewFile, Stat, WrittenChunk
@@ -17,7 +17,7 @@ from dfs.protocol.push import MemorySource, Source
 from dfs.protocol.tasks import cancel, gather_or_cancel
 
 
-class ChunkWriter:
+class FileWriter:
     """Writes chunks in the background, then adds them to an upload as one file.
 
     A chunk takes one of the `slots` while it is on its way. Several writers can share theirs, and
@@ -133,27 +133,29 @@ class ChunkBuffer:
 class StreamWriter:
     """An upload of one file of unknown length. A chunk travels while the caller fills the next."""
 
-    def __init__(self, link: Link, file: NewFile, path: str, if_exists: IfExists) -> None:
+    def __init__(
+        self, link: ClusterConnection, file: NewFile, path: str, if_exists: IfExists
+    ) -> None:
         self._link = link
         self.upload = Upload(link)
-        self.chunks = ChunkWriter(self.upload, file)
+        self.chunks = FileWriter(self.upload, file)
         self._if_exists = if_exists
         self.file = file
         self.path = path
 
     async def begin(self) -> None:
-        with naming(self.path):
+        with naming_path(self.path):
             existing = (await self._link.call(Stat([self.path], exact=False)))[0]
             if existing and existing.is_folder:
                 raise IsAFolder(f"{self.path}: is a folder, not a file")
             await self.upload.begin(None if existing and self._if_exists != "fail" else self.path)
 
     async def write_chunk(self, source: Source) -> None:
-        with naming(self.path):
+        with naming_path(self.path):
             await self.chunks.start(source)
 
     async def finish(self, last: Source | None = None) -> None:
-        with naming(self.path):
+        with naming_path(self.path):
             await self.chunks.finish(last)
             await self.upload.finish(self.file.name, self.path, self._if_exists)
 
