@@ -6,7 +6,6 @@ leases and name the replicas that no file wants any more.
 """
 
 import asyncio
-import contextlib
 import itertools
 import math
 from collections.abc import Awaitable
@@ -30,6 +29,7 @@ from dfs.protocol.messages.cluster import (
 )
 from dfs.protocol.ports import Host
 from dfs.protocol.requests import Peer
+from dfs.protocol.tasks import wait_for_event
 
 REPORT_REPLICAS = 1000  # Few enough that the namenode's other callers hardly wait.
 REPORT_EVENTS = 1000
@@ -62,8 +62,8 @@ class Heartbeats:
             return None
         return self._complaint or "the namenode has not answered yet"
 
-    def check(self, order: SessionToken) -> None:
-        if order != self._session:
+    def require_current_session(self, token: SessionToken) -> None:
+        if token != self._session:
             raise Refused("the order is from before its latest registration")
 
     async def run(self, namenode_url: str, peer: Peer, folder: str) -> None:
@@ -173,9 +173,7 @@ class Heartbeats:
     async def save_marks_forever(self) -> None:
         """If this fails the server goes on: a full disk must not stop what could free it."""
         while True:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(self._host.timers.heartbeat_seconds):
-                    await self._save_now.wait()
+            await wait_for_event(self._save_now, self._host.timers.heartbeat_seconds)
             self._save_now.clear()
             if self._seen != self._saved.seen:
                 await self._complaining(self._save(replace(self._saved, seen=self._seen)))
@@ -191,9 +189,7 @@ class Heartbeats:
         self._has_saved.clear()
         self._save_now.set()
         while not self._has_saved.is_set() and not self._store.health.is_hung():
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(self._host.timers.heartbeat_seconds):
-                    await self._has_saved.wait()
+            await wait_for_event(self._has_saved, self._host.timers.heartbeat_seconds)
 
     async def _complaining(self, work: Awaitable[None]) -> None:
         """Work that fails is tried again. The heartbeat already says what ails the disk."""

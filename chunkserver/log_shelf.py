@@ -41,7 +41,7 @@ class LogShelf:
         self.epochs = {int(match[1], 16) for match in names if match}
 
     async def write(self, request: WriteLogCopy) -> None:
-        disk, final = self._disk, _name(request.order.epoch)
+        disk, final = self._disk, _name(request.session_token.epoch)
         name = final if request.step == "extend" else DRAFT
 
         def write() -> None:
@@ -70,7 +70,7 @@ class LogShelf:
                     await self._health.write(disk.remove, DRAFT)
                 raise
             if request.step == "finish":
-                await self._health.write(self._put_in_place, DRAFT, request.order.epoch)
+                await self._health.write(self._put_in_place, DRAFT, request.session_token.epoch)
 
     async def resume(self, request: ResumeLogCopy) -> None:
         self._health.require_responsive()
@@ -78,7 +78,9 @@ class LogShelf:
             self._check_is_in_order(request)
             if request.epoch not in self.epochs:
                 raise Refused("its copy of the log has gone")
-            await self._health.write(self._put_in_place, _name(request.epoch), request.order.epoch)
+            await self._health.write(
+                self._put_in_place, _name(request.epoch), request.session_token.epoch
+            )
 
     def _put_in_place(self, name: str, epoch: int) -> None:
         if name != _name(epoch):
@@ -99,9 +101,9 @@ class LogShelf:
     def _check_is_in_order(self, request: WriteLogCopy | ResumeLogCopy | DropLogCopies) -> None:
         """An order that arrives late could undo a later one, on which an answer has rested."""
         epoch, serial = self._latest
-        if request.order.epoch == epoch and request.serial < serial:
+        if request.session_token.epoch == epoch and request.serial < serial:
             raise Refused("a later order about the log has overtaken this one")
-        self._latest = request.order.epoch, request.serial
+        self._latest = request.session_token.epoch, request.serial
 
     async def list_all(self, request: ListLogCopies, channel: Channel) -> list[int]:
         return sorted(self.epochs)

@@ -14,15 +14,18 @@ from dfs.protocol.channels import Channel, Channels
 from dfs.protocol.errors import Damaged, DfsError, Refused
 from dfs.protocol.fetch import Fetcher, FileSink
 from dfs.protocol.messages.chunks import (
+    FIRST_VERSION,
     MAX_CHUNK_BYTES,
-    UNREADABLE,
+    UNREADABLE_VERSION,
     ChunkLocation,
     CompareStale,
     CopyReplica,
+    CreateReplica,
     DeleteReplica,
     DropLogCopies,
     Fence,
-    GrantLease,
+    GrantAppendLease,
+    GrantWriteLeases,
     JournalEntry,
     OpenReplicaReport,
     ReadReplicaJournal,
@@ -63,16 +66,31 @@ class Orders:
         self._fetcher = fetcher
         self._primary = primary
         self._scrubber = scrubber
-        self._check = heartbeats.check
+        self._require_current_session = heartbeats.require_current_session
         self._note_seen = heartbeats.note_seen
         self._tickets: dict[int, Ticket] = {}  # The oldest comes first.
 
-    async def grant(self, request: GrantLease, channel: Channel) -> None:
-        self._check(request.order)
-        self._primary.accept(request)
+    async def grant_write_leases(self, request: GrantWriteLeases, channel: Channel) -> None:
+        self._require_current_session(request.session_token)
+        self._primary.accept_write_leases(request)
+
+    async def grant_append_lease(self, request: GrantAppendLease, channel: Channel) -> None:
+        self._require_current_session(request.session_token)
+        self._primary.accept_append_lease(request)
+
+    async def create_replica(self, request: CreateReplica, channel: Channel) -> ReplicaState:
+        self._require_current_session(request.session_token)
+        handle, version = request.handle, FIRST_VERSION
+        async with self._store.lock(handle):
+            if handle not in self._store.replicas:
+                async with self._store.staging(0) as empty:
+                    await self._store.install(empty, handle, JournalEntry(version, 0, b"", []))
+            replica = self._store.get(handle, version, exactly=True)
+            self._host.events.emit("fenced", chunk=handle, version=version, length=replica.length)
+            return replica.state()
 
     async def stop_appends(self, request: StopAppends, channel: Channel) -> OpenReplicaReport:
-        self._check(request.order)
+        self._require_current_session(request.session_token)
         self._store.health.require_responsive()  # A write that hangs may hold the lock.
         async with self._store.lock(request.handle):
             replica = self._store.get(request.handle, request.version)
@@ -82,14 +100,11 @@ class Orders:
             )
 
     async def fence(self, request: Fence, channel: Channel) -> ReplicaState:
-        self._check(request.order)
+        self._require_current_session(request.session_token)
         handle, version, committed = request.handle, request.version, request.committed
         async with self._store.lock(handle):
-            if committed is None and handle not in self._store.replicas:
-                async with self._store.staging(0) as empty:
-                    await self._store.install(empty, handle, JournalEntry(version, 0, b"", []))
-            replica = self._store.get(handle, committed.version if committed else version)
-            if replica.version > version or (committed and replica.length < committed.length):
+            replica = self._store.get(handle, committed.version)
+            if replica.version > version or replica.length < committed.length:
                 raise Refused(f"its replica is of version {replica.version} and cannot be fenced")
             if replica.version < version:
                 await self._store.raise_version(replica, version)
@@ -98,7 +113,7 @@ class Orders:
 
     async def copy(self, request: CopyReplica, channel: Channel) -> ReplicaState:
         """Any replica here stays until the copy is whole, and may supply blocks for it."""
-        self._check(request.order)
+        self._require_current_session(request.session_token)
         handle = request.chunk.handle
         history = await self._history(request.chunk)
         async with self._store.staging(history.length) as staged:
@@ -121,7 +136,7 @@ class Orders:
                 return None
             stored_bytes = await read(files.size_of, self._disk, replica_file(handle))
             state, records = replica.state(), None
-            if replica.version == UNREADABLE:
+            if replica.version == UNREADABLE_VERSION:
                 state = replace(state, length=min(max(stored_bytes, 0), MAX_CHUNK_BYTES))
             else:
                 with contextlib.suppress(Damaged):  # Then only its length is left to go by.
@@ -136,7 +151,7 @@ class Orders:
     async def set_aside(self, request: SetAside, channel: Channel) -> ReplicaState:
         stale = request.stale
         async with self._store.lock(stale.handle), self._store.lock(request.new_handle):
-            self._check(request.order)
+            self._require_current_session(request.session_token)
             replica = self._store.get(stale.handle, stale.version, exactly=True)
             self._tickets.pop(stale.handle, None)
             return (await self._store.set_aside(replica, stale.length, request.new_handle)).state()
@@ -155,7 +170,7 @@ class Orders:
 
     async def inspect(self, request: VerifyReplica, channel: Channel) -> Verification:
         async with self._store.lock(request.handle):
-            replica = self._store.get(request.handle, UNREADABLE)
+            replica = self._store.get(request.handle, UNREADABLE_VERSION)
             if not replica.damaged:
                 await self._scrubber.verify(replica)
             digest = ""
@@ -176,10 +191,13 @@ class Orders:
 
     async def discard(self, request: DeleteReplica, channel: Channel) -> None:
         async with self._store.lock(request.handle):
-            self._check(request.order)
-            replica = self._store.get(request.handle, UNREADABLE)
+            self._require_current_session(request.session_token)
+            replica = self._store.get(request.handle, UNREADABLE_VERSION)
             ticket = self._tickets.get(request.handle)
-            if not ticket or (ticket.id, ticket.state) != (request.ticket, replica.state()):
+            if not ticket or (ticket.id, ticket.state) != (
+                request.verification_id,
+                replica.state(),
+            ):
                 raise Refused("the replica has changed or been counted on since the order")
             if ticket.expires_at <= self._host.clock.now():
                 raise Refused("the order has expired")
@@ -187,18 +205,22 @@ class Orders:
             await self._store.remove(request.handle, "enough good copies stay")
 
     async def write_log_copy(self, request: WriteLogCopy, channel: Channel) -> None:
-        self._check(request.order)
+        self._require_current_session(request.session_token)
         await self._store.logs.write(request)
-        if request.reaches:
-            self._check(request.order)
+        if request.log_position:
+            self._require_current_session(request.session_token)
             self._note_seen(
-                LogPosition(request.order.cluster_id, request.order.epoch, request.reaches)
+                LogPosition(
+                    request.session_token.cluster_id,
+                    request.session_token.epoch,
+                    request.log_position,
+                )
             )
 
     async def resume_log_copy(self, request: ResumeLogCopy, channel: Channel) -> None:
-        self._check(request.order)
+        self._require_current_session(request.session_token)
         await self._store.logs.resume(request)
 
     async def drop_log_copies(self, request: DropLogCopies, channel: Channel) -> None:
-        self._check(request.order)
+        self._require_current_session(request.session_token)
         await self._store.logs.drop(request)

@@ -26,7 +26,8 @@ from dfs.protocol.messages.chunks import (
     CommitSmall,
     ConfirmVersion,
     GetCommittedLength,
-    GrantLease,
+    GrantAppendLease,
+    GrantWriteLeases,
     Lease,
     Record,
     ServerFault,
@@ -73,19 +74,22 @@ class Primary:
 
     # The lease
 
-    def accept(self, grant: GrantLease) -> None:
+    def accept_write_leases(self, grant: GrantWriteLeases) -> None:
         now = self._host.clock.now()
+        expires_at = now + self._host.timers.lease_seconds
         for lease in grant.leases:
-            records = 0
-            if grant.capacity:
-                replica = self._store.get(lease.handle, lease.version, exactly=True)
-                if replica.led:
-                    raise Refused("it has led this version before")
-                replica.led, records = True, replica.records
-            expires_at = now + self._host.timers.lease_seconds
-            self._terms[lease.handle] = Term(
-                lease, grant.length, grant.capacity, expires_at, now, records
-            )
+            self._terms[lease.handle] = Term(lease, 0, 0, expires_at, now, 0)
+
+    def accept_append_lease(self, grant: GrantAppendLease) -> None:
+        lease, now = grant.lease, self._host.clock.now()
+        replica = self._store.get(lease.handle, lease.version, exactly=True)
+        if replica.led:
+            raise Refused("it has led this version before")
+        replica.led = True
+        expires_at = now + self._host.timers.lease_seconds
+        self._terms[lease.handle] = Term(
+            lease, grant.length, grant.chunk_size, expires_at, now, replica.records
+        )
 
     def in_use(self) -> list[tuple[int, int]]:
         """The leases worth renewing. The others run out, and are forgotten here."""

@@ -22,7 +22,7 @@ from dfs.protocol.events import handle_name
 from dfs.protocol.messages.chunks import (
     FIRST_VERSION,
     REPLICA_FOLDER,
-    UNREADABLE,
+    UNREADABLE_VERSION,
     JournalEntry,
     ReplicaState,
     SmallChunk,
@@ -43,14 +43,16 @@ _NOT_DAMAGE = {
 @dataclass(slots=True)
 class Replica:
     handle: int
-    version: int = UNREADABLE
+    version: int = UNREADABLE_VERSION
     length: int = 0
     checksums: bytes = b""
     journal_bytes: int = 0
     records: int = 0
     damaged: bool = False  # Forgotten at a restart, and then found again.
-    loaded_version: int = UNREADABLE  # What it had when this process started. See `Testimony`.
-    stopped_version: int = UNREADABLE  # It takes no more records under this one.
+    loaded_version: int = (
+        UNREADABLE_VERSION  # What it had when this process started. See `Testimony`.
+    )
+    stopped_version: int = UNREADABLE_VERSION  # It takes no more records under this one.
     serial: int = 0  # Of the last mutation applied in this version.
     led: bool = False  # This server has been primary for this version, and cannot be again.
 

@@ -13,7 +13,7 @@ from chunkserver.replica import Replica
 from chunkserver.store import Store
 from dfs.protocol.channels import Channel
 from dfs.protocol.checksums import BLOCK_BYTES
-from dfs.protocol.messages.chunks import UNREADABLE, ReportBadBlock
+from dfs.protocol.messages.chunks import UNREADABLE_VERSION, ReportBadBlock
 from dfs.protocol.ports import Host
 
 SCRUB_BYTES_PER_SECOND = 8 << 20
@@ -83,7 +83,7 @@ class Scrubber:
             try:
                 async with self._store.lock(replica.handle):
                     if self._store.replicas.get(replica.handle) is replica:
-                        is_unread = replica.version == UNREADABLE
+                        is_unread = replica.version == UNREADABLE_VERSION
                         await (self._store.reload if is_unread else self.verify)(replica)
                 return
             except OSError as error:
@@ -99,4 +99,6 @@ class Scrubber:
             except OSError:
                 return True
 
-        return [each for each in replicas if each.version == UNREADABLE or looks_wrong(each)]
+        return [
+            each for each in replicas if each.version == UNREADABLE_VERSION or looks_wrong(each)
+        ]

@@ -20,7 +20,7 @@ from dfs.client.discovery import URL_FILE
 from dfs.protocol import paths
 from dfs.protocol.errors import DfsError, InvalidArgument, as_dfs_error
 from dfs.protocol.messages.cluster import RegisterService
-from dfs.protocol.tasks import gather_or_cancel
+from dfs.protocol.tasks import gather_or_cancel, wait_for_event
 from dfs.runtime.disk import write_private_file
 from dfs.runtime.host import NodeConfig
 from dfs.runtime.http_server import status_code
@@ -101,9 +101,7 @@ async def _announce_forever(core: Core, url: str) -> None:
             told = [event for event in events.since(position) if event.what != "waiting"]
             await core.look(RegisterService(SERVICE, url, told))
             position, pause = reached, core.host.timers.suspect_after_seconds
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(pause):
-                await news.wait()
+        await wait_for_event(news, pause)
 
 
 async def serve(config: NodeConfig, plugins: Sequence[Plugin]) -> None:

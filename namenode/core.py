@@ -12,7 +12,8 @@ from dfs.protocol.fetch import ExcludedServers
 from dfs.protocol.messages.chunks import (
     ChunkLocation,
     CopyReplica,
-    GrantLease,
+    GrantAppendLease,
+    GrantWriteLeases,
     Lease,
     ListReplicas,
     SessionToken,
@@ -53,7 +54,8 @@ class Core:
 
     # Orders to chunkservers
 
-    def order(self, server: Server) -> SessionToken:
+    def session_token(self, server: Server) -> SessionToken:
+        """The token without which a chunkserver changes nothing at the namenode's request."""
         return SessionToken(self.state.cluster_id, self.state.epoch.id, server.session)
 
     async def ask(self, server: Server, request: Request[T], *, shun: bool = False) -> T:
@@ -75,12 +77,19 @@ class Core:
                 self.excluded.blame(error.fault)
             raise Unavailable(str(error)) from error
 
-    async def grant(self, leases: list[Lease], length: int = 0, capacity: int = 0) -> None:
-        """Hand leases to the primary that they all name."""
+    async def grant_write_leases(self, leases: list[Lease]) -> None:
+        """Hand the leases for writing new chunks to the primary that they all name."""
         primary = self.servers.by_id[leases[0].primary.id]
-        await self.ask(
-            primary, GrantLease(self.order(primary), leases, length, capacity), shun=True
-        )
+        await self._grant(primary, GrantWriteLeases(self.session_token(primary), leases), leases)
+
+    async def grant_append_lease(self, lease: Lease, length: int, chunk_size: int) -> None:
+        """Hand the lease on an open chunk, which now has `length` bytes, to its primary."""
+        primary = self.servers.by_id[lease.primary.id]
+        request = GrantAppendLease(self.session_token(primary), lease, length, chunk_size)
+        await self._grant(primary, request, [lease])
+
+    async def _grant(self, primary: Server, request: Request[None], leases: list[Lease]) -> None:
+        await self.ask(primary, request, shun=True)
         for lease in leases:
             self.leases.grant(lease, self.host.clock.now())
             self.host.events.emit(
@@ -92,7 +101,9 @@ class Core:
         target.assigned += 1
         self.copying[chunk.handle] = target.id
         try:
-            replica = await self.ask(target, CopyReplica(self.order(target), chunk, version))
+            replica = await self.ask(
+                target, CopyReplica(self.session_token(target), chunk, version)
+            )
         finally:
             self.copying.pop(chunk.handle, None)
         self.servers.assume(target, chunk.handle, replica)

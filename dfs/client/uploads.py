@@ -43,7 +43,7 @@ from dfs.protocol.messages.files import (
     RenewUpload,
     WrittenChunk,
 )
-from dfs.protocol.push import Source, WriteFailed, blaming, check, pushing
+from dfs.protocol.push import Source, WriteFailed, blaming, pushing, raise_if_fault
 from dfs.protocol.requests import Peer, Request
 from dfs.protocol.tasks import cancel, map_concurrently
 
@@ -196,7 +196,7 @@ class Upload:
 
     async def _commit(self, primary: Peer, request: Commit | CommitSmall) -> None:
         with blaming(primary.id):
-            check(await self._link.channels.call(primary, request))
+            raise_if_fault(await self._link.channels.call(primary, request))
 
     async def _renew_forever(self) -> None:
         host = self._link.host

@@ -6,7 +6,6 @@ is harmless: one at most is active, and a change carries its request id.
 """
 
 import asyncio
-import contextlib
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
@@ -18,7 +17,7 @@ from dfs.protocol.errors import (
     Untrusted,
     WrongCluster,
 )
-from dfs.protocol.tasks import cancel
+from dfs.protocol.tasks import cancel, wait_for_event
 
 T = TypeVar("T")
 
@@ -43,9 +42,7 @@ class ActiveNamenodeFinder:
 
         async def ask(url: str) -> T:
             if url != first:
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(pause):
-                        await doubt.wait()
+                await wait_for_event(doubt, pause)
             while True:
                 try:
                     reply = await send(url)

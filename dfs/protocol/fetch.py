@@ -59,7 +59,7 @@ class ExcludedServers:
         self._until[server] = self._host.clock.now() + self._host.timers.suspect_after_seconds
 
     def blame(self, fault: ServerFault) -> None:
-        if fault.broken:
+        if fault.should_avoid:
             self.add(fault.server)
 
     def servers(self) -> list[str]:

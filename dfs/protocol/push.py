@@ -54,7 +54,7 @@ class MemorySource:
         await stream.send(self._data)
 
 
-def check(fault: ServerFault | None) -> None:
+def raise_if_fault(fault: ServerFault | None) -> None:
     if fault:
         raise WriteFailed.of(fault)
 
@@ -68,7 +68,9 @@ def blaming(server: str, kind: type[OSError] = OSError) -> Iterator[None]:
         raise
     except kind as error:
         raise WriteFailed.of(
-            ServerFault(server, str(as_dfs_error(error)), broken=not isinstance(error, Refused))
+            ServerFault(
+                server, str(as_dfs_error(error)), should_avoid=not isinstance(error, Refused)
+            )
         ) from error
 
 
@@ -79,7 +81,7 @@ async def pushing(channels: Channels, peer: Peer, push: Push) -> AsyncIterator[C
         with blaming(peer.id):
             slack = 1 + len(push.onward) / 2
             channel = await stack.enter_async_context(channels.open(peer, slack=slack))
-            check(await channel.call(push))
+            raise_if_fault(await channel.call(push))
         yield channel
         with blaming(peer.id):
-            check(await channel.reply_to(push))
+            raise_if_fault(await channel.reply_to(push))

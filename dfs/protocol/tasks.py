@@ -30,17 +30,24 @@ async def cancel(*tasks: "asyncio.Future[T]") -> None:
 
 
 async def await_uncancelled(
-    future: "asyncio.Future[T]", hurry: Callable[[], None] = lambda: None
+    future: "asyncio.Future[T]", on_cancel: Callable[[], None] = lambda: None
 ) -> T:
-    """Await a future that must not be abandoned: a cancellation calls `hurry`, and waits."""
+    """Await a future that must not be abandoned: a cancellation calls `on_cancel`, and waits."""
     try:
         return await asyncio.shield(future)
     except asyncio.CancelledError:
-        hurry()
+        on_cancel()
         while not future.done():
             with contextlib.suppress(asyncio.CancelledError, Exception):
                 await asyncio.shield(future)
         raise
+
+
+async def wait_for_event(event: asyncio.Event, timeout_seconds: float) -> None:
+    """Wait until the event is set or the time is up, whichever comes first."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(timeout_seconds):
+            await event.wait()
 
 
 async def map_concurrently(

@@ -23,7 +23,7 @@ Handler = Callable[[Any, C], Awaitable[object]]
 
 ASKED, ANSWERED = "asked", "answered"
 LISTED_ITEMS = 4
-_UNTOLD = ("trace", "request_id", "age_seconds", "order", "checksums", "handle", "path")
+_UNTOLD = ("trace", "request_id", "age_seconds", "session_token", "checksums", "handle", "path")
 
 
 def followed(host: Host, handler: Handler[C]) -> Handler[C]:

@@ -136,7 +136,9 @@ class Fencing:
         core, lengths, refusals = self._core, {}, {}
         committed = ReplicaState(chunk.handle, chunk.version, chunk.length)
         orders = (
-            result_or_error(core.call(s, Fence(core.order(s), chunk.handle, version, committed)))
+            result_or_error(
+                core.call(s, Fence(core.session_token(s), chunk.handle, version, committed))
+            )
             for s in members
         )
         for server, reply in zip(members, await gather_or_cancel(*orders), strict=True):

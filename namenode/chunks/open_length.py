@@ -62,7 +62,7 @@ class Hearing:
 async def hear(core: Core, chunk: Chunk, holders: list[Server]) -> Hearing:
     """Have these servers stop appends to the chunk, and say how long it is."""
     unheard, witnesses = _away(core, chunk), {}
-    requests = (StopAppends(core.order(s), chunk.handle, chunk.version) for s in holders)
+    requests = (StopAppends(core.session_token(s), chunk.handle, chunk.version) for s in holders)
     replies = await gather_or_cancel(*map(result_or_error, map(core.call, holders, requests)))
     for server, reply in zip(holders, replies, strict=True):
         if isinstance(reply, DfsError):

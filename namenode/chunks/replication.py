@@ -80,7 +80,7 @@ async def trim(core: Core, chunk: Chunk, victim: Server) -> None:
     async def inspect(server: Server) -> str:
         inspection = await core.ask(server, VerifyReplica(chunk.handle))
         core.servers.assume(server, chunk.handle, inspection.state)
-        return inspection.ticket
+        return inspection.id
 
     ticket = await inspect(victim)
     others = [s for s in Census.of(chunk, core.servers).good if s is not victim]
@@ -100,5 +100,5 @@ async def trim(core: Core, chunk: Chunk, victim: Server) -> None:
         return
     why = "surplus" if victim.is_good(chunk) else "damaged" if victim.is_current(chunk) else "stale"
     core.host.events.emit("trim ordered", why, chunk=chunk.handle, on=victim.id)
-    await core.ask(victim, DeleteReplica(core.order(victim), chunk.handle, ticket))
+    await core.ask(victim, DeleteReplica(core.session_token(victim), chunk.handle, ticket))
     core.servers.assume(victim, chunk.handle, None)

@@ -25,7 +25,7 @@ async def set_aside_if_it_has_more(core: Core, current: ChunkLocation, server: S
         async with core.new_handle() as new_handle:
             core.log.record(ReplicaSetAside(handle, new_handle, stale.length), why=why)
         server.setting_aside[handle] = new_handle
-    order = SetAside(core.order(server), stale, server.setting_aside[handle])
+    order = SetAside(core.session_token(server), stale, server.setting_aside[handle])
     core.servers.assume(server, order.new_handle, await core.ask(server, order))
     core.servers.assume(server, handle, None)
     del server.setting_aside[handle]

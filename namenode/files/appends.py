@@ -13,9 +13,8 @@ import itertools
 from dfs.protocol.auth import Principal
 from dfs.protocol.errors import InvalidArgument, Unavailable
 from dfs.protocol.messages.chunks import (
-    FIRST_VERSION,
     ChunkLocation,
-    Fence,
+    CreateReplica,
     Lease,
     epoch_of,
     max_record_bytes,
@@ -142,8 +141,8 @@ class Appends:
         async with core.new_handle() as handle:
 
             async def start(server: Server) -> None:
-                order = Fence(core.order(server), handle, FIRST_VERSION, None)
-                core.servers.assume(server, handle, await core.ask(server, order, shun=True))
+                create = CreateReplica(core.session_token(server), handle)
+                core.servers.assume(server, handle, await core.ask(server, create, shun=True))
 
             await gather_or_cancel(*map(start, servers))
             self._check_unchanged(request.path, file, before)
@@ -156,7 +155,7 @@ class Appends:
         opened = ChunkOpened(chunk.handle, [server.id for server in servers])
         await self._core.log.commit(opened)  # Durable before a primary hears.
         lease = Lease(chunk.handle, chunk.version, [server.peer for server in servers])
-        await self._core.grant([lease], chunk.length, file.chunk_size)
+        await self._core.grant_append_lease(lease, chunk.length, file.chunk_size)
         return lease
 
     def _check_unchanged(self, path: str, file: File, chunks: tuple[Chunk, ...]) -> None:

@@ -118,7 +118,9 @@ class Rewrites:
 
     async def _build(self, handle: int, servers: list[Server], spot: Spot, push_id: str) -> None:
         core = self._core
-        await core.grant([Lease(handle, FIRST_VERSION, [server.peer for server in servers])])
+        await core.grant_write_leases(
+            [Lease(handle, FIRST_VERSION, [server.peer for server in servers])]
+        )
         mutation: CreateFromPush | CreateFromPatch = CreateFromPush(push_id)
         if spot.chunk:
             mutation = CreateFromPatch(core.servers.locate(spot.chunk), spot.offset, push_id)

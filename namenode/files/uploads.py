@@ -71,7 +71,7 @@ class Uploads:
             leases.append(Lease(handle, FIRST_VERSION, [server.peer for server in servers]))
             by_primary[servers[0].id].append(leases[-1])
         await self._log.commit(changes.HandlesMinted(len(leases), request.upload_id))
-        await gather_or_cancel(*map(self._core.grant, by_primary.values()))
+        await gather_or_cancel(*map(self._core.grant_write_leases, by_primary.values()))
         return leases
 
     async def add_files(self, request: AddFiles, caller: Principal) -> None:

@@ -176,5 +176,5 @@ class LogCopies:
         return is_replaced and self._quorum.rests_on_present_copies() and self._core.may_delete()
 
     async def _drop(self, server: Server, keep: int | None) -> None:
-        order = DropLogCopies(self._core.order(server), keep, next(self._serials))
+        order = DropLogCopies(self._core.session_token(server), keep, next(self._serials))
         await self._core.call(server, order)

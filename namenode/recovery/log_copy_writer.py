@@ -85,7 +85,7 @@ class LogFeed:
         (position, end), through = max(ours, key=lambda pair: pair[0]), core.log.durable_position
         if (rows := await archive.entries_between(self._store, position, through)) is None:
             return False
-        await self._call(ResumeLogCopy(core.order(server), end.epoch, next(self._serials)))
+        await self._call(ResumeLogCopy(core.session_token(server), end.epoch, next(self._serials)))
         rows += [row for row in self._unsent if row.position > through]
         self._unsent = []
         await self._catch_up("extend", end.size_bytes, rows, archive.Resumed(core.state.history()))
@@ -161,12 +161,12 @@ class LogFeed:
         """Returns where the file now ends."""
         core = self._core
         for start in range(0, len(data), LOG_PIECE_BYTES):
-            piece, order = data[start : start + LOG_PIECE_BYTES], core.order(self.server)
+            piece, order = data[start : start + LOG_PIECE_BYTES], core.session_token(self.server)
             request = WriteLogCopy(order, step, offset + start, piece, next(self._serials))
             if start + len(piece) < len(data):
                 request.step = "extend" if step == "extend" else "draft"
             elif not core.state.deletion_held:
-                request.reaches = reaches
+                request.log_position = reaches
             await self._call(request)
         return offset + len(data)
 

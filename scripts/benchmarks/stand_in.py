@@ -37,7 +37,7 @@ class StandIn:
         self.handles: dict[int, None] = {}
         self._unreported: list[int] = []
         routes = {
-            chunks.GrantLease: self._grant,
+            chunks.GrantWriteLeases: self._grant,
             chunks.ListReplicas: self._holdings,
             chunks.CopyReplica: self._copy,
         }
@@ -75,7 +75,7 @@ class StandIn:
             if len(self._unreported) < REPORT_REPLICAS:
                 await asyncio.sleep(self._host.timers.heartbeat_seconds)
 
-    async def _grant(self, request: chunks.GrantLease, channel: Channel) -> None:
+    async def _grant(self, request: chunks.GrantWriteLeases, channel: Channel) -> None:
         """As if the client had then written them."""
         for lease in request.leases:
             for peer in lease.replicas:
@@ -91,7 +91,9 @@ class StandIn:
     async def _write_log(self, request: chunks.WriteLogCopy, channel: Channel) -> None:
         if request.step != "draft":
             size, records = request.offset + len(request.data), read_records(request.data).records
-            self._log_copy = [chunks.LogCopyEnd(request.order.epoch, size, r) for r in records[-1:]]
+            self._log_copy = [
+                chunks.LogCopyEnd(request.session_token.epoch, size, r) for r in records[-1:]
+            ]
 
     async def _log_ends(self, request: object, channel: Channel) -> list[chunks.LogCopyEnd]:
         return self._log_copy

@@ -10,7 +10,7 @@ import pytest
 from chunkserver import replica as files
 from dfs.protocol.checksums import BLOCK_BYTES, block_checksums, covering
 from dfs.protocol.errors import Damaged
-from dfs.protocol.messages.chunks import UNREADABLE, JournalEntry, SmallChunk, replica_file
+from dfs.protocol.messages.chunks import UNREADABLE_VERSION, JournalEntry, SmallChunk, replica_file
 from simulator.world.disk import Platter, SimDisk
 from simulator.world.loop import Process
 from tests.support import noise
@@ -121,9 +121,9 @@ def test_a_damaged_or_misnamed_journal_makes_the_replica_unreadable_not_shorter(
     disk = new_disk(platter := Platter(Random(0)))
     append(disk, install(disk, FIRST, False))
     platter.files[files.journal_file(8)] = journal = platter.files[files.journal_file(HANDLE)]
-    assert files.load(disk, 8)[0].version == UNREADABLE
+    assert files.load(disk, 8)[0].version == UNREADABLE_VERSION
     journal.data[-3] ^= 1
-    assert files.load(disk, HANDLE)[0].version == UNREADABLE
+    assert files.load(disk, HANDLE)[0].version == UNREADABLE_VERSION
 
 
 def test_nothing_is_appended_to_a_file_that_has_shrunk():

@@ -148,7 +148,7 @@ def test_a_chunkserver_refuses_orders_that_are_not_from_its_namenode(fs, root):
     chunk, mark = fs.locate(f"{root}/a").chunks[0], fs.call(GetClusterStatus()).mark
     order = chunks.SessionToken(mark.cluster_id, mark.epoch, "an earlier session")
     call = fs.client.link.channels.call
-    ticket = fs.run(call(chunk.replicas[0], chunks.VerifyReplica(chunk.handle))).ticket
+    ticket = fs.run(call(chunk.replicas[0], chunks.VerifyReplica(chunk.handle))).id
     with pytest.raises(dfs.Unavailable, match="before its latest registration"):
         fs.run(call(chunk.replicas[0], chunks.DeleteReplica(order, chunk.handle, ticket)))
     assert fs.fsck(root, deep=True).healthy

@@ -150,7 +150,9 @@ async def test_an_order_to_drop_a_copy_that_arrives_late_is_refused(sim):
     await client.mkdir("/a")
     server = sim.core.servers.by_id["cs1"]
     with pytest.raises(Refused, match="overtaken"):
-        await client.link.channels.call(server.peer, DropLogCopies(sim.core.order(server), None, 1))
+        await client.link.channels.call(
+            server.peer, DropLogCopies(sim.core.session_token(server), None, 1)
+        )
     assert "cs1" in copies(sim)
 
 

@@ -127,8 +127,8 @@ async def test_no_replica_is_trimmed_on_the_word_of_one_that_has_rotted(sim):
 async def test_a_late_order_to_delete_is_void(sim, meanwhile):
     client, (chunk, *_) = await with_file(sim)
     core, peer, call = sim.core, chunk.replicas[0], client.link.channels.call
-    ticket = (await call(peer, VerifyReplica(chunk.handle))).ticket
-    late = DeleteReplica(core.order(core.servers.by_id[peer.id]), chunk.handle, ticket)
+    ticket = (await call(peer, VerifyReplica(chunk.handle))).id
+    late = DeleteReplica(core.session_token(core.servers.by_id[peer.id]), chunk.handle, ticket)
     if meanwhile == "counted on":
         await call(peer, VerifyReplica(chunk.handle))
     elif meanwhile == "time passes":

@@ -62,7 +62,7 @@ async def test_the_chain_names_the_server_that_failed_wherever_it_stands(sim):
             sim.pause(victim := lease.replicas[place].id)
             with pytest.raises(WriteFailed) as failed:
                 await push(client.link, lease.replicas, MemorySource(DATA[:BIG]), lease.handle)
-            assert (failed.value.fault.server, failed.value.fault.broken) == (victim, True)
+            assert (failed.value.fault.server, failed.value.fault.should_avoid) == (victim, True)
             sim.resume(victim)
             await asyncio.sleep(10)
 

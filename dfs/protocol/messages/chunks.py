@@ -10,7 +10,7 @@ from dfs.protocol.requests import Peer, Request
 MAX_CHUNK_BYTES = 64 << 20
 MIN_CHUNK_BYTES = 1 << 10
 FIRST_VERSION = 1
-UNREADABLE = 0  # The version of a replica whose journal is lost: older than any other.
+UNREADABLE_VERSION = 0  # The version of a replica whose journal is lost: older than any other.
 REPLICA_FOLDER = "chunks"
 
 
@@ -66,7 +66,7 @@ class ServerFault(msgspec.Struct, frozen=True):
 
     server: str
     cause: str
-    broken: bool  # False if it only refused this one request, and need not be avoided.
+    should_avoid: bool  # False if the server works, and only refused this one request.
 
     def __str__(self) -> str:
         return f"{self.server}: {self.cause}"
@@ -244,11 +244,27 @@ class SessionToken(msgspec.Struct, frozen=True):
     session: str
 
 
-class GrantLease(Request[None], tag="GrantLease"):
-    order: SessionToken
+class GrantWriteLeases(Request[None], tag="GrantWriteLeases"):
+    """Namenode to primary: take a lease on each of these new chunks, for its one `Commit`."""
+
+    session_token: SessionToken
     leases: list[Lease]
-    length: int  # Where the chunks end now,
-    capacity: int  # and how far appends may take them.
+
+
+class GrantAppendLease(Request[None], tag="GrantAppendLease"):
+    """Namenode to primary: take a lease on this open chunk, and order the records sent to it."""
+
+    session_token: SessionToken
+    lease: Lease
+    length: int  # Where the chunk ends now.
+    chunk_size: int  # How far appends may take it.
+
+
+class CreateReplica(Request[ReplicaState], tag="CreateReplica"):
+    """Namenode to chunkserver: make an empty replica of a new chunk that will be appended to."""
+
+    session_token: SessionToken
+    handle: int
 
 
 class OpenReplicaReport(msgspec.Struct):
@@ -263,7 +279,7 @@ class OpenReplicaReport(msgspec.Struct):
 class StopAppends(Request[OpenReplicaReport], tag="StopAppends"):
     """Take no more records under `version`. This writes nothing, so a bad disk can obey too."""
 
-    order: SessionToken
+    session_token: SessionToken
     handle: int
     version: int
 
@@ -271,16 +287,16 @@ class StopAppends(Request[OpenReplicaReport], tag="StopAppends"):
 class Fence(Request[ReplicaState], tag="Fence"):
     """Persist `version`, refuse older ones from now on, and report."""
 
-    order: SessionToken
+    session_token: SessionToken
     handle: int
     version: int
-    committed: ReplicaState | None  # A replica behind this refuses. None starts an empty one.
+    committed: ReplicaState  # A replica behind this refuses.
 
 
 class CopyReplica(Request[ReplicaState], tag="CopyReplica"):
     """Fetch a chunk, its request ids included, and keep it as `version`."""
 
-    order: SessionToken
+    session_token: SessionToken
     chunk: ChunkLocation
     version: int
 
@@ -288,7 +304,7 @@ class CopyReplica(Request[ReplicaState], tag="CopyReplica"):
 class Verification(msgspec.Struct):
     state: ReplicaState
     digest: str  # SHA-256 of the bytes asked about.
-    ticket: str
+    id: str
 
 
 class VerifyReplica(Request[Verification], tag="VerifyReplica"):
@@ -301,9 +317,9 @@ class VerifyReplica(Request[Verification], tag="VerifyReplica"):
 class DeleteReplica(Request[None], tag="DeleteReplica"):
     """Delete the replica, if it is unchanged since the recent inspection that gave the ticket."""
 
-    order: SessionToken
+    session_token: SessionToken
     handle: int
-    ticket: str
+    verification_id: str
 
 
 class CompareStale(Request[ReplicaState | None], tag="CompareStale"):
@@ -315,7 +331,7 @@ class CompareStale(Request[ReplicaState | None], tag="CompareStale"):
 class SetAside(Request[ReplicaState], tag="SetAside"):
     """Keep a stale replica under a new handle, as a chunk of its own."""
 
-    order: SessionToken
+    session_token: SessionToken
     stale: ReplicaState
     new_handle: int
 
@@ -328,12 +344,14 @@ LOG_PIECE_BYTES = 4 << 20
 class WriteLogCopy(Request[None], tag="WriteLogCopy"):
     """A draft grows until it is finished. It then takes the place of the epoch's copy."""
 
-    order: SessionToken
+    session_token: SessionToken
     step: Literal["draft", "finish", "extend"]
     offset: int
     data: bytes
     serial: int = 0  # Rises with each order about the log, so that a late one can be refused.
-    reaches: int = 0  # The position that the server has then seen, unless it is to keep its mark.
+    log_position: int = (
+        0  # The position that the server has then seen, unless it is to keep its mark.
+    )
 
 
 class LogCopyEnd(msgspec.Struct):
@@ -349,13 +367,13 @@ class ReadLogCopyEnds(Request[list[LogCopyEnd]], tag="ReadLogCopyEnds"):
 class ResumeLogCopy(Request[None], tag="ResumeLogCopy"):
     """Make the copy of an earlier epoch that of this one, so that it can be extended."""
 
-    order: SessionToken
+    session_token: SessionToken
     epoch: int
     serial: int
 
 
 class DropLogCopies(Request[None], tag="DropLogCopies"):
-    order: SessionToken
+    session_token: SessionToken
     keep: int | None  # An epoch.
     serial: int = 0
 
