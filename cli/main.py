@@ -11,34 +11,37 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from cli.local_files import STANDARD_OUTPUT
-from cli.terminal import HADOOP_PROGRAMS, describe, note
+from cli.shared.local_files import STANDARD_OUTPUT
+from cli.shared.output import note
+from cli.shell import HADOOP_PROGRAMS
 from dfs.protocol.errors import InvalidArgument
+from dfs.protocol.text import describe_error
 from dfs.transfer.local_disk import naming_local
 
 # Modules of this package, each with its `commands`, in the order of the help.
 FAMILIES = (
-    "transfer",
-    "contents",
-    "files",
-    "reports",
-    "attributes",
-    "appends",
-    "health",
-    "jobs",
-    "streaming",
-    "cluster",
-    "token",
-    "ui",
-    "admin",
-    "serve",
-    "hosts",
-    "doctor",
-    "hadoop",
-    "completion",
-    "demo",
-    "labs",
-    "simulate",
+    "files.transfer",
+    "files.contents",
+    "files.namespace",
+    "files.touch",
+    "about_files.reports",
+    "about_files.attributes",
+    "growing_files.appends",
+    "chunks.replicas",
+    "jobs.run",
+    "jobs.streaming",
+    "cluster.local",
+    "cluster.token",
+    "cluster.ui",
+    "cluster.admin",
+    "cluster.serve",
+    "cluster.hosts",
+    "cluster.doctor",
+    "cluster.simulate",
+    "shell.hadoop",
+    "shell.completion",
+    "learning.demo",
+    "learning.labs",
 )
 HADOOP_USAGE_CODE = 255
 USAGE_CODE = 2
@@ -128,7 +131,7 @@ def main() -> None:
         app(words := _translated(typed), prog_name="dfs")
     except OSError as error:
         _drop_output()
-        note(f"dfs: {describe(error)}")
+        note(f"dfs: {describe_error(error)}")
         sys.exit(1)
     except UnicodeEncodeError as error:
         note(f"dfs: {error.object[:200]!a} is not valid {error.encoding}")
@@ -154,7 +157,7 @@ def _translated(words: list[str]) -> list[str]:
         return ["--help"]
     if first not in HADOOP_PROGRAMS and (first[:1] != "-" or first.startswith("--")):
         return words
-    from cli import hadoop
+    from cli.shell import hadoop
 
     try:
         if first in HADOOP_PROGRAMS:

@@ -15,7 +15,6 @@ from dfs.protocol.requests import Request
 
 T = TypeVar("T")
 
-SERVICE = "gateway"  # The name under which the namenode knows the gateway's URL.
 LOOK_SECONDS = 4.0
 
 HANDLE = fastapi.Path(pattern="^[0-9a-f]{16}$")

@@ -24,7 +24,8 @@ from dfs.protocol.tasks import gather_or_cancel, wait_for_event
 from dfs.runtime.disk import write_private_file
 from dfs.runtime.host import NodeConfig
 from dfs.runtime.http_server import status_code
-from gateway.core import SERVICE, Core, reply
+from gateway import SERVICE
+from gateway.core import Core, reply
 from gateway.dashboard import cluster
 from gateway.dashboard.access import Access, SignedOut
 from gateway.dashboard.files import Files
@@ -57,7 +58,7 @@ def make_app(core: Core, plugins: Sequence[Plugin]) -> ASGIApp:
     for routes in (cluster.routes(core), files.routes, *(plugin(core) for plugin in plugins)):
         app.include_router(routes, prefix="/api", dependencies=[fastapi.Depends(access.caller)])
     app.get("/download/{ticket}")(files.download)
-    app.mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True))
+    app.mount("/", StaticFiles(directory=Path(__file__).parent / "dashboard/static", html=True))
     for kind in (OSError, RequestValidationError, ClientDisconnect):
         app.add_exception_handler(kind, _explain)
 

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import inspect
 
 from chunkserver.identity import Identity
-from deploy.local.layout import Config
+from deploy.local.config import LocalClusterConfig
 from dfs.client.fsck import Report
 from dfs.protocol.errors import DfsError
 from dfs.protocol.events import Event
@@ -25,7 +25,7 @@ ROOTS = {
     "replica journal": JournalEntry,
     "chunkserver identity": Identity,
     "job journal": journal.Record,
-    "local cluster": Config,
+    "local cluster": LocalClusterConfig,
     "cluster status": ClusterStatus,
     "hidden file": HiddenEntry,
     "log line": LogLine,

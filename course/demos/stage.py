@@ -18,8 +18,7 @@ from typing import NamedTuple
 
 from rich.console import Console
 
-from cli.terminal import plural, print_table
-from cli.ui import open_dashboard
+from cli.shared.output import print_table
 from course.explain import formats, wording
 from course.explain.recording import POLL_SECONDS, Feed, Recording
 from deploy.local.cluster import LocalCluster, comes_true
@@ -27,6 +26,8 @@ from dfs.filesystem import FileSystem
 from dfs.protocol.errors import Unreachable
 from dfs.protocol.events import Event, short_name
 from dfs.protocol.messages.chunks import ChunkLocation, replica_file
+from dfs.protocol.text import plural
+from gateway.dashboard.sign_in import open_dashboard
 
 KIB, MIB = 1 << 10, 1 << 20
 PATIENCE_SECONDS = 45.0

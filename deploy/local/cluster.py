@@ -15,17 +15,9 @@ from pathlib import Path
 import msgspec
 
 import dfs
-from deploy.local import settings, shared_database
-from deploy.local.layout import (
-    FIRST_NAMENODE,
-    GATEWAY,
-    STOP_SECONDS,
-    SUPERVISOR,
-    Config,
-    Layout,
-    Node,
-    write_pid,
-)
+from deploy.local import reconfigure, shared_database
+from deploy.local.config import FIRST_NAMENODE, GATEWAY, LocalClusterConfig, LocalNode
+from deploy.local.folder import STOP_SECONDS, SUPERVISOR, ClusterFolder, write_pid
 from dfs.client.discovery import TOKEN_FILE, URL_FILE
 from dfs.filesystem import FileSystem
 from dfs.protocol.errors import (
@@ -45,7 +37,7 @@ START_SECONDS = 120.0
 POLL_SECONDS = 0.02
 
 
-class NodeReport(msgspec.Struct):
+class LocalNodeReport(msgspec.Struct):
     id: str
     role: str
     state: str
@@ -56,16 +48,16 @@ class NodeReport(msgspec.Struct):
     trouble: str | None = None  # What keeps it from storing more, as far as the namenode knows.
 
 
-class Report(msgspec.Struct):
+class LocalClusterReport(msgspec.Struct):
     url: str
     gateway_url: str | None
-    nodes: list[NodeReport]
+    nodes: list[LocalNodeReport]
 
 
 class LocalCluster:
     def __init__(self, home: Path) -> None:
         self.home = home
-        self._layout = Layout(home)
+        self._layout = ClusterFolder(home)
         self.config = self._layout.config
 
     # Looking
@@ -77,19 +69,21 @@ class LocalCluster:
     def connect(self, wait_seconds: float = 0) -> FileSystem:
         return dfs.connect(self.config().url, self.token(), wait_seconds=wait_seconds)
 
-    def report(self) -> Report:
-        def one(node: Node) -> NodeReport:
+    def report(self) -> LocalClusterReport:
+        def one(node: LocalNode) -> LocalNodeReport:
             pid, folder = self._layout.pid(node.id), str(self._layout.nodes / node.id)
             state, paused = "live" if pid else "dead", self._layout.is_paused(node.id)
             role = "shadow" if node.role == "namenode" and node.id != active else node.role
-            return NodeReport(node.id, role, state, pid, folder, node.rack, paused)
+            return LocalNodeReport(node.id, role, state, pid, folder, node.rack, paused)
 
         config = self.config()
         holder = config.shadows and shared_database.read_role(self._layout.database).holder
         active = holder or FIRST_NAMENODE
-        return Report(config.url, self._gateway_url(), [one(node) for node in config.nodes()])
+        return LocalClusterReport(
+            config.url, self._gateway_url(), [one(node) for node in config.nodes()]
+        )
 
-    def report_with_troubles(self) -> Report:
+    def report_with_troubles(self) -> LocalClusterReport:
         """A namenode that does not answer at once is not waited for."""
         report, status = self.report(), None
         with contextlib.suppress(Unavailable):
@@ -119,14 +113,14 @@ class LocalCluster:
     # Starting
 
     def up(self, **given: object) -> ClusterStatus:
-        """Takes the fields of `Config`, with a count for `chunkservers`; None keeps a setting."""
+        """Takes the fields of the config, with a count for `chunkservers`; None keeps one."""
         self._prepare_folder()
         with self._exclusively():
-            old = self.config() if self._layout.config_file.exists() else Config()
+            old = self.config() if self._layout.config_file.exists() else LocalClusterConfig()
             running = bool(self._running(old))
-            config = settings.updated(old, given, running=running)
+            config = reconfigure.updated(old, given, running=running)
             if not running:
-                config = settings.with_ports(config)
+                config = reconfigure.with_ports(config)
             self._save(config)
             if not (self.home / TOKEN_FILE).exists():
                 write_private_file(self.home / TOKEN_FILE, secrets.token_hex(24).encode())
@@ -147,7 +141,7 @@ class LocalCluster:
             if not self._layout.database.exists():  # None may go on with a file that is gone.
                 self._end(list(config.namenodes()), signal.SIGKILL)
             if not self._running(config):
-                self._save(config := settings.with_ports(config))
+                self._save(config := reconfigure.with_ports(config))
             self._launch([n.id for n in config.nodes() if n.role in ("namenode", "chunkserver")])
 
     def start(self, names: list[str]) -> None:
@@ -161,7 +155,7 @@ class LocalCluster:
         with self._exclusively():
             self._check_up()
             config = self.config()
-            number = settings.add_chunkserver(config, rack)
+            number = reconfigure.add_chunkserver(config, rack)
             self._save(config)
             _raise_any(self._start(names := config.host(number)))
             if self._has_namenode():
@@ -242,7 +236,7 @@ class LocalCluster:
         )
 
     def _configure(self) -> ClusterStatus:
-        wanted = settings.cluster_settings(self.config())
+        wanted = reconfigure.cluster_settings(self.config())
         with self.connect(START_SECONDS) as fs:
             if fs.cluster_info.settings != wanted or not fs.call(GetClusterStatus()).chunks:
                 fs.call(Configure(wanted))
@@ -356,13 +350,13 @@ class LocalCluster:
         finally:
             os.close(lock)
 
-    def _save(self, config: Config) -> None:
+    def _save(self, config: LocalClusterConfig) -> None:
         layout = self._layout
         layout.write(layout.config_file, msgspec.json.format(msgspec.json.encode(config)))
         for folder in (layout.nodes, layout.logs, layout.run):
             make_private_folder(folder)
 
-    def _running(self, config: Config) -> list[str]:
+    def _running(self, config: LocalClusterConfig) -> list[str]:
         return [node.id for node in config.nodes() if self._layout.pid(node.id)]
 
     def _check_up(self) -> None:

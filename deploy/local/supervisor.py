@@ -23,18 +23,11 @@ from urllib.parse import quote
 
 from deploy import node as server
 from deploy.local import watchdog
-from deploy.local.layout import (
-    FIRST_NAMENODE,
-    GATEWAY,
-    STOP_SECONDS,
-    SUPERVISOR,
-    Config,
-    Layout,
-    Node,
-    write_pid,
-)
+from deploy.local.config import FIRST_NAMENODE, GATEWAY, LocalClusterConfig, LocalNode
+from deploy.local.folder import STOP_SECONDS, SUPERVISOR, ClusterFolder, write_pid
 from deploy.settings import NodeSettings
 from dfs.client.discovery import TOKEN_FILE
+from dfs.protocol.text import describe_error
 
 POLL_SECONDS = 0.1
 RESTART_SECONDS = 0.5
@@ -44,7 +37,7 @@ REQUESTS_TO_STOP = (signal.SIGTERM, signal.SIGINT)
 
 
 class Supervisor:
-    def __init__(self, layout: Layout, lock: int) -> None:
+    def __init__(self, layout: ClusterFolder, lock: int) -> None:
         self._layout = layout
         self._lock = lock  # The descriptor of its own pid file.
         self._children: dict[str, BaseProcess] = {}
@@ -109,12 +102,12 @@ class Supervisor:
             elif node.id not in self._children and not self._waits_for_the_first(node):
                 self._start(config, node)
 
-    def _waits_for_the_first(self, node: Node) -> bool:
+    def _waits_for_the_first(self, node: LocalNode) -> bool:
         """So that it is nn1 that begins as the active one."""
         is_starting = not self._layout.marker(FIRST_NAMENODE, "ready").exists()
         return node.is_shadow and is_starting and FIRST_NAMENODE in self._children
 
-    def _start(self, config: Config, node: Node) -> None:
+    def _start(self, config: LocalClusterConfig, node: LocalNode) -> None:
         """Start a node that holds the lock on its pid file, unless one already does."""
         layout = self._layout
         with contextlib.suppress(ImportError):  # The node will meet it too, and report it.
@@ -156,7 +149,7 @@ class Supervisor:
             child.join()
 
 
-def _serve(layout: Layout, config: Config, node: Node) -> None:
+def _serve(layout: ClusterFolder, config: LocalClusterConfig, node: LocalNode) -> None:
     """Do what `dfs serve` would."""
     with (layout.logs / f"{node.id}.err").open("ab") as errors:
         os.dup2(errors.fileno(), sys.stdout.fileno())
@@ -176,11 +169,9 @@ def _serve(layout: Layout, config: Config, node: Node) -> None:
     try:
         server.run(node.role, settings, layout.marker(node.id, "ready"))
     except OSError as error:
-        from cli.terminal import describe  # Only now, as it brings the whole command line.
-
-        sys.exit(describe(error))
+        sys.exit(describe_error(error))
 
 
 if __name__ == "__main__":
     gc.set_threshold(20_000)  # As in cli/__main__.py.
-    Supervisor(Layout(Path(sys.argv[1])), lock=int(sys.argv[2])).run()
+    Supervisor(ClusterFolder(Path(sys.argv[1])), lock=int(sys.argv[2])).run()

@@ -10,13 +10,14 @@ import signal
 import time
 
 from deploy.local import shared_database
-from deploy.local.layout import SUPERVISOR, Config, Layout
+from deploy.local.config import LocalClusterConfig
+from deploy.local.folder import SUPERVISOR, ClusterFolder
 from dfs.protocol.timers import FAST_TIMERS, Timers
 
 PROBES_PER_TERM = 5
 
 
-def watch(layout: Layout, config: Config) -> None:
+def watch(layout: ClusterFolder, config: LocalClusterConfig) -> None:
     """The lock is nearly always the role holder's. If it outlasts that one, all are killed."""
     term = (FAST_TIMERS if config.fast_timers else Timers()).role_lease_seconds
     beat, probes = -1, 0  # The role's beat, and the probes that have found it locked at that.

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import fastapi
 
 from deploy.local.cluster import LocalCluster
-from deploy.local.layout import Layout
+from deploy.local.folder import ClusterFolder
 from dfs.protocol.errors import InvalidArgument
 from dfs.protocol.events import handle_name
 from dfs.protocol.messages.chunks import replica_file
@@ -62,7 +62,7 @@ def routes(local: LocalCluster, core: Core) -> fastapi.APIRouter:
         local.check_names([server])
         async with damaging:  # Or two requests could each count on the other's victim.
             await _check_expendable(core, number := int(handle, 16), server)
-            _flip_a_byte(Layout(local.home).nodes / server / replica_file(number))
+            _flip_a_byte(ClusterFolder(local.home).nodes / server / replica_file(number))
         events.emit("byte flipped", "from the dashboard", chunk=number, on=server)
 
     return router

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from benchmarks import hdfs
 from benchmarks.harness import MIB, Bench, Cairn, report, report_ratio, timed
-from deploy.local.layout import SUPERVISOR, Layout
+from deploy.local.folder import SUPERVISOR, ClusterFolder
 from dfs.protocol.timers import Timers
 
 TEXT = "the first write\n"
@@ -54,7 +54,7 @@ def idle(bench: Bench) -> None:
     with bench.cluster() as cairn:
         with cairn.connect() as fs:
             fs.write_bytes("/first", TEXT.encode())
-        processes = _family(str(Layout(cairn.home).pid(SUPERVISOR)))
+        processes = _family(str(ClusterFolder(cairn.home).pid(SUPERVISOR)))
         before = sum(map(_cpu_seconds, processes))
         time.sleep(IDLE_SECONDS)
         percent = 100 * (sum(map(_cpu_seconds, processes)) - before) / IDLE_SECONDS

@@ -8,8 +8,8 @@ from urllib.parse import urlencode
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from cli.ui import sign_in_link
 from dfs.protocol.auth import Credentials
+from gateway.dashboard.sign_in import sign_in_link
 from tests.gateway.conftest import cluster  # noqa: F401
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from deploy.local.cluster import LocalCluster
-from deploy.local.layout import SUPERVISOR, Layout
+from deploy.local.folder import SUPERVISOR, ClusterFolder
 from dfs.runtime import vitals
 from tests.support import MIB, Shell, noise, wait_for
 
@@ -144,7 +144,7 @@ def test_a_new_supervisor_watches_the_namenodes_that_outlived_the_last(new_clust
     wait_for(lambda: not still_running([supervisor, watchdog]))
     cluster.run("cluster", "up")
     assert len(still_running(nodes)) == 3
-    wait_for(psutil.Process(Layout(cluster.home).pid(SUPERVISOR)).children)
+    wait_for(psutil.Process(ClusterFolder(cluster.home).pid(SUPERVISOR)).children)
 
 
 def test_a_worker_is_ready_only_while_its_job_master_answers(new_cluster):

@@ -2,8 +2,8 @@
 
 import pytest
 
-from deploy.local.layout import Config
-from deploy.local.settings import add_chunkserver
+from deploy.local.config import LocalClusterConfig
+from deploy.local.reconfigure import add_chunkserver
 from dfs.protocol.errors import InvalidArgument
 from tests.support import Shell
 
@@ -15,4 +15,4 @@ def test_a_capacity_beyond_what_messages_hold(tmp_path):
 
 def test_a_rack_whose_name_would_break_a_table():
     with pytest.raises(InvalidArgument, match="printable"):
-        add_chunkserver(Config(), "a\nb")
+        add_chunkserver(LocalClusterConfig(), "a\nb")

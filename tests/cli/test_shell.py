@@ -14,9 +14,9 @@ import typer
 from crc32c import crc32c
 from typer.testing import CliRunner
 
-from cli.hadoop import FS_COMMANDS, from_fs_shell, from_program
 from cli.main import app
-from cli.terminal import shown_size
+from cli.shared.output import shown_size
+from cli.shell.hadoop import FS_COMMANDS, from_fs_shell, from_program
 from dfs.client.discovery import user_name
 from dfs.protocol.errors import DfsError, InvalidArgument
 from dfs.transfer import put

@@ -8,9 +8,9 @@ from urllib.parse import unquote, urlsplit
 import httpx
 import pytest
 
-from cli.ui import sign_in_link
 from dfs.protocol.auth import Credentials
 from dfs.protocol.errors import DfsError, NoCluster
+from gateway.dashboard.sign_in import sign_in_link
 from tests.support import wait_for
 
 

@@ -12,7 +12,7 @@ pytestmark = [pytest.mark.slow, mounts.needs_root]
 
 LOGGING = """
 import pathlib, sys
-from deploy.hosts import logs, node
+from deploy import logs, node
 node._claim(folder := pathlib.Path(sys.argv[1]))
 log = logs.Log(str(folder / "log"))
 for line in sys.stdin:

@@ -7,7 +7,7 @@ import time
 import pytest
 from msgspec.structs import replace
 
-from cli import doctor
+from cli.cluster import doctor
 from dfs.client.discovery import ClientConfig
 from dfs.runtime import sockets
 from tests.support import wait_for

@@ -19,7 +19,7 @@ import pytest
 
 import dfs
 import mapreduce
-from cli import jobs
+from cli.jobs import run as run_job
 from dfs.protocol.auth import Credentials
 from dfs.protocol.channels import Channels
 from dfs.protocol.messages.chunks import GetBytesServed
@@ -379,7 +379,7 @@ def test_the_commands_that_sample_prints_work(cluster, root, job):
 
 
 def test_help_names_every_built_in_job():
-    assert set(BUILT_INS) == set(SAMPLES) <= set(re.findall(r"[\w-]+", jobs.run.__doc__))
+    assert set(BUILT_INS) == set(SAMPLES) <= set(re.findall(r"[\w-]+", run_job.run.__doc__))
 
 
 def test_streaming_command_lines_from_a_course(cluster, fs, root, tmp_path):

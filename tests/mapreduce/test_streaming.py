@@ -397,7 +397,7 @@ def test_an_existing_output_and_help():
 
 
 def test_a_summary_that_nobody_reads_is_not_called_a_failed_job(monkeypatch):
-    monkeypatch.setattr("cli.job_display.print_status", Mock(side_effect=BrokenPipeError(32, "")))
+    monkeypatch.setattr("cli.jobs.display.print_status", Mock(side_effect=BrokenPipeError(32, "")))
     assert attempt(b"x", "-mapper", "cat").stderr == ""
     assert Path("out/_SUCCESS").exists()
 

@@ -1,0 +1,3 @@
+"""Commands that report on files, or change their attributes."""
+
+PANEL = "About files"  # The heading of these commands in `dfs --help`.

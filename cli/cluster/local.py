@@ -1,0 +1,201 @@
+"""`dfs cluster`: the local cluster."""
+
+import contextlib
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from cli.cluster import PANEL
+from cli.shared.options import Json, chunk_size_option, duration_option, size_option
+from cli.shared.output import note, print_json, print_table
+from deploy.local.config import DEFAULT_PORT, MAX_CHUNKSERVERS, MAX_SHADOWS
+from dfs.client.discovery import home
+from dfs.protocol.errors import DfsError
+from dfs.protocol.messages.files import MAX_REPLICATION
+from dfs.protocol.sizes import format_size
+from dfs.protocol.text import plural
+
+if TYPE_CHECKING:
+    from deploy.local.cluster import LocalCluster
+
+commands = typer.Typer()
+cluster = typer.Typer(no_args_is_help=True, help="Start, stop and break a cluster on this machine.")
+commands.add_typer(cluster, name="cluster", rich_help_panel=PANEL)
+
+Nodes = Annotated[list[str], typer.Argument(metavar="NODE...", help="Such as cs2, w2, nn1, jm1.")]
+
+
+def _local() -> "LocalCluster":
+    from deploy.local.cluster import LocalCluster
+
+    return LocalCluster(home())
+
+
+@cluster.command()
+def up(
+    chunkservers: Annotated[
+        int | None, typer.Option(min=1, max=MAX_CHUNKSERVERS, help="How many; at first 4.")
+    ] = None,
+    racks: Annotated[int | None, typer.Option(min=1, help="How many; at first 2.")] = None,
+    chunk_size: Annotated[
+        int | None,
+        typer.Option(
+            parser=chunk_size_option, metavar="SIZE", help="For new files; at first 64MiB."
+        ),
+    ] = None,
+    shadows: Annotated[
+        int | None, typer.Option(min=0, max=MAX_SHADOWS, help="Namenodes in reserve; at first 0.")
+    ] = None,
+    replication: Annotated[
+        int | None, typer.Option(min=1, max=MAX_REPLICATION, help="For new files; at first 3.")
+    ] = None,
+    retention: Annotated[
+        float | None,
+        typer.Option(parser=duration_option, metavar="TIME", help="Of deleted files; at first 3d."),
+    ] = None,
+    capacity: Annotated[
+        int | None,
+        typer.Option(parser=size_option, metavar="SIZE", help="Of each server; 0 is the disk's."),
+    ] = None,
+    fast_timers: Annotated[
+        bool | None,
+        typer.Option("--fast-timers/--normal-timers", help="Declare servers dead in 2 s, not 60."),
+    ] = None,
+    jobs: Annotated[
+        bool | None, typer.Option("--jobs/--no-jobs", help="Whether to run MapReduce's nodes too.")
+    ] = None,
+    gateway: Annotated[
+        bool | None, typer.Option("--gateway/--no-gateway", help="Whether to serve the dashboard.")
+    ] = None,
+    port: Annotated[
+        int | None,
+        typer.Option(min=0, max=65535, help=f"At first {DEFAULT_PORT}; 0 takes a free one."),
+    ] = None,
+    foreground: Annotated[
+        bool, typer.Option("--foreground", help="Stay, and stop the cluster on Ctrl-C.")
+    ] = False,
+    json: Json = False,
+) -> None:
+    """Start the cluster, or whichever of its nodes are down. Returns once it takes writes.
+
+    Its data stays from one start to the next, and so does any setting that is not given again.
+    """
+    local = _local()
+    status = local.up(
+        chunkservers=chunkservers,
+        racks=racks,
+        shadows=shadows,
+        chunk_size=chunk_size,
+        replication=replication,
+        retention_seconds=retention,
+        capacity_bytes=capacity,
+        fast_timers=fast_timers,
+        jobs=jobs,
+        gateway=gateway,
+        port=port,
+    )
+    for warning in status.warnings:
+        note(f"Warning: {warning}")
+    if json:
+        print_json(local.report())
+    else:
+        servers = plural(len(local.config().chunkservers), "chunkserver")
+        print(f"Cairn is up at {local.report().url} with {servers}. Its data is in {home()}")
+        if local.config().gateway:
+            note("`dfs ui` opens its dashboard.")
+    if foreground:
+        sys.stdout.flush()
+        try:
+            with contextlib.suppress(KeyboardInterrupt):
+                local.wait_until_down()
+        finally:
+            local.down()
+
+
+@cluster.command()
+def down() -> None:
+    """Stop every node. The data stays."""
+    print("Cairn is down" if _local().down() else "Cairn was not running")
+
+
+@cluster.command()
+def status(json: Json = False) -> None:
+    """Show each node, and what the namenode knows of the chunkservers."""
+    local = _local()
+    if json:
+        return print_json(local.report_with_troubles())
+    report, known = local.report(), local.describe()
+    servers = {server.peer.id: server for server in known.servers} if known else {}
+    rows: list[list[object]] = [["NODE", "ROLE", "STATE", "PID", "RACK", "NAMENODE'S VIEW"]]
+    for node in report.nodes:
+        view = ""
+        if server := servers.get(node.id):
+            view = (
+                f"{server.state}{', draining' * server.draining}: "
+                f"{plural(server.replicas, 'replica')}, {format_size(server.stored_bytes)}; "
+                f"{format_size(server.usage.free_bytes)} free"
+                f"{'; has the log' * bool(known and node.id in known.log_copies)}"
+            )
+        state = "paused" if node.paused else node.state
+        rows.append([node.id, node.role, state, node.pid or "-", node.rack or "-", view])
+    print_table(rows)
+    if not known:
+        return note("The namenode is not answering. Start it with `dfs cluster up`.")
+    print(
+        f"\n{report.url}, epoch {known.epoch_number}: {plural(known.chunks, 'chunk')}, "
+        f"{known.repairs} in repair, {format_size(known.hidden_bytes)} hidden"
+    )
+    for name, cause in known.troubles.items():
+        print(f"Problem: {name}: {cause}")
+    for warning in known.warnings:
+        note(f"Warning: {warning}")
+    return None
+
+
+@cluster.command()
+def kill(nodes: Nodes) -> None:
+    """Kill nodes with SIGKILL. They stay down until they are started."""
+    _local().kill(nodes)
+    print(f"Killed {', '.join(nodes)}")
+
+
+@cluster.command()
+def pause(nodes: Nodes) -> None:
+    """Freeze nodes with SIGSTOP, until they are started."""
+    _local().pause(nodes)
+    print(f"Paused {', '.join(nodes)}")
+
+
+@cluster.command()
+def start(nodes: Nodes) -> None:
+    """Start nodes that are down or paused."""
+    _local().start(nodes)
+    print(f"Started {', '.join(nodes)}")
+
+
+@cluster.command()
+def add(
+    rack: Annotated[str | None, typer.Option(help="By default, the one with fewest.")] = None,
+) -> None:
+    """Add a chunkserver, with a worker beside it. `dfs admin balance` then moves data to it."""
+    print(f"Added {' and '.join(_local().add(rack))}")
+
+
+@cluster.command()
+def remove(node: str) -> None:
+    """Remove a chunkserver that `dfs admin drain` has emptied, and its worker."""
+    print(f"Removed {' and '.join(_local().remove(node))}")
+
+
+@cluster.command()
+def destroy(
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+) -> None:
+    """Stop the cluster and delete all its data."""
+    local = _local()
+    local.config()
+    if not yes and not typer.confirm(f"Delete every file stored in {home()}?", err=True):
+        raise DfsError("nothing was deleted")
+    local.destroy()
+    print(f"Destroyed the cluster in {home()}")

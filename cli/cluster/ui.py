@@ -1,0 +1,29 @@
+"""`dfs ui`: open the dashboard, signed in."""
+
+from typing import Annotated
+
+import typer
+
+from cli.cluster import PANEL
+from cli.shared.output import note
+from dfs.client.discovery import discover
+
+commands = typer.Typer()
+
+
+@commands.command(rich_help_panel=PANEL)
+def ui(
+    browser: Annotated[
+        bool, typer.Option("--browser/--no-browser", help="Open it, or only print the link.")
+    ] = True,
+) -> None:
+    """Open the dashboard in a browser, and print a link that signs in one more."""
+    from gateway.dashboard.browser import open_link
+    from gateway.dashboard.sign_in import gateway_url, sign_in_link
+
+    target = discover()
+    url = gateway_url(target)
+    if browser:
+        open_link(sign_in_link(url, target.credentials, target.ca))
+    print(sign_in_link(url, target.credentials, target.ca))
+    note("The link signs in one browser, within ten minutes. It gives access to every file.")

@@ -1,0 +1,88 @@
+"""Printing what files hold: cat, head, text, getmerge."""
+
+from collections.abc import Iterator
+from typing import IO, TYPE_CHECKING, Annotated
+
+import typer
+
+from cli.files import PANEL
+from cli.shared.connection import Failures, connect, one_match
+from cli.shared.local_files import PIECE_BYTES, open_output, whole_or_not_at_all
+from cli.shared.options import GLIMPSE_BYTES, ByteCount, Force, LineCount, Paths
+from cli.shared.output import note
+from dfs.protocol import paths
+from dfs.protocol.messages.files import Status
+
+if TYPE_CHECKING:
+    from dfs.filesystem import FileSystem
+
+commands = typer.Typer()
+
+
+@commands.command(rich_help_panel=PANEL)
+def cat(patterns: Paths) -> None:
+    """Print files, one after the other."""
+    with connect() as fs, open_output("-") as output:
+        copy_out(fs, patterns, output)
+
+
+def copy_out(fs: "FileSystem", patterns: list[str], output: IO[bytes]) -> None:
+    with Failures() as failures:
+        failures.each(fs, patterns, lambda match: output.writelines(_pieces(fs, match.path)))
+
+
+def _pieces(fs: "FileSystem", path: str) -> Iterator[bytes]:
+    with fs.open(path) as file:
+        yield from iter(lambda: file.read(PIECE_BYTES), b"")
+
+
+@commands.command(rich_help_panel=PANEL)
+def head(path: str, count: ByteCount = GLIMPSE_BYTES, lines: LineCount = None) -> None:
+    """Print the start of a file."""
+    with connect() as fs, fs.open(one_match(fs, path)) as file, open_output("-") as output:
+        left = count if lines is None else lines
+        while left and (
+            piece := file.read(min(left, PIECE_BYTES))
+            if lines is None
+            else file.readline(PIECE_BYTES)
+        ):
+            output.write(piece)
+            left -= len(piece) if lines is None else piece.endswith(b"\n")
+
+
+@commands.command(rich_help_panel=PANEL)
+def text(patterns: Paths) -> None:
+    """Print files, expanding gzip, bzip2, xz, Zstandard, LZ4, deflate and zip."""
+    from mapreduce.inputs.unpacking import members
+
+    def leave_out(name: str) -> None:
+        note(f"Left out {name}, which is hidden or half copied.")
+
+    def show(match: Status) -> None:
+        path = match.path
+        for member in members(path, _pieces(fs, path), lambda: fs.open(path), leave_out):
+            output.writelines(member.data)
+
+    with connect() as fs, open_output("-") as output, Failures() as failures:
+        failures.each(fs, patterns, show)
+
+
+@commands.command(rich_help_panel=PANEL)
+def getmerge(
+    sources: Annotated[list[str], typer.Argument(metavar="SRC...")],
+    target: Annotated[str, typer.Argument(metavar="DST", help="A local file, or -.")],
+    force: Force = False,
+    newline: Annotated[bool, typer.Option("-nl", help="Add a line end after each file.")] = False,
+    skip_empty: Annotated[
+        bool, typer.Option("-skip-empty-file", help="But not after an empty one.")
+    ] = False,
+) -> None:
+    """Join files, or those directly in a folder, into one local file, in order of name."""
+    with connect() as fs:
+        matches = [match for source in sources for match in fs.matching(source)]
+        entries = [e for m in matches for e in (fs.listdir(m.path) if m.is_folder else [m])]
+        with whole_or_not_at_all(paths.local(target), force) as output:
+            for entry in entries:
+                if not entry.is_folder and (entry.size or not skip_empty):
+                    output.writelines(_pieces(fs, entry.path))
+                    output.write(b"\n" * newline)

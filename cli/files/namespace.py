@@ -1,0 +1,222 @@
+"""The namespace: ls, mkdir, mv, rm, rmdir, undelete, snapshot."""
+
+import contextlib
+import stat
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from cli.files import PANEL
+from cli.shared.connection import Failures, connect, one_match
+from cli.shared.explain import Explain, Mermaid, explained
+from cli.shared.options import Human, Json, Paths, PathsOrHome
+from cli.shared.output import note, print_json, shown_size
+from dfs.protocol import paths
+from dfs.protocol.errors import (
+    AlreadyExists,
+    DfsError,
+    IsAFolder,
+    NotAFolder,
+    NotEmpty,
+    NotFound,
+    Unavailable,
+    Unreachable,
+)
+from dfs.protocol.messages.files import Status
+from dfs.protocol.text import local_time
+
+if TYPE_CHECKING:
+    from dfs.filesystem import FileSystem
+
+commands = typer.Typer()
+
+
+@commands.command(rich_help_panel=PANEL)
+def ls(
+    patterns: PathsOrHome = None,
+    recursive: Annotated[bool, typer.Option("-R", help="List all that is below, too.")] = False,
+    itself: Annotated[bool, typer.Option("-d", help="List folders, not what is in them.")] = False,
+    human: Human = False,
+    bare: Annotated[bool, typer.Option("-C", "-1", help="Print only the paths.")] = False,
+    by_time: Annotated[bool, typer.Option("-t", help="Newest first.")] = False,
+    by_size: Annotated[bool, typer.Option("-S", help="Largest first.")] = False,
+    reverse: Annotated[bool, typer.Option("-r", help="Reverse the order.")] = False,
+    implied: Annotated[bool, typer.Option("-l", "-a", hidden=True)] = False,
+    json: Json = False,
+) -> None:
+    """List files: mode, replication, owner, group, size, date, time and path."""
+    listed: list[Status] = []
+
+    def show(match: Status) -> None:
+        opened = match.is_folder and not itself
+        entries = _entries(fs, match.path, opened, recursive, failures)
+        if by_time or by_size:
+            entries.sort(key=lambda entry: -entry.mtime if by_time else -entry.size)
+        if reverse:
+            entries.reverse()
+        if json:
+            listed.extend(entries)
+        elif bare:
+            sys.stdout.writelines(f"{entry.path}\n" for entry in entries)
+        else:
+            if opened and entries and not recursive:
+                print(f"Found {len(entries)} items")
+            _print_listing(entries, human)
+
+    with connect() as fs, Failures() as failures:
+        if patterns or fs.exists(fs.home):
+            failures.each(fs, patterns or [fs.home], show)
+        else:
+            note(f"Your folder, {fs.home}, holds nothing yet. Try `dfs ls /`.")
+        if json:
+            print_json(listed)
+
+
+def _entries(
+    fs: "FileSystem", path: str, opened: bool, recursive: bool, failures: Failures
+) -> list[Status]:
+    """One file whose true length cannot be had should not hide the rest of its folder."""
+
+    def look(exact: bool) -> list[Status]:
+        if not opened:
+            return [fs.stat(path, exact=exact)]
+        if recursive:
+            return list(fs.walk(path, exact=exact, lenient=True))
+        return fs.listdir(path, exact=exact)
+
+    try:
+        return look(exact=True)
+    except Unreachable:
+        raise
+    except Unavailable as error:
+        failures.add(Unavailable(f"{error}\nFiles that are being appended to may be listed short."))
+        return look(exact=False)
+
+
+def _print_listing(entries: list[Status], human: bool) -> None:
+    sizes = [shown_size(entry.size, human) for entry in entries]
+    size_width = max([10, *map(len, sizes)])
+    owner_width = max((len(entry.owner) for entry in entries), default=0)
+    group_width = max((len(entry.group) for entry in entries), default=0)
+    for entry, size in zip(entries, sizes, strict=True):
+        mode = stat.filemode(entry.mode | (stat.S_IFDIR if entry.is_folder else stat.S_IFREG))
+        print(
+            f"{mode} {entry.replication or '-':>3} {entry.owner:<{owner_width}} "
+            f"{entry.group:<{group_width}} {size:>{size_width}} "
+            f"{local_time(entry.mtime)} {entry.path}"
+        )
+
+
+@commands.command(rich_help_panel=PANEL)
+def mkdir(
+    names: Paths,
+    parents: Annotated[
+        bool, typer.Option("-p", "--parents", help="Make parents too; accept what exists.")
+    ] = False,
+) -> None:
+    """Make folders."""
+    with connect() as fs, Failures() as failures:
+        if parents and len(names) > 1:
+            # A batch is refused whole. The loop then makes what it can, and names the rest.
+            with contextlib.suppress(DfsError):
+                fs.mkdir_all(names)
+                return
+        for name in names:
+            with failures.caught():
+                _have_home_for(fs, name)
+                fs.mkdir(name, parents=parents)
+
+
+def _have_home_for(fs: "FileSystem", name: str) -> None:
+    """The user's folder is made when a relative path first needs it."""
+    if not paths.without_scheme(name).startswith("/"):
+        fs.mkdir(fs.home)
+
+
+@commands.command(rich_help_panel=PANEL)
+def mv(
+    sources: Annotated[list[str], typer.Argument(metavar="SRC...")],
+    target: Annotated[str, typer.Argument(metavar="DST")],
+) -> None:
+    """Rename a file or folder, or move several into a folder. Nothing is ever replaced."""
+    with connect() as fs, Failures() as failures:
+        found = [match for source in sources for match in fs.matching(source, exact=False)]
+        _have_home_for(fs, target)
+        existing, place = fs.find(target), fs.resolve(target)
+        into = existing is not None and existing.is_folder
+        if not into and (len(found) > 1 or target.endswith("/")):
+            raise NotAFolder(f"{place}: no such folder to move into; make it with mkdir -p")
+        for source in found:
+            with failures.caught():
+                fs.rename(
+                    source.path, paths.join(place, paths.name(source.path)) if into else place
+                )
+
+
+@commands.command(rich_help_panel=PANEL)
+def rm(
+    patterns: Paths,
+    recursive: Annotated[bool, typer.Option("-r", "-R", help="Delete folders too.")] = False,
+    force: Annotated[bool, typer.Option("-f", help="Say nothing of what is missing.")] = False,
+    explain: Explain = False,
+    mermaid: Mermaid = None,
+) -> None:
+    """Delete files. They are only hidden until the retention ends: see `undelete` and `gc`."""
+    with explained(explain, mermaid) as fs, Failures() as failures:
+        doomed: dict[str, None] = {}
+        for pattern in patterns:
+            with failures.caught():
+                for match in (fs.glob if force else fs.matching)(pattern, exact=False):
+                    if match.is_folder and not recursive:
+                        failures.add(IsAFolder(f"{match.path}: is a folder; use rm -r"))
+                    else:
+                        doomed[match.path] = None
+        errors = fs.run(fs.client.delete_all(list(doomed), recursive=recursive))
+        for path, error in zip(doomed, errors, strict=True):
+            if not error:
+                print(f"Deleted {path}")
+            elif not (force and isinstance(error, NotFound)):
+                failures.add(error)
+
+
+@commands.command(rich_help_panel=PANEL)
+def rmdir(
+    patterns: Paths,
+    lenient: Annotated[
+        bool, typer.Option("--ignore-fail-on-non-empty", help="Pass over those that are not.")
+    ] = False,
+) -> None:
+    """Delete folders that are empty."""
+
+    def remove(match: Status) -> None:
+        if not match.is_folder:
+            raise NotAFolder(f"{match.path}: is a file, not a folder; use rm")
+        with contextlib.suppress(*[NotEmpty] * lenient):
+            fs.delete(match.path)
+
+    with connect() as fs, Failures() as failures:
+        failures.each(fs, patterns, remove)
+
+
+@commands.command(rich_help_panel=PANEL)
+def undelete(
+    path: Annotated[str, typer.Argument(help="Its old path, or a name from `dfs gc --list`.")],
+    target: Annotated[str | None, typer.Argument(help="Another place to put it.")] = None,
+) -> None:
+    """Bring back what was last deleted or replaced at a path."""
+    with connect() as fs:
+        try:
+            fs.undelete(path, target)
+        except AlreadyExists as error:
+            raise AlreadyExists(f"{error}; name another place: dfs undelete PATH TARGET") from None
+
+
+@commands.command(rich_help_panel=PANEL)
+def snapshot(
+    source: Annotated[str, typer.Argument(metavar="SRC")],
+    target: Annotated[str, typer.Argument(metavar="DST")],
+) -> None:
+    """Copy a file or folder in one step. The copy shares its chunks, so no data moves."""
+    with connect() as fs:
+        fs.snapshot(one_match(fs, source), target)

@@ -1,0 +1,172 @@
+"""Files that grow or shrink: append, appendToFile, concat, truncate, tail."""
+
+import contextlib
+import os
+import select
+import shutil
+import stat
+import sys
+import time
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from cli.growing_files import PANEL
+from cli.shared.connection import Failures, connect, one_match
+from cli.shared.explain import Explain, Mermaid, explained
+from cli.shared.local_files import PIECE_BYTES, local_matches, open_input, open_output
+from cli.shared.options import GLIMPSE_BYTES, ByteCount, LineCount, Paths
+from cli.shared.output import note
+from dfs.protocol.errors import DfsError, InvalidArgument, NotFound
+from dfs.protocol.messages.chunks import max_record_bytes
+from dfs.protocol.messages.files import FileLayout, Status
+from dfs.protocol.sizes import format_size
+
+if TYPE_CHECKING:
+    from dfs.filesystem import FileSystem
+
+commands = typer.Typer()
+FOLLOW_SECONDS = 0.2
+
+
+@commands.command(rich_help_panel=PANEL)
+def append(path: str, explain: Explain = False, mermaid: Mermaid = None) -> None:
+    """Append each line of stdin as a record: whole, in order and exactly once.
+
+    Any number of writers can do so at the same time. The file is made if need be, and a last line
+    with no ending gets one.
+    """
+    with explained(explain, mermaid) as fs:
+        name = fs.resolve(path)
+        # The first record makes the file, so one that is refused leaves none. While input is slow
+        # to come, the file is made for those who want to follow it.
+        if not select.select([sys.stdin], [], [], FOLLOW_SECONDS)[0]:
+            fs.run(fs.client.touch(name))
+        (status,) = fs.run(fs.client.stat_all([name], exact=False))
+        limit = max_record_bytes((status and status.chunk_size) or fs.client.settings.chunk_size)
+        pending, appended = bytearray(), 0
+        try:
+            while piece := os.read(sys.stdin.fileno(), PIECE_BYTES) or (pending and b"\n"):
+                pending += piece
+                # Lines that have already arrived travel together, which keeps each of them whole.
+                while cut := pending.rfind(b"\n", 0, limit) + 1:
+                    fs.record_append(path, pending[:cut])
+                    appended += pending.count(b"\n", 0, cut)
+                    del pending[:cut]
+                if len(pending) >= limit:
+                    raise InvalidArgument(
+                        f"{path}: line {appended + 1} is over {format_size(limit)}, the most that "
+                        "a record can hold; use appendToFile for data without lines"
+                    )
+        except DfsError:
+            note(f"Lines appended before the error: {appended}")
+            raise
+        if not appended:
+            fs.run(fs.client.touch(name))
+
+
+@commands.command("appendToFile", rich_help_panel=PANEL)
+def append_to_file(
+    sources: Annotated[list[str], typer.Argument(metavar="SRC...", help="Local files, or -.")],
+    target: Annotated[str, typer.Argument(metavar="DST")],
+) -> None:
+    """Append the bytes of local files to a file, making it if need be."""
+    with contextlib.ExitStack() as stack:
+        # Nothing is appended unless every source can be opened.
+        streams = [stack.enter_context(open_input(source)) for source in local_matches(sources)]
+        file = stack.enter_context(stack.enter_context(connect()).open(target, "ab"))
+        for stream in streams:
+            shutil.copyfileobj(stream, file, PIECE_BYTES)
+
+
+@commands.command(rich_help_panel=PANEL)
+def concat(
+    target: Annotated[str, typer.Argument(metavar="DST")],
+    sources: Annotated[list[str], typer.Argument(metavar="SRC...")],
+) -> None:
+    """Move files to the end of DST, in one step. No data is copied, and the sources are gone."""
+    from dfs.client import splices
+
+    with connect() as fs:
+        found = [match.path for source in sources for match in fs.matching(source, exact=False)]
+        fs.run(splices.concat(fs.client, one_match(fs, target), found))
+
+
+@commands.command(rich_help_panel=PANEL)
+def truncate(length: Annotated[int, typer.Argument(min=0)], patterns: Paths) -> None:
+    """Cut files off after LENGTH bytes. `undelete PATH TARGET` brings back the whole."""
+    from dfs.client import splices
+
+    def cut(match: Status) -> None:
+        fs.run(splices.truncate(fs.client, fs.locate(match.path), length))
+        print(f"Truncated {match.path} to length: {length}")
+
+    with connect() as fs, Failures() as failures:
+        failures.each(fs, patterns, cut)
+
+
+@commands.command(rich_help_panel=PANEL)
+def tail(
+    path: str,
+    follow: Annotated[bool, typer.Option("-f", help="Go on printing what is appended.")] = False,
+    count: ByteCount = GLIMPSE_BYTES,
+    lines: LineCount = None,
+) -> None:
+    """Print the end of a file. Only committed records are ever shown."""
+    with connect() as fs:
+        layout = fs.locate(one_match(fs, path))
+        size = layout.status.size
+        start = max(size - count, 0) if lines is None else _last_lines(fs, layout, lines)
+        _print_from(fs, layout, start)
+        while follow:
+            _pause()
+            layout = _print_news(fs, layout)
+
+
+def _print_news(fs: "FileSystem", shown: FileLayout) -> FileLayout:
+    """Returns the file as it has now been shown."""
+    old = shown.status
+    try:
+        if (latest := fs.stat(old.path)).id == old.id and latest.size == old.size:
+            return shown
+        layout = fs.locate(old.path)
+    except NotFound:  # A log that is being rotated is away for a moment.
+        return shown
+    if layout.status.id == old.id and layout.status.size >= old.size:
+        _print_from(fs, layout, old.size)
+    else:
+        fate = "truncated" if layout.status.id == old.id else "replaced"
+        note(f"{old.path} has been {fate}; following it from its start")
+        _print_from(fs, layout, 0)
+    return layout
+
+
+def _last_lines(fs: "FileSystem", layout: FileLayout, lines: int) -> int:
+    """Where they start."""
+    if not lines:
+        return layout.status.size
+    for end in range(layout.status.size - 1, 0, -PIECE_BYTES):  # The last byte starts no line.
+        start = max(end - PIECE_BYTES, 0)
+        piece, at = fs.read(layout, start, end - start), end - start
+        while (at := piece.rfind(b"\n", 0, at)) >= 0:
+            if not (lines := lines - 1):
+                return start + at + 1
+    return 0
+
+
+def _pause() -> None:
+    """Notice now that a pipe's reader has left, not at the next record, which may never come."""
+    if not stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode):
+        return time.sleep(FOLLOW_SECONDS)
+    output = select.poll()
+    output.register(sys.stdout, select.POLLERR)
+    if output.poll(FOLLOW_SECONDS * 1000):
+        raise BrokenPipeError
+    return None
+
+
+def _print_from(fs: "FileSystem", layout: FileLayout, start: int) -> None:
+    with open_output("-") as output:
+        for offset in range(start, layout.status.size, PIECE_BYTES):
+            output.write(fs.read(layout, offset, PIECE_BYTES))
+        output.flush()

@@ -1,0 +1,89 @@
+"""Where `dfs run` and `dfs streaming` run a job, and how they launch it there."""
+
+import contextlib
+import enum
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cli.jobs.display import job_progress, report_end
+from cli.shared.explain import explained
+from cli.shared.output import note, print_json
+
+if TYPE_CHECKING:
+    from dfs.filesystem import FileSystem
+    from mapreduce import Job
+    from mapreduce.engines import Engine
+    from mapreduce.spec import JobStatus, Submission
+
+
+class EngineName(enum.StrEnum):
+    cluster = enum.auto()
+    local = enum.auto()
+    spark = enum.auto()
+
+
+@dataclass(frozen=True)
+class Venue:
+    engine: str
+    master: str | None = None
+    detach: bool = False
+    ephemeral: bool = False
+    explain: bool = False
+    mermaid: Path | None = None
+
+    def __post_init__(self) -> None:
+        from mapreduce.engines import check_choice
+        from mapreduce.errors import InvalidJob
+
+        check_choice(self.engine, self.master)
+        if self.engine != EngineName.cluster and (self.detach or self.explain or self.mermaid):
+            raise InvalidJob("--detach, --explain and --mermaid need the cluster engine")
+        others = self.detach or self.explain or self.mermaid or self.engine != EngineName.cluster
+        if self.ephemeral and others:
+            raise InvalidJob(
+                "--ephemeral cannot go with --engine, --detach, --explain or --mermaid"
+            )
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator["Engine"]:
+        from mapreduce.engines import engine_on, open_engine
+        from mapreduce.engines.staging import Staging
+
+        if self.engine == EngineName.local:
+            with open_engine(self.engine) as engine:
+                yield engine
+            return
+        with self._connected() as fs, job_progress() as watch:
+            spark = self.engine == EngineName.spark
+            engine = engine_on(fs, spark=spark, master=self.master, watch=watch)
+            staging = Staging(fs, engine, note, plain_is_local=self.ephemeral)
+            with contextlib.closing(staging):
+                yield engine if self.detach else staging  # Nobody would stay to copy out.
+
+    def _connected(self) -> contextlib.AbstractContextManager["FileSystem"]:
+        if self.ephemeral:
+            from deploy.local.ephemeral import ephemeral_cluster
+
+            return ephemeral_cluster(note)
+        return explained(self.explain, self.mermaid, with_jobs=True)
+
+    def launch(
+        self, engine: "Engine", submission: "Submission", job: "type[Job] | None"
+    ) -> "JobStatus":
+        from mapreduce.engines.cluster import ClusterEngine
+        from mapreduce.messages import Watch
+
+        if self.detach and isinstance(engine, ClusterEngine):
+            return engine.call(Watch(engine.submit(submission)))
+        return engine.run(submission, job)[0]
+
+    def report(self, status: "JobStatus", *, json: bool) -> None:
+        if not self.detach:
+            report_end(status, json)
+        elif json:
+            print_json(status)
+        else:
+            print(status.id)
+            note(f"Follow it with `dfs job wait {status.id}`.")

@@ -1,0 +1,98 @@
+"""`dfs streaming`: Hadoop Streaming's command line, with its exit codes."""
+
+from typing import Any
+
+import typer
+from typer.core import TyperCommand
+
+from cli.jobs import PANEL
+from cli.jobs.engines import Venue
+from cli.shared.output import note
+from dfs.protocol.errors import AlreadyExists
+from dfs.protocol.text import describe_error
+
+commands = typer.Typer()
+
+USAGE = """\
+Usage: dfs streaming -input PATH -output PATH [-mapper CMD] [-reducer CMD] [FLAG]...
+
+Run any programs as a MapReduce job, as Hadoop Streaming does. Flags may come in any order.
+Paths may be hdfs:///PATH, or URLs such as s3://BUCKET/KEY.
+
+  -input PATH...        Files, folders or globs; repeatable, and commas divide them too
+  -output PATH          A folder that does not exist
+  -mapper CMD           Reads lines, prints KEY<TAB>VALUE; no shell runs, so use sh -c for a pipe
+  -combiner CMD         Shrinks each map's output
+  -reducer CMD          Reads lines sorted by key; NONE for a map-only job, or aggregate
+  -files A,B#NAME       Put these in each task's folder; also -file and -archives
+  -numReduceTasks N     By default 1
+  -cmdenv NAME=VALUE    Set a variable for the programs; also --env
+  -D KEY=VALUE          Set one of Hadoop's keys, under its old or new name; also -conf FILE
+  -partitioner CLASS    KeyFieldBasedPartitioner
+  -inputformat CLASS    TextInputFormat, KeyValueTextInputFormat or NLineInputFormat
+  -io keyonlytext       Pass whole lines, with no tab added
+  -lazyOutput           Leave out empty parts
+
+  --python PATH         The interpreter for Python scripts; by default the worker's own
+  --engine local        Run here, on local or dfs:/// input
+  --engine spark        Run on Spark, at --master URL
+  --ephemeral           Start a cluster for just this job; plain paths are then local
+  --task-memory SIZE    The budget of each task; by default 512MiB
+  --detach              Print the job's id and return; also -background
+  --json                Print the result as one JSON value
+
+Example:
+  dfs streaming -files map.py,reduce.py -input /data -output counts \\
+      -mapper map.py -reducer reduce.py
+
+Exit codes: 1 bad flags or a failed job, 2 a missing side file, 3 a bad -D value,
+4 the output exists, 5 any other refusal, such as a missing input, 6 interrupted."""
+
+
+class _RawCommand(TyperCommand):
+    """Hadoop's flags follow rules of their own, so they are passed on untouched."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        ctx.args = args
+        return args
+
+
+@commands.command(rich_help_panel=PANEL, cls=_RawCommand)
+def streaming(context: typer.Context) -> None:
+    """Run any programs as mapper and reducer, with Hadoop Streaming's flags."""
+    from mapreduce.errors import InvalidJob, JobFailed
+    from mapreduce.streaming.command import MissingSideFile
+    from mapreduce.streaming.conf import BadConf
+
+    codes = {MissingSideFile: 2, BadConf: 3, InvalidJob: 1, JobFailed: 1, AlreadyExists: 4}
+    try:
+        return _run(context.args)
+    except KeyboardInterrupt:
+        code = 6
+    except BrokenPipeError:
+        raise  # Only the summary went unread, as under `| head`.
+    except OSError as error:
+        note(f"dfs: {describe_error(error)}")
+        code = next((code for kind, code in codes.items() if isinstance(error, kind)), 5)
+    note("Streaming Command Failed!")
+    raise typer.Exit(code)
+
+
+def _run(words: list[str]) -> None:
+    from mapreduce.streaming.command import StreamingJob
+    from mapreduce.streaming.flags import Flags
+
+    flags = Flags(words)
+    if "help" in flags or "info" in flags:
+        print(USAGE)
+        return
+    job = StreamingJob(flags)
+    for warning in job.warnings:
+        note(f"Warning: {warning}")
+    detach = "detach" in flags or "background" in flags
+    venue = Venue(
+        flags.one("engine") or "cluster", flags.one("master"), detach, "ephemeral" in flags
+    )
+    with venue.opened() as engine:
+        status = venue.launch(engine, job.submission(engine.storage), None)
+    venue.report(status, json="json" in flags)

@@ -1,0 +1,95 @@
+"""The local end of a command: globs, streams, and files that are written or removed."""
+
+import contextlib
+import glob
+import os
+import re
+import shutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+from dfs.protocol import paths
+from dfs.protocol.errors import AlreadyExists, Conflict, InvalidArgument, IsAFolder, NotFound
+from dfs.transfer.local_disk import naming_local
+
+PIECE_BYTES = 1 << 20  # How much of a file a command reads or writes at a time.
+STANDARD_OUTPUT = "standard output"  # Its name in an error.
+_DESCRIPTOR = re.compile(r"-|/dev/std(in|out|err)|/(dev|proc/self)/fd/\d+")
+
+
+def local_matches(sources: list[str]) -> list[str]:
+    """Globs that the shell has left alone are expanded here."""
+    return [
+        match
+        for source in map(paths.local, sources)
+        for match in (not os.path.lexists(source) and sorted(glob.glob(source))) or [source]  # noqa: PTH207
+    ]
+
+
+def is_stream(name: str) -> bool:
+    """Such as /dev/null, which must not be replaced."""
+    path = Path(name)
+    return bool(_DESCRIPTOR.fullmatch(name)) or path.is_fifo() or path.is_char_device()
+
+
+def open_input(name: str) -> contextlib.AbstractContextManager[IO[bytes]]:
+    return contextlib.nullcontext(sys.stdin.buffer) if name == "-" else Path(name).open("rb")
+
+
+@contextlib.contextmanager
+def open_output(stream: str) -> Iterator[IO[bytes]]:
+    """An error in writing to it, such as a full disk, is given its name."""
+    if stream in ("-", "/dev/stdout"):
+        with naming_local(STANDARD_OUTPUT):
+            yield sys.stdout.buffer
+    else:  # A descriptor may stand for a file that holds earlier output.
+        with naming_local(stream), Path(stream).open("ab") as output:
+            yield output
+
+
+@contextlib.contextmanager
+def whole_or_not_at_all(name: str, force: bool) -> Iterator[IO[bytes]]:
+    from dfs.transfer.drafts import whole_file
+    from dfs.transfer.real_local_disk import LOCAL_DISK
+
+    if is_stream(name):
+        with open_output(name) as output:
+            yield output
+        return
+    path = Path(name)
+    if path.is_dir():
+        raise IsAFolder(f"{path}: is a folder; name the file to write")
+    if not path.parent.is_dir():
+        raise NotFound(f"{path.parent}: no such local folder")
+    if path.exists() and not force:
+        raise AlreadyExists.unless_forced(path)
+    with whole_file(LOCAL_DISK, path, overwrite=force) as output:
+        yield output
+
+
+@contextlib.contextmanager
+def removing(sources: list[str]) -> Iterator[None]:
+    """Remove local files once they are stored, unless they have changed meanwhile."""
+    from dfs.transfer.put_plan import scan
+    from dfs.transfer.real_local_disk import LOCAL_DISK
+
+    def look() -> set[tuple[str, int, int]]:
+        found = (entry for source in sources for entry in scan(LOCAL_DISK, source))
+        return {(path, info.st_size, info.st_mtime_ns) for path, info in found}
+
+    for source in sources:
+        if is_stream(source):
+            raise InvalidArgument(f"{source}: a stream cannot be removed; leave out --move")
+        if os.path.basename(source.rstrip("/")) in ("", ".", ".."):  # noqa: PTH119
+            raise InvalidArgument(f"{source}: cannot be removed; name the folder, or what is in it")
+    before = look()
+    yield
+    if look() != before:
+        raise Conflict(f"{sources[0]}: changed while it was being stored, so nothing was removed")
+    for path in map(Path, sources):
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)  # It may have lain in an earlier source.

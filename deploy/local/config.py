@@ -1,0 +1,63 @@
+"""What a local cluster consists of, as stored in its cluster.json."""
+
+from typing import NamedTuple
+
+import msgspec
+
+DEFAULT_PORT = 7870
+MAX_CHUNKSERVERS = 64
+MAX_SHADOWS = 4
+FIRST_NAMENODE = "nn1"
+GATEWAY = "gw1"
+
+
+class LocalClusterConfig(msgspec.Struct):
+    chunkservers: dict[int, str] = {}  # The rack of each, by its number.
+    last_number: int = 0  # The name of a removed server is not given out again.
+    racks: int = 2
+    port: int = DEFAULT_PORT  # As asked for: 0 means any.
+    bound_port: int = DEFAULT_PORT
+    shadows: int = 0
+    shadow_ports: list[int] = []
+    gateway_port: int = 0
+    fast_timers: bool = False
+    capacity_bytes: int = 0
+    jobs: bool = True  # Whether it has a job master and workers.
+    gateway: bool = True  # Whether it serves the dashboard.
+    chunk_size: int | None = None
+    replication: int | None = None
+    retention_seconds: float | None = None
+
+    @property
+    def url(self) -> str:
+        return ",".join(f"http://127.0.0.1:{port}" for port in self.namenodes().values())
+
+    def namenodes(self) -> dict[str, int]:
+        """The port of each."""
+        return {f"nn{n}": port for n, port in enumerate([self.bound_port, *self.shadow_ports], 1)}
+
+    def host(self, number: int) -> list[str]:
+        """A chunkserver and the worker beside it."""
+        return [node.id for node in self.nodes() if node.id in (f"cs{number}", f"w{number}")]
+
+    def nodes(self) -> list["LocalNode"]:
+        servers = sorted(self.chunkservers.items())
+        nodes = [LocalNode(name, "namenode", None) for name in self.namenodes()]
+        nodes += [LocalNode(f"cs{number}", "chunkserver", rack) for number, rack in servers]
+        if self.jobs:
+            nodes += [LocalNode("jm1", "jobmaster", None)]
+            nodes += [LocalNode(f"w{number}", "worker", rack) for number, rack in servers]
+        if self.gateway:
+            nodes += [LocalNode(GATEWAY, "gateway", None)]
+        return nodes
+
+
+class LocalNode(NamedTuple):
+    id: str
+    role: str
+    rack: str | None
+
+    @property
+    def is_shadow(self) -> bool:
+        """At the start, that is."""
+        return self.role == "namenode" and self.id != FIRST_NAMENODE

@@ -1,0 +1,44 @@
+"""A cluster that lasts for one command, and longer only if it holds the one copy of a result."""
+
+import contextlib
+import shlex
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import platformdirs
+
+from deploy.local.cluster import LocalCluster
+from dfs.filesystem import FileSystem
+from dfs.protocol.errors import DfsError
+from mapreduce.engines.staging import RESULT_PREFIX
+
+
+@contextlib.contextmanager
+def ephemeral_cluster(note: Callable[[str], None]) -> Iterator[FileSystem]:
+    """Its folder is not in /tmp, which may be memory, or be emptied before a result is rescued."""
+    parent = platformdirs.user_data_path("cairn-ephemeral", ensure_exists=True)
+    local = LocalCluster(Path(tempfile.mkdtemp("", "", parent)))
+    keep = False
+    try:
+        # On one disk, more replicas would protect little. One worker uses every core.
+        local.up(chunkservers=1, port=0, gateway=False)
+        with local.connect() as fs:
+            try:
+                yield fs
+            except BaseException:
+                keep = True
+                with contextlib.suppress(DfsError):
+                    keep = bool(fs.glob(f"{RESULT_PREFIX}*"))
+                raise
+    finally:
+        if keep:
+            note(
+                "The cluster is stopped but not removed, as it may hold the result. To reach it: "
+                f"`export DFS_HOME={shlex.quote(str(local.home))}; dfs cluster up`. "
+                "Afterwards: `dfs cluster destroy`."
+            )
+        local.down()
+        if not keep:
+            shutil.rmtree(local.home)

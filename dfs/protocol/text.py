@@ -1,0 +1,39 @@
+"""Counts, times, tables and errors, as they are shown to people."""
+
+import errno
+import time
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from dfs.protocol.errors import DfsError
+
+if TYPE_CHECKING:
+    pass
+
+
+def local_time(seconds: float, pattern: str = "%Y-%m-%d %H:%M") -> str:
+    return time.strftime(pattern, time.localtime(seconds))
+
+
+def plural(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'' if count == 1 else 's'}"
+
+
+def describe_error(error: OSError) -> str:
+    if isinstance(error, DfsError) or not error.strerror:
+        return str(error)
+    cause = error.strerror.lower()
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        cause += "; make room on that disk, or write to another"
+    return f"{error.filename}: {cause}" if error.filename else cause
+
+
+def table_lines(rows: Sequence[Sequence[object]], right: Sequence[int] = ()) -> Iterator[str]:
+    """Lay rows out in plain columns, which a pipe can cut. Those in `right` are right-aligned."""
+    cells = [[str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        padded = [
+            c.rjust(widths[i]) if i in right else c.ljust(widths[i]) for i, c in enumerate(row)
+        ]
+        yield "  ".join([*padded[:-1], padded[-1] if len(row) - 1 in right else row[-1]])
