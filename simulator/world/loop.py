@@ -1,16 +1,18 @@
-"""An event loop on virtual time. It never waits: it jumps to whatever is due next.
+"""An asyncio event loop on virtual time. It never waits: it jumps to whatever is due next.
 
-Every task belongs to a `Process`, which it passes on to the tasks that it starts. A process can be
-paused or killed as a whole, and its clocks can run fast or slow, or step.
+Every task belongs to a `Process`, and so do the tasks that it starts. A process can be paused or
+killed as a whole, and its clocks can run fast, run slow or jump.
 
-An exception that nobody retrieves from its task or future fails the run. asyncio reports one when
-the garbage collector finds it, which no seed decides, so this loop keeps a list of its own.
+An exception that nobody retrieves from its task or future fails the run. asyncio reports such an
+exception when the garbage collector finds it, at a moment that the seed does not decide, so this
+loop keeps a list of its own.
 """
 
 import asyncio
 import contextvars
 import heapq
 import itertools
+from collections import deque
 from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any, TypeVar, cast
@@ -19,19 +21,21 @@ T = TypeVar("T")
 
 
 class Process:
+    """One run of a program on a simulated machine. It owns tasks, and is their `Clock` port."""
+
     def __init__(
         self, loop: "VirtualLoop", name: str, rate: float = 1.0, skew: float = 0.0, boots: int = 0
     ) -> None:
         self.loop = loop
         self.name = name
-        self.rate = rate
-        self.skew = skew  # How far its wall clock is off. Changing this steps that clock.
-        self.slept_seconds = 0.0  # Time that has passed for its machine, but not for `now`.
+        self.rate = rate  # How many of its seconds pass in a true second.
+        self.skew = skew  # Its wall clock's error, in seconds. A change makes that clock jump.
+        self.slept_seconds = 0.0  # Time spent suspended, which `uptime` counts and `now` does not.
         self._boots = boots
         self.alive = True
         self.paused = False
         self.tasks: dict[asyncio.Task[Any], None] = {}
-        self.backlog: list[_Callback] = []
+        self.backlog: list[_Callback] = []  # What has fallen due while it is paused.
 
     def now(self) -> float:
         return self.loop.now * self.rate
@@ -51,19 +55,22 @@ class Process:
         return self.loop.create_task(work, context=context)
 
     def resume(self) -> None:
+        """End a pause, and run the callbacks that fell due during it."""
         self.paused = False
         for callback in self.backlog:
             self.loop.schedule(self.loop.now, callback)
         self.backlog = []
 
     def kill(self) -> None:
-        """Its ports are cut off first, so its `finally` blocks run but can save nothing."""
+        """End the process at once. Its ports are cut off before its tasks are cancelled, so
+        their `finally` blocks run but can neither write nor send anything."""
         self.alive = False
         self.resume()
         for task in list(self.tasks):
             task.cancel()
 
     def check_alive(self) -> None:
+        """Stop the calling task if the process is dead. Simulated ports call this first."""
         if not self.alive:
             raise asyncio.CancelledError
 
@@ -72,6 +79,8 @@ _PROCESS = contextvars.ContextVar[Process | None]("process", default=None)
 
 
 class _Callback:
+    """A scheduled call. It is a lighter `asyncio.Handle`."""
+
     __slots__ = ("arguments", "context", "function")
 
     def __init__(self, function: Callable[..., object], arguments: Any, context: Any) -> None:
@@ -92,17 +101,20 @@ class _Future(asyncio.Future[Any]):
 
 
 class VirtualLoop(asyncio.BaseEventLoop):
+    """Runs the tasks of every simulated process in one thread, in an order that repeats."""
+
     def __init__(self) -> None:
         super().__init__()
         self.now = 0.0
-        self._due: list[tuple[float, int, _Callback]] = []
+        self._ready: deque[_Callback] = deque()  # Due at this instant.
+        self._timers: list[tuple[float, int, _Callback]] = []  # A heap of what is due later.
         self._order = itertools.count()
         self._world = Process(self, "world")
         self._processes: dict[Process, None] = {}
         self._failed: list[asyncio.Future[Any]] = []
 
     def run(self, main: Coroutine[Any, Any, T]) -> T:
-        """Run `main` to its end, kill all that is left, and raise any error that was lost."""
+        """Run `main` to its end, kill all that is left, and raise any error that nobody saw."""
         asyncio._set_running_loop(self)
         try:
             task = self._world.spawn(main)
@@ -122,7 +134,8 @@ class VirtualLoop(asyncio.BaseEventLoop):
         return result
 
     def note_failure(self, future: asyncio.Future[Any], process: Process | None) -> None:
-        """What fails in a process that has been killed does not count: a real one would be gone."""
+        """Remember a failed future, so that `run` can check that its error was retrieved.
+        Failures in a killed process do not count, since a real one would no longer be running."""
         if not process or process.alive:
             self._failed.append(future)
 
@@ -132,10 +145,16 @@ class VirtualLoop(asyncio.BaseEventLoop):
             self.note_failure(task, process)
 
     def _advance(self, until: Callable[[], bool]) -> None:
+        """Run callbacks in order of time, and those of one instant in order of scheduling."""
+        ready, timers = self._ready, self._timers
         while not until():
-            if not self._due:
-                raise RuntimeError("deadlock: every task is waiting, and nothing is due")
-            self.now, _, callback = heapq.heappop(self._due)
+            if not ready:
+                if not timers:
+                    raise RuntimeError("deadlock: every task is waiting, and nothing is due")
+                self.now = now = timers[0][0]
+                while timers and timers[0][0] == now:
+                    ready.append(heapq.heappop(timers)[2])
+            callback = ready.popleft()
             if callback.function:
                 process = callback.context.get(_PROCESS)
                 if process and process.paused:
@@ -144,7 +163,11 @@ class VirtualLoop(asyncio.BaseEventLoop):
                     callback.context.run(callback.function, *callback.arguments)
 
     def schedule(self, when: float, callback: _Callback) -> Any:
-        heapq.heappush(self._due, (when, next(self._order), callback))
+        """Queue a callback for a true time. One that is already past means this instant."""
+        if when <= self.now:
+            self._ready.append(callback)
+        else:
+            heapq.heappush(self._timers, (when, next(self._order), callback))
         return callback
 
     def outside(self, when: float, function: Callable[..., object], *arguments: object) -> None:
@@ -154,17 +177,19 @@ class VirtualLoop(asyncio.BaseEventLoop):
     # What asyncio asks of a loop
 
     def time(self) -> float:
-        return (_PROCESS.get() or self._world).now()
+        return self.now * (_PROCESS.get() or self._world).rate
 
     def call_soon(self, callback: Any, *args: Any, context: Any = None) -> Any:  # type: ignore[override]
-        return self.schedule(self.now, _Callback(callback, args, context))
+        self._ready.append(handle := _Callback(callback, args, context))
+        return handle
 
     def call_at(self, when: float, callback: Any, *args: Any, context: Any = None) -> Any:  # type: ignore[override]
-        when = max(self.now, when / (_PROCESS.get() or self._world).rate)
-        return self.schedule(when, _Callback(callback, args, context))
+        rate = (_PROCESS.get() or self._world).rate
+        return self.schedule(when / rate, _Callback(callback, args, context))
 
     def call_later(self, delay: float, callback: Any, *args: Any, context: Any = None) -> Any:  # type: ignore[override]
-        return self.call_at(self.time() + delay, callback, *args, context=context)
+        rate = (_PROCESS.get() or self._world).rate
+        return self.schedule((self.now * rate + delay) / rate, _Callback(callback, args, context))
 
     def create_future(self) -> asyncio.Future[Any]:
         return _Future(loop=self)
@@ -180,4 +205,4 @@ class VirtualLoop(asyncio.BaseEventLoop):
         return task
 
     def call_exception_handler(self, context: dict[str, Any]) -> None:
-        """Called whenever the garbage collector runs. `run` reports the same, at a fixed point."""
+        """Ignore asyncio's reports of lost exceptions. `run` makes them, at a fixed point."""
