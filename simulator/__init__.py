@@ -1,4 +1,10 @@
-"""The simulator: the real namenode, chunkserver and client code, on ports that a seed controls.
+"""The simulator: the real namenode, chunkserver, client and job master, in a world that a seed
+controls.
 
-`cluster.py` puts a cluster together and can break it. `run.py` is one whole trial.
+- `world/` stands in for time, the network, disks and the database.
+- `cluster.py` runs the real servers on machines in that world.
+- `faults/` breaks those machines.
+- `workloads/` keeps them busy, and records what the clients were told.
+- `checkers/` decides whether the cluster kept its promises.
+- `trials/` puts all of these together. Start reading at `trials/files.py`.
 """

@@ -24,8 +24,8 @@ from simulator.world.network import Fabric, SimNetwork
 
 NAMENODE = "nn1"
 CREDENTIALS = Credentials("simulated", "sim")
-LIMITS = Limits(open_files=64, reserve_bytes=32 << 10)  # Small, like all else here.
-# Closer together than the real ones, so that a short run sees every one of them expire.
+LIMITS = Limits(open_files=64, reserve_bytes=32 << 10)  # Small, so that they are reached.
+# These are shorter than the real timers, so that each of them expires within a short run.
 TIMERS = Timers(
     heartbeat_seconds=1,
     suspect_after_seconds=3,
@@ -43,17 +43,21 @@ TIMERS = Timers(
 
 @dataclass
 class Machine:
+    """A simulated computer: its disk, its clock, and the one program that it runs."""
+
     name: str
     rack: str
     platter: Platter
     boot: Callable[[Host, "Machine"], Awaitable[object]]
     process: Process
     clock_rate: float = 1.0
-    clock_error_seconds: float = 0.0  # All the steps of its wall clock so far.
+    clock_error_seconds: float = 0.0  # The sum of its wall clock's jumps so far.
     boots: int = 0
 
 
 class SimCluster:
+    """A whole cluster in one thread, for trials, labs and tests to run and to break."""
+
     def __init__(self, seed: int, timers: Timers = TIMERS, loop: VirtualLoop | None = None) -> None:
         self.loop = loop or VirtualLoop()
         self.rng = Random(seed)
@@ -71,7 +75,7 @@ class SimCluster:
 
     @property
     def core(self) -> Core:
-        """That of the active namenode or, while there is none, of the last."""
+        """The state of the active namenode or, while none is active, of the last that was."""
         if (node := self.namenodes.get(self.database.role.holder)) and node.service:
             self._service = node.service
         return self._service.core
@@ -120,9 +124,11 @@ class SimCluster:
         self.start(name)
 
     def servers(self) -> list[str]:
+        """The names of the chunkservers, whether or not they are running."""
         return [name for name in self.machines if name.startswith("cs")]
 
     def host(self, process: Process) -> Host:
+        """Give a process the ports through which the real code reaches the simulated world."""
         network, rng = SimNetwork(self.fabric, process), Random(self.rng.random())
         events = self._event_log(process.name)
         return Host(process.name, CREDENTIALS, self.timers, process, network, rng, events)
@@ -134,6 +140,7 @@ class SimCluster:
         seconds: float = 300,
         every: float = 1,
     ) -> None:
+        """Wait for a condition, and fail the run if it has not come true within `seconds`."""
         deadline = self.loop.now + seconds
         while not await condition():
             self.check()
@@ -156,7 +163,7 @@ class SimCluster:
     async def _run_chunkserver(self, host: Host, machine: Machine) -> None:
         platter = machine.platter
         while platter.failing or platter.out_of_descriptors:  # noqa: ASYNC110
-            await asyncio.sleep(1)  # It could not read a single file, so it does not start.
+            await asyncio.sleep(1)  # A chunkserver that can read no file cannot start.
         node = Chunkserver(host, SimDisk(platter, machine.process), LIMITS)
         self.chunkservers[machine.name] = node
         self.fabric.serve_streams(machine.process, node.server.serve)
@@ -170,12 +177,14 @@ class SimCluster:
     # Breaking it
 
     async def a_while(self) -> None:
-        """How long a fault lasts: less than any timer, or more than most."""
+        """Sleep for as long as a fault lasts. That is sometimes shorter than every timer, and
+        sometimes longer than most."""
         await asyncio.sleep(self.rng.uniform(0, self.rng.choice([0.5, 4, 12])))
 
     async def for_a_while(
         self, thing: object, setting: str, machine: str, bad: float = True, good: float = False
     ) -> None:
+        """Turn on one fault of a disk, the network or the database, and later turn it off."""
         self.events.emit(f"{setting} set", machine=machine, to=bad)
         setattr(thing, setting, bad)
         await self.a_while()
@@ -183,6 +192,7 @@ class SimCluster:
         setattr(thing, setting, good)
 
     def start(self, name: str) -> None:
+        """Start a machine's program, unless it is running."""
         machine = self.machines[name]
         if not machine.process.alive:
             self.events.emit("start", machine=name)
@@ -192,14 +202,15 @@ class SimCluster:
             self.fabric.start(machine.process, lambda: machine.boot(host, machine))
 
     def kill(self, name: str) -> None:
-        """Like kill -9: the kernel lives on, keeps what was written, and tells the peers."""
+        """Kill a process as `kill -9` does. The kernel lives on, so unsynced writes are kept and
+        peers see their connections close."""
         self.events.emit("kill", machine=name)
         process = self.machines[name].process
         process.kill()
         self.fabric.hang_up(process)
 
     def cut_power(self, name: str) -> None:
-        """Unsynced writes are lost or torn, and the peers hear nothing."""
+        """Cut a machine's power. Unsynced writes are lost or torn, and peers hear nothing."""
         self.events.emit("power cut", machine=name)
         self.machines[name].process.kill()
         self.machines[name].platter.lose_power()
@@ -212,6 +223,7 @@ class SimCluster:
         self.machines[name].process.skew += seconds
 
     def pause(self, name: str) -> None:
+        """Freeze a process as SIGSTOP does. Its clock runs on."""
         self.events.emit("pause", machine=name)
         process = self.machines[name].process
         process.paused = process.alive

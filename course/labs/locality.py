@@ -19,7 +19,7 @@ from mapreduce.messages import Submit, Watch, WorkerInfo
 from mapreduce.spec import InputFile, JobSettings, JobSpec, PythonProgram, Step, Submission
 from simulator.cluster import CREDENTIALS, NAMENODE, Machine, SimCluster
 from simulator.trials.jobs import MASTER
-from simulator.workloads.pretend_worker import Mishaps, run_worker
+from simulator.workloads.pretend_worker import AttemptFaults, add_workers
 from simulator.world.disk import SimDisk
 
 SERVERS = 8
@@ -81,10 +81,7 @@ async def _run(cluster: SimCluster, student: Student | None) -> list[Score]:
     lone = (await client.locate(f"/in{len(JOBS) - 1}")).chunks
     [(unmanned, _)] = Counter(chunk.replicas[0].id for chunk in lone).most_common(1)
     cluster.add(MASTER, "rack1", partial(_run_master, cluster))
-    for server in cluster.servers():
-        if server != unmanned:
-            boot = partial(run_worker, cluster, {}, Mishaps())
-            cluster.add(f"w{server[2:]}", cluster.machines[server].rack, boot)
+    add_workers(cluster, [s for s in cluster.servers() if s != unmanned], AttemptFaults())
 
     async def have_joined() -> bool:
         return sum(event.what == "worker joined" for event in cluster.trace) == SERVERS - 1

@@ -1,4 +1,4 @@
-"""Checks that nothing has expired early, by the simulator's own time, which no fault can step."""
+"""Checks that nothing has expired early, by the simulator's true time, which no fault changes."""
 
 import re
 from typing import get_args
@@ -14,13 +14,14 @@ _EXPIRED = re.compile(r"was (?P<reason>[a-z ]+) at entry (?P<position>\d+), and 
 
 
 def check_nothing_expired_early(cluster: SimCluster) -> None:
+    """Raise if a hidden file was purged, or a request's outcome forgotten, before its time."""
     state = cluster.core.state
     promised_seconds = {
         "abandoned": 0.0,
         "half purged": 0.0,
         "rewritten": cluster.timers.linger_seconds,
     }
-    logged_at: dict[object, float] = {}  # By position.
+    logged_at: dict[object, float] = {}  # When each log entry was written, by its position.
     for event in cluster.trace:
         if event.what == "purged" and (expired := _EXPIRED.search(event.why)):
             promised = promised_seconds.get(expired["reason"], state.settings.retention_seconds)

@@ -1,92 +1,38 @@
-"""The file system as it should be: a dict from path to bytes, changed one whole step at a time.
+"""A model of a correct file system: a dict from path to bytes, changed by one operation at a time.
 
-A folder is there as long as some file is in it. What was deleted or replaced is remembered too, so
+A folder exists as long as some file is in it. What was deleted or replaced is remembered too, so
 that it can be undeleted.
-
-A history is right if it is *linearizable*: each operation can be given one moment between its
-start and its end, such that the model, run in that order, answers as the cluster did. One whose
-outcome the client never learned may have happened at any time after its start, or not at all.
 """
 
-import heapq
-import itertools
-import math
 from collections.abc import Collection
-from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-Kind = Literal[
-    "write",  # From memory or a stream, replacing what is there.
-    "put",  # From the local disk, replacing what is there.
-    "create",  # From the local disk, unless something is there.
-    "touch",
-    "append",
-    "write_at",
-    "truncate",
-    "concat",  # The file moves to the end of the target.
-    "delete",
-    "undelete",
-    "rename",
-    "replace",  # A rename that may take the place of a file.
-    "snapshot",
-    "read",
-    "get",
-    "size",
-]
+from dfs.protocol.errors import AlreadyExists, InvalidArgument, NotFound
+from simulator.workloads.history import Operation, Tree
+
 Files = dict[str, bytes]
-Tree = dict[str, bytes]  # By what follows the path of its top, which for a lone file is "".
 
-MISSING, EXISTS, OUTSIDE = "NotFound", "AlreadyExists", "InvalidArgument"
-GUESS_COST = 8
-MAX_STATES = 50_000
-
-
-@dataclass
-class Operation:
-    client: str
-    kind: Kind
-    path: str
-    data: bytes = b""
-    target: str = ""
-    offset: int = 0
-    start: float = 0.0
-    end: float = math.inf
-    known: bool = False
-    result: object = None
-    members: Tree = field(default_factory=dict)  # In place of `data`, for a put of a folder.
-
-    @property
-    def tree(self) -> Tree:
-        return self.members or {"": self.data}
-
-    def __str__(self) -> str:
-        result = _brief(self.result) if self.known else "outcome unknown"
-        offset = f"at {self.offset}" if self.kind in ("write_at", "truncate") else ""
-        data = _brief(self.members or self.data or "")
-        words = self.client, self.kind, self.path, self.target, offset, data
-        return f"{self.start:.3f}..{self.end:.3f} {' '.join(filter(None, words))} -> {result}"
-
-
-def _brief(value: object) -> str:
-    if isinstance(value, dict):
-        return ", ".join(f"{name} {_brief(data)}".strip() for name, data in sorted(value.items()))
-    return f"{len(value)} bytes {value[:4].hex()}" if isinstance(value, bytes) else str(value)
+MISSING, EXISTS, PAST_THE_END = NotFound.kind, AlreadyExists.kind, InvalidArgument.kind
 
 
 class Hidden(NamedTuple):
+    """A file or folder that was deleted or replaced, and may yet be undeleted."""
+
     path: str
     tree: tuple[tuple[str, bytes], ...]
 
 
 class State(NamedTuple):
+    """All that the model remembers between two operations."""
+
     files: Files
     hidden: tuple[Hidden, ...] = ()  # The oldest first.
 
 
 def outcomes(state: State, op: Operation, undeleted: Collection[str]) -> list[tuple[State, object]]:
-    """Each state that an operation may leave, with its answer.
+    """Each state that an operation may leave, with the answer that goes with it.
 
-    What is hidden is remembered only for the paths that are ever `undeleted`.
+    To keep the states few, hidden files are remembered only for the paths in `undeleted`.
     """
     if op.kind == "undelete":
         return _undelete(state, op.path)
@@ -100,7 +46,8 @@ def outcomes(state: State, op: Operation, undeleted: Collection[str]) -> list[tu
 
 
 def _undelete(state: State, path: str) -> list[tuple[State, object]]:
-    """It brings back the latest that has not been collected, and any may have been."""
+    """The outcomes of an undelete. It brings back the newest hidden file that has not been
+    garbage collected, and any of them may have been."""
     possible: list[tuple[State, object]] = []
     hidden = state.hidden
     for index in reversed(range(len(hidden))):
@@ -114,11 +61,13 @@ def _undelete(state: State, path: str) -> list[tuple[State, object]]:
 
 
 def _tree(files: Files, top: str) -> Tree:
+    """The file at `top`, or the files below it."""
     below = f"{top}/"
     return {p[len(top) :]: data for p, data in files.items() if p == top or p.startswith(below)}
 
 
 def _placed(tree: Tree, top: str) -> Files:
+    """The files of a tree, with their full paths when it lies at `top`."""
     return {top + name: data for name, data in tree.items()}
 
 
@@ -144,7 +93,7 @@ def step(files: Files, op: Operation) -> tuple[Files, object]:
         case "size":
             return files, len(old)
         case _ if op.offset > len(old):
-            return files, OUTSIDE
+            return files, PAST_THE_END
         case "truncate":
             return files | {op.path: old[: op.offset]} if op.offset < len(old) else files, None
         case _:
@@ -153,7 +102,7 @@ def step(files: Files, op: Operation) -> tuple[Files, object]:
 
 
 def _step_on_tree(files: Files, op: Operation) -> tuple[Files, object]:
-    """For the operations that take a whole file, or a folder with all that is in it."""
+    """`step`, for the operations that take a whole file, or a folder with all that is in it."""
     if not (tree := _tree(files, op.path)):
         return files, MISSING
     gone = _placed(tree, op.path)
@@ -172,39 +121,3 @@ def _step_on_tree(files: Files, op: Operation) -> tuple[Files, object]:
             return files, EXISTS
         case _:
             return (files if op.kind == "snapshot" else without) | _placed(tree, op.target), None
-
-
-def check(history: list[Operation]) -> None:
-    """Search for an order that explains the history, and raise if none is found.
-
-    The search goes on from wherever it has explained the most with the fewest guesses, a guess
-    being an operation of unknown outcome that it takes to have happened.
-    """
-    ops = sorted(history, key=lambda op: op.end)
-    order = itertools.count()
-    undeleted = {op.path for op in ops if op.kind == "undelete"}
-    frontier = [(0, 0, tuple(range(len(ops))), State({}))]
-    seen: set[object] = set()
-    furthest = 0
-    while frontier and len(seen) < MAX_STATES:
-        cost, _, waiting, state = heapq.heappop(frontier)
-        due = next((index for index in waiting if ops[index].known), None)
-        if due is None:
-            return
-        furthest = max(furthest, due)
-        pointless = [state]
-        for index in (index for index in waiting if ops[index].start <= ops[due].end):
-            op = ops[index]
-            for after, answer in reversed(outcomes(state, op, undeleted)):
-                if (answer != op.result) if op.known else (after in pointless):
-                    continue
-                if op.kind == "touch":  # They are all alike, so the one that ends first will do.
-                    pointless.append(after)
-                rest = tuple(
-                    other for other in waiting if other != index and ops[other].end >= op.start
-                )
-                if (key := (rest, frozenset(after.files.items()), after.hidden)) not in seen:
-                    seen.add(key)
-                    price = -1 if op.known else GUESS_COST
-                    heapq.heappush(frontier, (cost + price, -next(order), rest, after))
-    raise AssertionError(f"no order of the operations explains: {ops[furthest]}")

@@ -1,8 +1,8 @@
-"""The faults that destroy something: rot, lost and failing disks, old copies, a lost database.
+"""The faults that destroy data: bit rot, lost or failing disks, old copies and a lost database.
 
-No design survives the loss of all that it was promised. So these destroy at most one replica of a
-chunk, or the database, and then wait, as a careful operator would, until the cluster itself says
-that it has mended the harm. Then they strike again.
+No design survives the loss of every copy. So each of these destroys at most one replica of a chunk,
+or the database. The next waits, as a careful operator would, until the cluster itself reports that
+it has repaired the harm.
 """
 
 import asyncio
@@ -22,18 +22,20 @@ from simulator.world.disk import Platter
 
 
 class Losses:
+    """Destroys data, but never more than the cluster promises to survive."""
+
     def __init__(self, cluster: SimCluster, operator: Client) -> None:
         self._cluster = cluster
         self._rng = cluster.rng
         self._emit = cluster.events.emit
         self._operator = operator
-        self._rotten: set[str] = set()  # Chunks, by the name of their files.
-        self._is_mending = False  # From the loss of a whole disk.
+        self._rotten: set[str] = set()  # The damaged chunks, by the stem of their file names.
+        self._awaiting_repair = False  # Whether a lost disk or database is yet to be made good.
         self._faults_ended_at = math.inf
         self._restore: asyncio.Task[None] | None = None
 
     async def end(self) -> None:
-        """A restore that is under way has to be finished, even when the faults have stopped."""
+        """Wait for a restore that is under way, which must finish even after the faults end."""
         self._faults_ended_at = self._cluster.loop.now
         if self._restore:
             await self._restore
@@ -41,21 +43,22 @@ class Losses:
     # One replica
 
     async def rot(self) -> None:
-        """A bit flips, or a replica's file shrinks or vanishes."""
+        """Damage one replica: flip a bit in one of its files, or shorten or remove the file."""
         machine = self._rng.choice(self._cluster.servers())
-        if not self._is_mending and (names := self._unharmed_files(machine)):
+        if not self._awaiting_repair and (names := self._unharmed_files(machine)):
             self._rot(machine, self._rng.choice(names))
 
     async def rot_then_keep_one_replica(self) -> None:
-        """A server has rot, and cannot check for it, just when replicas are to be trimmed to one.
+        """Damage a server's replicas and stop it from checking them, while replication is lowered
+        to one. The namenode must not keep the damaged replica as the only one.
 
-        With one replica of each chunk, nothing more may be destroyed in this run.
+        With one replica of each chunk left, nothing more may be destroyed in this run.
         """
         cluster = self._cluster
         await cluster.a_while()
-        if self._is_mending:
+        if self._awaiting_repair:
             return
-        self._is_mending, machine = True, self._rng.choice(cluster.servers())
+        self._awaiting_repair, machine = True, self._rng.choice(cluster.servers())
         for name in self._unharmed_files(machine):
             if name.endswith(".chunk"):
                 self._rot(machine, name)
@@ -65,6 +68,7 @@ class Losses:
         )
 
     def _unharmed_files(self, machine: str) -> list[str]:
+        """The machine's replica files whose chunks have not been damaged on any server."""
         return [
             name
             for name, inode in self._cluster.machines[machine].platter.files.items()
@@ -88,23 +92,25 @@ class Losses:
     # One chunkserver's disk
 
     async def lose_disk(self) -> None:
+        """Replace one chunkserver's disk with an empty one."""
         if self._may_harm_a_disk():
-            async with self._until_mended():
+            async with self._one_loss_at_a_time():
                 name = self._rng.choice(self._cluster.servers())
                 self._swap_disk(name, Platter(self._rng), "disk lost")
                 await self._cluster.a_while()
                 self._cluster.start(name)
 
     async def replace_every_disk(self) -> None:
-        """One after the other, so that only what is repaired in between survives."""
+        """Empty each disk in turn, so that only what is re-replicated in between survives."""
         for name in self._cluster.servers():
             if self._may_harm_a_disk():
-                async with self._until_mended():
+                async with self._one_loss_at_a_time():
                     self._swap_disk(name, Platter(self._rng), "disk lost")
                     self._cluster.start(name)
 
     async def put_back_an_older_copy(self) -> None:
-        """Mostly of a server that is being appended to, which comes back before its fellows."""
+        """Roll a chunkserver's disk back a few seconds, as a restore of its folder would. It is
+        usually a server that takes appends, and it comes back before the chunk's other servers."""
         cluster = self._cluster
         leases = [servers for servers in cluster.core.state.appended_on.values() if servers]
         servers = self._rng.choice([cluster.servers(), *leases, *leases])
@@ -113,7 +119,7 @@ class Losses:
         await asyncio.sleep(self._rng.uniform(0, 3))
         if not self._may_harm_a_disk():
             return
-        async with self._until_mended():
+        async with self._one_loss_at_a_time():
             others = [other for other in servers if other != name and self._rng.random() < 0.9]
             for other in others:
                 self._rng.choice([cluster.kill, cluster.cut_power])(other)
@@ -124,15 +130,16 @@ class Losses:
                 cluster.start(other)
 
     async def failing_disk(self) -> None:
-        """It counts as a loss, since the server may take whatever it touches for damaged."""
+        """Make a disk return I/O errors. This counts as a loss, since the server may mark any
+        replica that it touches as damaged."""
         if self._may_harm_a_disk():
-            async with self._until_mended():
+            async with self._one_loss_at_a_time():
                 name = self._rng.choice(self._cluster.servers())
                 how = self._rng.choice(["failing", "failing_syncs"])
                 await self._cluster.for_a_while(self._cluster.machines[name].platter, how, name)
 
     def _may_harm_a_disk(self) -> bool:
-        return not (self._rotten or self._is_mending)
+        return not (self._rotten or self._awaiting_repair)
 
     def _swap_disk(self, name: str, platter: Platter, what: str) -> None:
         self._cluster.cut_power(name)
@@ -140,16 +147,18 @@ class Losses:
         self._cluster.machines[name].platter = platter
 
     @contextlib.asynccontextmanager
-    async def _until_mended(self) -> AsyncIterator[None]:
-        self._is_mending = True
+    async def _one_loss_at_a_time(self) -> AsyncIterator[None]:
+        """Keep other losses away during the block, and afterwards until the harm is repaired."""
+        self._awaiting_repair = True
         yield
-        while await result_or_error(self._says_it_is_mended()) is not True:
+        while await result_or_error(self._reports_full_repair()) is not True:
             pass
         self._emit("mended")
-        self._is_mending = False
+        self._awaiting_repair = False
 
-    async def _says_it_is_mended(self) -> bool:
-        """The namenode's word counts only once it has heard from each server as it now runs."""
+    async def _reports_full_repair(self) -> bool:
+        """Whether the namenode says that all is repaired. Its answer counts only after a
+        heartbeat from each chunkserver's current process."""
         cluster = self._cluster
         have_been_heard = not any(node.obstacle() for node in cluster.chunkservers.values())
         await asyncio.sleep(cluster.timers.heartbeat_seconds)
@@ -166,22 +175,27 @@ class Losses:
     # The namenodes' disk
 
     async def lose_database(self) -> None:
-        """Once in a run. The operator follows the runbook, while the other faults go on."""
+        """Lose the namenodes' database, at most once in a run. An operator then restores it from
+        the log copies, while the other faults go on."""
         cluster = self._cluster
-        if self._restore or self._is_mending or not self._can_do_without_the_database():
+        if self._restore or self._awaiting_repair or not self._can_do_without_the_database():
             return
-        self._is_mending = True
+        self._awaiting_repair = True
         self._emit("database lost")
         for name in cluster.namenodes:
             cluster.cut_power(name)
         cluster.database = Database()
         for name in cluster.namenodes:
             cluster.start(name)
-        self._restore = asyncio.ensure_future(self._restore_and_release())
+        self._restore = asyncio.ensure_future(self._restore_until_in_service())
 
     def _can_do_without_the_database(self) -> bool:
-        """Not while reads run ahead of the log's copies, for want of chunkservers. Nor while a
-        server stores nothing: with the others cut off, it would found a new cluster."""
+        """Whether the cluster promises to survive the loss of its database right now.
+
+        It does not while reads are answered from changes that the log copies lack, which happens
+        when too few chunkservers are up. Nor does it while some chunkserver stores nothing: if the
+        others were cut off, that server would join the empty namenode in a new cluster.
+        """
         cluster = self._cluster
         active = cluster.namenodes.get(cluster.database.role.holder)
         if not (active and active.service) or active.service.core.quorum.is_behind_reads:
@@ -189,31 +203,31 @@ class Losses:
         platters = (cluster.machines[name].platter for name in cluster.servers())
         return all(any(n.endswith((".log", ".journal")) for n in p.files) for p in platters)
 
-    async def _restore_and_release(self) -> None:
+    async def _restore_until_in_service(self) -> None:
         cluster = self._cluster
         deadline = cluster.loop.now + 300
-        trouble: object = "too few chunkservers came"
+        last_problem: object = "too few chunkservers came"
         while cluster.loop.now < deadline:
             try:
-                async with asyncio.timeout(
-                    cluster.timers.retry_seconds
-                ):  # Then the operator gives up.
-                    if await self._take_the_next_step():
-                        self._is_mending = False
+                # The operator interrupts a command that takes too long, and tries again.
+                async with asyncio.timeout(cluster.timers.retry_seconds):
+                    if await self._next_restore_step():
+                        self._awaiting_repair = False
                         return
             except OSError as error:
-                trouble = error
+                last_problem = error
             await asyncio.sleep(cluster.timers.heartbeat_seconds)
-        raise AssertionError(f"the database could not be restored: {trouble!r}")
+        raise AssertionError(f"the database could not be restored: {last_problem!r}")
 
-    async def _take_the_next_step(self) -> bool:
-        """Returns whether the cluster is back in service."""
+    async def _next_restore_step(self) -> bool:
+        """Do what the operator would do next. Returns whether the cluster is back in service."""
         cluster, link = self._cluster, self._operator.link
         status = await link.call(GetClusterStatus())
         if status.mark.cluster_id != cluster.cluster_id:
             if len(status.strangers) >= len(cluster.servers()) - 1:
                 point = await prepare_restore(link)
-                # A doubt is accepted only once every server has had its chance to remove it.
+                # The end of the log may be missing. The operator accepts that risk only after every
+                # chunkserver has had time to come back with a longer copy.
                 all_could_come = (
                     cluster.loop.now > self._faults_ended_at + cluster.timers.dead_after_seconds
                 )

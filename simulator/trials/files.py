@@ -1,53 +1,38 @@
-"""One trial: clients work while faults strike, the faults stop, and everything is checked.
+"""A trial of the file system: clients work while faults strike, the faults stop, and all is
+checked.
 
-The seed decides all of it, so the same seed on the same code gives the same trace.
+The seed decides everything, so the same seed on the same code gives the same trace.
 """
 
 import asyncio
-from collections import Counter
-from collections.abc import Collection, Iterator
-from typing import NamedTuple
+from collections.abc import Collection
 
-from dfs.client.client import Client
-from dfs.client.fsck import fsck
-from dfs.protocol.errors import DfsError
-from dfs.protocol.events import Event
-from dfs.protocol.messages.chunks import replica_file
-from dfs.protocol.messages.cluster import ClusterSettings, CollectGarbage, Drain, GetClusterStatus
-from dfs.protocol.requests import encode
-from namenode.log import image
-from namenode.log.replay import recover
-from simulator.checkers import model
+from dfs.protocol.messages.cluster import ClusterSettings
 from simulator.checkers.expiry import check_nothing_expired_early
-from simulator.checkers.model import Operation
-from simulator.cluster import NAMENODE, SimCluster
-from simulator.faults.injector import Faults
+from simulator.checkers.final_state import check_replay, has_no_garbage, is_fully_replicated
+from simulator.checkers.linearizability import check_linearizable
+from simulator.cluster import SimCluster
+from simulator.faults.injector import FaultInjector
 from simulator.trials.full_namenode import work_beside_a_full_namenode
+from simulator.trials.result import TrialResult
 from simulator.trials.sick_node import work_beside_a_sick_node
 from simulator.workloads.files import PATHS, Workload
+from simulator.workloads.history import Operation
 from simulator.workloads.trees import TreeClient, tiny_slices
-from simulator.world.database import SimLogStore
-from simulator.world.loop import Process
 
 FAULT_SECONDS = 20.0
-TREE_CHANCE = 0.3  # That a run also has a client that changes whole trees.
+TREE_CHANCE = 0.3  # The chance that a run also has a client that changes whole trees.
 SICK_NODE = ("sick node",)
-SICK_NODE_SHARE = 0.1  # Of the runs, those with one lasting fault in place of many short ones.
-FULL_NAMENODE_SHARE = 0.04  # The same, where the fault is the namenode's full disk.
+SICK_NODE_SHARE = 0.1  # The share of runs with one bad disk in place of many short faults.
+FULL_NAMENODE_SHARE = 0.04  # The share of runs in which only the namenode's disk is full.
 
 
-class Trial(NamedTuple):
-    seed: int
-    failure: BaseException | None
-    trace: list[Event]
-    operations: int
-    seconds: float  # Virtual ones.
-
-
-def run_trial(seed: int, only: Collection[str] = ()) -> Trial:
-    """`only` names the kinds of fault to try, or is `SICK_NODE`. By default the seed chooses."""
+def run_trial(seed: int, only: Collection[str] = ()) -> TrialResult:
+    """Run one trial. `only` names the kinds of fault to inject, or is `SICK_NODE`; by default
+    the seed chooses them."""
     cluster = SimCluster(seed)
-    # Small chunks give many chunk boundaries. Large ones have several blocks, and are pushed.
+    # Small chunks give many chunk boundaries. Large ones have several checksum blocks, and their
+    # bytes go along the push chain.
     chunk_size = cluster.rng.choice([1 << 10, 1 << 10, 4 << 10, 160 << 10])
     workload = Workload(cluster, chunk_size, pause_seconds=cluster.rng.choice([0.4, 0.8, 2]))
     failure = None
@@ -57,7 +42,7 @@ def run_trial(seed: int, only: Collection[str] = ()) -> Trial:
     except Exception as error:
         failure = error
     operations = sum(op.kind != "touch" for op in workload.history)
-    return Trial(seed, failure, cluster.trace, operations, cluster.loop.now)
+    return TrialResult(seed, failure, cluster.trace, operations, cluster.loop.now)
 
 
 async def _trial(
@@ -71,14 +56,14 @@ async def _trial(
     )
     changing_trees = None
     if rng.random() < TREE_CHANCE:
-        await (trees := TreeClient(cluster)).plant()
+        await (trees := TreeClient(cluster)).make_first_tree()
         changing_trees = asyncio.ensure_future(trees.work(FAULT_SECONDS))
     for number in range(1, 4):
         cluster.add(f"client{number}", "", workload.run_client)
     for machine in cluster.machines.values():
-        machine.clock_rate = rng.uniform(0.95, 1.05)  # From its next start.
+        machine.clock_rate = rng.uniform(0.95, 1.05)  # It applies from the machine's next start.
 
-    faults = Faults(cluster, operator)
+    faults = FaultInjector(cluster, operator)
     draw = rng.random() if settings.replication > 1 and not only else 1.0
     if draw < SICK_NODE_SHARE or (only == SICK_NODE and settings.replication > 1):
         await work_beside_a_sick_node(cluster, operator)
@@ -96,49 +81,14 @@ async def _trial(
     if changing_trees:
         changing_trees.result()
         await trees.check_all()
-    await cluster.until(lambda: _is_whole(cluster, operator), "full replication", every=2)
+    await cluster.until(lambda: is_fully_replicated(cluster, operator), "full replication", every=2)
     for path in PATHS:
         await workload.perform(operator, last := Operation("operator", "read", path))
         assert last.known, f"{path} cannot be read although the faults have ended"
-    model.check(workload.history)
-    await cluster.until(lambda: _is_tidy(cluster, operator), "the garbage to be collected", every=2)
-    await _check_replay(cluster)
+    check_linearizable(workload.history)
+    await cluster.until(
+        lambda: has_no_garbage(cluster, operator), "the garbage to be collected", every=2
+    )
+    await check_replay(cluster)
     check_nothing_expired_early(cluster)
     cluster.check()
-
-
-async def _is_whole(cluster: SimCluster, operator: Client) -> bool:
-    try:
-        for server in (await operator.link.call(GetClusterStatus())).servers:
-            if server.draining:
-                await operator.link.call(Drain(server.peer.id, draining=False))
-        await operator.stat_all(PATHS)
-        return (await fsck(operator, "/", deep=True)).healthy
-    except DfsError:
-        return False
-
-
-async def _is_tidy(cluster: SimCluster, operator: Client) -> bool:
-    """Whether the disks hold exactly the replicas that the files call for, and nothing else."""
-    if not await _is_whole(cluster, operator):
-        return False
-    status = await operator.link.call(GetClusterStatus())
-    await operator.link.call(CollectGarbage(status.mark.position))
-    chunks = cluster.core.state.chunks.values()
-    platters = [cluster.machines[name].platter for name in cluster.servers()]
-    held = Counter(name for p in platters for name in p.files if name.endswith(".chunk"))
-    return held == {replica_file(chunk.handle): chunk.replication for chunk in chunks}
-
-
-async def _check_replay(cluster: SimCluster) -> None:
-    """What a restart would load is what the namenode has in memory."""
-    core = cluster.core
-    await core.log.durable()
-    live, position = _contents(image.items(core.state)), core.state.position
-    store = SimLogStore(cluster.database, Process(cluster.loop, NAMENODE), cluster.rng)
-    replay = await recover(store, position)
-    assert _contents(image.items(replay.state)) == live, "replay differs"
-
-
-def _contents(items: Iterator[image.Item]) -> list[bytes]:
-    return sorted(encode(item) for item in items if not isinstance(item, image.OutcomeItem))

@@ -1,7 +1,7 @@
-"""A run in which all is well but for the namenode's own disk, which stays full.
+"""A trial whose only fault is the namenode's own disk, which stays full.
 
-Among the other faults a call may fail, as long as it tells no lie. Here reads and deletions may
-not, even across a restart, and a change must be refused with the true cause.
+Under the other faults a call may fail, as long as its answer is true. Here reads and deletions must
+succeed, even across a restart, and any other change must be refused with the real cause.
 """
 
 import asyncio

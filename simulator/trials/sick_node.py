@@ -1,7 +1,8 @@
-"""A run in which all is well but for one chunkserver's disk, which stays bad.
+"""A trial whose only fault is one chunkserver's disk, which stays bad.
 
-Among the other faults a call may fail, as long as it tells no lie. Here none may: work has to go
-round the sick server in good time, the namenode has to name it, and its replicas must be replaced.
+Under the other faults a call may fail, as long as its answer is true. Here no call may fail. Work
+has to go round the sick server in good time, the namenode has to name it, and its replicas must be
+replaced.
 """
 
 import asyncio
@@ -15,7 +16,7 @@ from simulator.cluster import SimCluster
 SICK_SECONDS = 14.0
 MAX_CALL_SECONDS = 8.0  # With the simulator's timers, which are about half the real ones.
 FOLDER = "/beside-a-sick-node"
-# Each setting of a platter, and what the namenode should then say of it.
+# Each fault of a `Platter`, and what the namenode should then say of that chunkserver.
 AILMENTS = {
     "full": "full",
     "read_only": "read-only",

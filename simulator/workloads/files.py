@@ -1,4 +1,4 @@
-"""Clients that work on the same few files and folders at once, and write down what they saw."""
+"""Clients that work on the same few files and folders at once, and record what they are told."""
 
 import asyncio
 import contextlib
@@ -14,15 +14,15 @@ from dfs.protocol.messages.chunks import replica_file
 from dfs.protocol.ports import Host
 from dfs.protocol.push import Source
 from dfs.protocol.tasks import gather_or_cancel
-from simulator.checkers.model import Kind, Operation
 from simulator.cluster import Machine, SimCluster
+from simulator.workloads.history import Kind, Operation
 from simulator.workloads.operations import carry_out, uploading
 from simulator.world.local_disk import LocalFault
 
-FILES = {"/a": 8, "/b": 4, "/c": 2}  # With how often each is chosen.
+FILES = {"/a": 8, "/b": 4, "/c": 2}  # Each path, and how often it is chosen.
 FOLDERS = ["/d", "/e"]
 IN_FOLDER = ["/x", "/sub/y"]  # No file in a folder is moved or deleted by itself.
-UNDELETED = ["/b", "/d"]  # Few, since the model has to remember all that was hidden there.
+UNDELETED = ["/b", "/d"]  # Few, since the model remembers all that was deleted at these paths.
 STREAMED = "/long"
 PATHS = [*FILES, *(folder + name for folder in FOLDERS for name in IN_FOLDER), STREAMED]
 
@@ -48,6 +48,8 @@ MAX_IDLE_SECONDS = 8.0  # Between two pieces of a long upload.
 
 
 class Workload:
+    """Chooses the clients' operations at random, and keeps the history of all of them."""
+
     def __init__(self, cluster: SimCluster, chunk_size: int, pause_seconds: float) -> None:
         self._cluster = cluster
         self._chunk_size = chunk_size
@@ -56,13 +58,15 @@ class Workload:
         self._weights = [
             w * (kind == "append" or cluster.rng.random() < 0.7) for kind, w in WEIGHTS.items()
         ]
-        self._folder_share = cluster.rng.choice([0, 0.2, 0.5])  # Of the operations that can.
+        # How often an operation that can work on a folder, or inside one, does so.
+        self._folder_share = cluster.rng.choice([0, 0.2, 0.5])
         self._streaming_client = cluster.rng.choice(["client1", None])  # It makes long uploads.
         self.history: list[Operation] = []
         self.stopping = False
         self.working: dict[str, Machine] = {}
 
     async def run_client(self, host: Host, machine: Machine) -> None:
+        """The program of a client's machine. It works until `stopping` is set."""
         client = Client(host, self._cluster.url)
         client.settings = self._cluster.core.state.settings
         self.working[host.name] = machine
@@ -75,7 +79,8 @@ class Workload:
         while not self.stopping:
             await self.perform(client, op := self._choose(host.name, rng), rng.choice(LOCAL_FAULTS))
             is_deleted = op.kind == "delete" and op.known and op.result is None
-            if is_deleted and op.path in UNDELETED and rng.random() < 0.6:  # While it is vacant.
+            # An undelete can succeed only while the path is vacant, so try one at once.
+            if is_deleted and op.path in UNDELETED and rng.random() < 0.6:
                 await self.perform(client, Operation(host.name, "undelete", op.path))
             # Bursts make operations overlap; rests let leases run out.
             await asyncio.sleep(rng.choice([0, rng.expovariate(0.5 / self._pause_seconds)]))
@@ -111,6 +116,7 @@ class Workload:
     async def perform(
         self, client: Client, op: Operation, local_fault: LocalFault | None = None
     ) -> None:
+        """Carry out one operation, and add it to the history."""
         await self._record(op, carry_out(client, op, local_fault))
 
     async def _record(self, op: Operation, work: Awaitable[object]) -> None:
@@ -118,26 +124,26 @@ class Workload:
         loop = self._cluster.loop
         op.start = loop.now
         # An append first makes the file if it is missing, even if it then fails.
-        makings = [replace(op, kind="touch", data=b"") for _ in range(2 * (op.kind == "append"))]
-        self.history += [op, *makings]
+        touches = [replace(op, kind="touch", data=b"") for _ in range(2 * (op.kind == "append"))]
+        self.history += [op, *touches]
         try:
             op.result = await work
             op.known, op.end = True, loop.now
         except (NotFound, AlreadyExists, InvalidArgument) as refusal:
-            op.result = type(refusal).__name__
+            op.result = refusal.kind
             op.known, op.end = True, loop.now
         except OutcomeUnknown:
             pass
         except DfsError:
             self.history = [other for other in self.history if other is not op]  # It had no effect.
-        for making in makings:
-            making.end = op.end if op.known else math.inf
+        for touch in touches:
+            touch.end = op.end if op.known else math.inf
         self._cluster.events.emit("operation", str(op))
 
     # Long uploads
 
     async def _upload_slowly(self, client: Client) -> None:
-        """As `dfs put -` does when its input comes in dribs and drabs."""
+        """Upload with long pauses, as `dfs put -` does when its input arrives slowly."""
         host = client.link.host
         while not self.stopping:
             file = client.new_file("file", None, None)
@@ -155,7 +161,8 @@ class Workload:
             await asyncio.sleep(self._pause_seconds)
 
     async def _feed(self, stream: StreamWriter, rng: Random) -> tuple[bytes, Source]:
-        """Returns all the bytes, and those of them that are left for the last chunk."""
+        """Write a few pieces to the stream. Returns all the bytes, and the part of them that is
+        left for the last chunk."""
         data, buffer = b"", ChunkBuffer(self._chunk_size)
         for _ in range(rng.randint(2, 8)):
             full: list[Source] = []
@@ -170,8 +177,8 @@ class Workload:
         return data, buffer.take()
 
     async def _expect_repair(self, stream: StreamWriter) -> None:
-        """The faults have ended, so the written chunks must get their replicas back while the
-        upload is still open."""
+        """Check that the chunks of an unfinished upload are re-replicated, now that the faults
+        have ended."""
         cluster = self._cluster
         names = [replica_file(chunk.handle) for chunk in await stream.chunks.written()]
 

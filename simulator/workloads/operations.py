@@ -1,4 +1,4 @@
-"""How a client carries out each operation of the model, with the code that users really run."""
+"""How a simulated client carries out each kind of operation, with the code that users run."""
 
 import contextlib
 from collections.abc import Iterator
@@ -12,14 +12,15 @@ from dfs.protocol.messages.files import Rename
 from dfs.transfer.get import Get, plan_get
 from dfs.transfer.put import Put
 from dfs.transfer.put_plan import plan_put
-from simulator.checkers.model import Operation, Tree
+from simulator.workloads.history import Operation, Tree
 from simulator.world.local_disk import LocalFault, SimLocalDisk
 
 LOCAL_FOLDER = "/home"
 
 
 async def carry_out(client: Client, op: Operation, local_fault: LocalFault | None) -> object:
-    """Returns the answer that the model should give too. A plain `DfsError` means no effect."""
+    """Perform an operation, and return the answer that the model should give too. A plain
+    `DfsError` means that it had no effect."""
     match op.kind:
         case "append":
             return await client.record_append(op.path, op.data)
@@ -27,7 +28,7 @@ async def carry_out(client: Client, op: Operation, local_fault: LocalFault | Non
             return (await client.stat(op.path)).size
         case "read":
             layout = await client.locate(op.path)
-            with proving_nothing(NotFound):  # It was collected after it was located.
+            with as_no_effect(NotFound):  # It was collected after it was located.
                 return await client.read(layout, 0, layout.status.size)
         case "get":
             return await _get(client, op.path, local_fault)
@@ -40,10 +41,10 @@ async def carry_out(client: Client, op: Operation, local_fault: LocalFault | Non
             await client.write_at(op.path, op.offset, op.data)
         case "truncate":
             layout = await client.locate(op.path)
-            with proving_nothing(NotFound):
+            with as_no_effect(NotFound):
                 await splices.truncate(client, layout, op.offset)
         case "concat":
-            with proving_nothing(InvalidArgument):  # The model does not know who shares chunks.
+            with as_no_effect(InvalidArgument):  # The model does not know who shares chunks.
                 await splices.concat(client, op.target, [op.path])
         case "rename":
             await client.rename(op.path, op.target)
@@ -59,8 +60,8 @@ async def carry_out(client: Client, op: Operation, local_fault: LocalFault | Non
 
 
 @contextlib.contextmanager
-def proving_nothing(refusal: type[DfsError]) -> Iterator[None]:
-    """For a refusal that has a cause outside the model."""
+def as_no_effect(refusal: type[DfsError]) -> Iterator[None]:
+    """Turn a refusal whose cause the model cannot know into a failure with no effect."""
     try:
         yield
     except refusal as error:
@@ -69,9 +70,10 @@ def proving_nothing(refusal: type[DfsError]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def uploading() -> Iterator[None]:
-    """An upload may be ended, for silence or by a restore. No fault destroys a whole chunk."""
+    """Judge the errors of an upload. The namenode may end one whose client fell silent, and so
+    may a restore. But no fault destroys every replica, so a lost chunk is a bug."""
     try:
-        with proving_nothing(NotFound):
+        with as_no_effect(NotFound):
             yield
     except Damaged as error:
         raise AssertionError(f"an upload has lost a chunk: {error}") from error
@@ -82,7 +84,7 @@ async def _put(client: Client, op: Operation, fault: LocalFault | None) -> None:
     local = SimLocalDisk({source + name: data for name, data in op.tree.items()}, fault)
     is_folder = "" not in op.tree
     target = paths.parent(op.path) if is_folder else op.path
-    with _checking(local, source), uploading():
+    with _checking_local_disk(local, source), uploading():
         plan = await plan_put(
             client, local, [Path(source)], target, into=is_folder, overwrite=op.kind == "put"
         )
@@ -94,7 +96,7 @@ async def _get(client: Client, path: str, fault: LocalFault | None) -> Tree:
     overwrite = not source.is_folder and client.link.host.rng.random() < 0.5
     local = SimLocalDisk({target: b"older"} if overwrite else {}, fault)
     local.make_folder(Path(LOCAL_FOLDER), exist_ok=True)
-    with _checking(local, target), proving_nothing(NotFound):
+    with _checking_local_disk(local, target), as_no_effect(NotFound):
         plans = await plan_get(
             client, local, [source], Path(target), into=False, overwrite=overwrite
         )
@@ -103,8 +105,9 @@ async def _get(client: Client, path: str, fault: LocalFault | None) -> Tree:
 
 
 @contextlib.contextmanager
-def _checking(local: SimLocalDisk, path: str) -> Iterator[None]:
-    """A copy that fails leaves the local disk as it was, and if that is at fault, says where."""
+def _checking_local_disk(local: SimLocalDisk, path: str) -> Iterator[None]:
+    """Check that a copy closes its files, and that a failed one leaves the local disk as it was.
+    An error of the local disk must also name the file."""
     before = {name: data.copy() for name, data in local.files.items()}, set(local.folders)
     try:
         yield

@@ -1,12 +1,14 @@
 """A simulated worker: the real conversation with the job master, around pretend attempts.
 
 The pretend job has the shape of a real one, and an answer that is easy to know. A record is one
-byte of input, and goes to the reducer that its value, modulo their number, names. So each part
-must hold exactly its share of the input's bytes, in input order. Each job's "code" adds a
+byte of input, and its value modulo the number of reducers says which reducer gets it. So each part
+of the output must hold exactly its partition of the input, in input order. Each job's "code" adds a
 number of its own to every byte, so a worker that runs another job's code gives a wrong answer.
 """
 
 import asyncio
+from collections.abc import Iterable
+from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -16,7 +18,7 @@ from dfs.protocol.channels import Channel, ChannelServer
 from dfs.protocol.errors import DfsError
 from dfs.protocol.ports import Host
 from dfs.protocol.requests import Peer, Request
-from dfs.protocol.tasks import result_or_error as outcome_of
+from dfs.protocol.tasks import result_or_error
 from mapreduce.errors import MapOutputLost
 from mapreduce.messages import WorkerInfo
 from mapreduce.spec import (
@@ -35,7 +37,7 @@ from simulator.cluster import Machine, SimCluster
 DOOMED = "doomed"  # The name of a job whose first map always fails.
 
 
-class Mishaps(NamedTuple):
+class AttemptFaults(NamedTuple):
     """The chance that an attempt fails, hangs or takes ten times as long."""
 
     failure: float = 0.0
@@ -44,61 +46,81 @@ class Mishaps(NamedTuple):
 
 
 class ReadRun(Request[bytes | None], tag="ReadRun"):
+    """The pretend shuffle: a reducer asks a worker for its partition of one map's output."""
+
     job: str
     segment: Segment
 
 
-def share(data: bytes, reducer: int, reducers: int) -> bytes:
+def partition(data: bytes, reducer: int, reducers: int) -> bytes:
+    """The records that go to one reducer."""
     return bytes(byte for byte in data if byte % reducers == reducer)
 
 
 def mapped(data: bytes, spec: JobSpec) -> bytes:
+    """What the job's pretend mapper makes of some input."""
     assert isinstance(spec.program, PythonProgram)
     return bytes((byte + sum(spec.program.code)) % 256 for byte in data)
 
 
-async def run_worker(
+def add_workers(
+    cluster: SimCluster, chunkservers: Iterable[str], faults: AttemptFaults
+) -> "dict[str, PretendRunner]":
+    """Add a worker beside each of these chunkservers. Returns a table, by worker, in which each
+    enters its runner whenever it starts."""
+    runners: dict[str, PretendRunner] = {}
+    for server in chunkservers:
+        boot = partial(_run_worker, cluster, server, runners, faults)
+        cluster.add(f"w{server.removeprefix('cs')}", cluster.machines[server].rack, boot)
+    return runners
+
+
+async def _run_worker(
     cluster: SimCluster,
-    runners: "dict[str, Pretender]",
-    mishaps: Mishaps,
+    near: str,
+    runners: "dict[str, PretendRunner]",
+    faults: AttemptFaults,
     host: Host,
     machine: Machine,
 ) -> None:
-    near, peer = f"cs{machine.name[1:]}", Peer(machine.name, machine.name, machine.rack)
-    runner = runners[machine.name] = Pretender(host, cluster.url, near, mishaps)
+    peer = Peer(machine.name, machine.name, machine.rack)
+    runner = runners[machine.name] = PretendRunner(host, cluster.url, near, faults)
     server = ChannelServer(host, {ReadRun: runner.read_run}, {})
     cluster.fabric.serve_streams(machine.process, server.serve)
     info = WorkerInfo(peer, host.new_id(), near, machine.name, host.rng.randint(1, 2), 8 << 30)
     await Worker(host, cluster.url, info, runner).run()
 
 
-class Pretender:
-    def __init__(self, host: Host, url: str, near: str, mishaps: Mishaps) -> None:
+class PretendRunner:
+    """Runs a worker's attempts without a child process. Input and output go through the real
+    client, and map output stays in memory."""
+
+    def __init__(self, host: Host, url: str, near: str, faults: AttemptFaults) -> None:
         self._host = host
         self._client = Client(host, url, near)
-        self._mishaps = mishaps
+        self._faults = faults
         self.running: dict[str, Progress] = {}
         self.outputs: dict[str, dict[str, bytes]] = {}
 
-    async def run(self, spec: JobSpec, order: TaskAssignment) -> Outcome:
-        result_or_error = Outcome(order.job, order.attempt)
+    async def run(self, spec: JobSpec, assignment: TaskAssignment) -> Outcome:
+        outcome = Outcome(assignment.job, assignment.attempt)
         try:
-            await self._take_time(spec, order)
-            if order.phase == "sample":
-                result_or_error.result = Result()
-            elif order.phase == "map":
-                result_or_error.result = await self._map(spec, order)
+            await self._take_time(spec, assignment)
+            if assignment.phase == "sample":
+                outcome.result = Result()
+            elif assignment.phase == "map":
+                outcome.result = await self._map(spec, assignment)
             else:
-                result_or_error.result = await self._reduce(order)
+                outcome.result = await self._reduce(assignment)
         except DfsError as error:
-            result_or_error.error = str(error)
-            result_or_error.unfetched = error.attempts if isinstance(error, MapOutputLost) else []
+            outcome.error = str(error)
+            outcome.unfetched = error.attempts if isinstance(error, MapOutputLost) else []
         finally:
-            self.running.pop(order.attempt, None)
-        return result_or_error
+            self.running.pop(assignment.attempt, None)
+        return outcome
 
-    def progress(self, order: TaskAssignment) -> Progress:
-        return self.running.get(order.attempt, Progress())
+    def progress(self, assignment: TaskAssignment) -> Progress:
+        return self.running.get(assignment.attempt, Progress())
 
     async def drop(self, job: str) -> None:
         self.outputs.pop(job, None)
@@ -108,41 +130,44 @@ class Pretender:
         output = self.outputs.get(request.job, {}).get(segment.attempt)
         return output and output[segment.offset :][: segment.length]
 
-    async def _take_time(self, spec: JobSpec, order: TaskAssignment) -> None:
-        rng, mishaps = self._host.rng, self._mishaps
-        seconds = rng.uniform(0.5, 1.5) * (10 if rng.random() < mishaps.straggle else 1)
+    async def _take_time(self, spec: JobSpec, assignment: TaskAssignment) -> None:
+        """Report progress for about a second. The attempt may also straggle, hang or fail."""
+        rng, faults = self._host.rng, self._faults
+        seconds = rng.uniform(0.5, 1.5) * (10 if rng.random() < faults.straggle else 1)
         for quarter in range(4):
-            self.running[order.attempt] = Progress(quarter / 4, quarter)
+            self.running[assignment.attempt] = Progress(quarter / 4, quarter)
             await asyncio.sleep(seconds / 4)
-        if rng.random() < mishaps.hang:
+        if rng.random() < faults.hang:
             await asyncio.Event().wait()
-        if rng.random() < mishaps.failure or (spec.name == DOOMED and order.index == 0):
+        if rng.random() < faults.failure or (spec.name == DOOMED and assignment.index == 0):
             raise DfsError("the user's code raised")
 
-    async def _map(self, spec: JobSpec, order: TaskAssignment) -> Result:
+    async def _map(self, spec: JobSpec, assignment: TaskAssignment) -> Result:
         data = b""
-        for piece in order.pieces:
+        for piece in assignment.pieces:
             assert piece.file.layout
             data += await self._client.read(piece.file.layout, piece.start, piece.end - piece.start)
         data = mapped(data, spec)
-        counters = {f"read in step {order.step}": len(data)}
-        if not order.reducers:
-            return Result(counters, files=[await self._write(order, data)])
-        runs = [share(data, reducer, order.reducers) for reducer in range(order.reducers)]
-        self.outputs.setdefault(order.job, {})[order.attempt] = b"".join(runs)
+        counters = {f"read in step {assignment.step}": len(data)}
+        if not assignment.reducers:
+            return Result(counters, files=[await self._write(assignment, data)])
+        runs = [
+            partition(data, reducer, assignment.reducers) for reducer in range(assignment.reducers)
+        ]
+        self.outputs.setdefault(assignment.job, {})[assignment.attempt] = b"".join(runs)
         return Result(counters, [list(accumulate(map(len, runs), initial=0))])
 
-    async def _reduce(self, order: TaskAssignment) -> Result:
+    async def _reduce(self, assignment: TaskAssignment) -> Result:
         data = b""
-        for segment in order.segments:
-            call = self._client.link.channels.call(segment.worker, ReadRun(order.job, segment))
-            if not isinstance(run := await outcome_of(call), bytes):
+        for segment in assignment.segments:
+            call = self._client.link.channels.call(segment.worker, ReadRun(assignment.job, segment))
+            if not isinstance(run := await result_or_error(call), bytes):
                 raise MapOutputLost(f"{segment.worker.id} did not send it", [segment.attempt])
             data += run
-        return Result(files=[await self._write(order, data)])
+        return Result(files=[await self._write(assignment, data)])
 
-    async def _write(self, order: TaskAssignment, data: bytes) -> str:
-        name = f"part-{order.index:05d}"
-        upload, path = job_upload(self._client.link, f"{order.folder}/{name}")
+    async def _write(self, assignment: TaskAssignment, data: bytes) -> str:
+        name = f"part-{assignment.index:05d}"
+        upload, path = job_upload(self._client.link, f"{assignment.folder}/{name}")
         await FileWriter(upload, self._client.new_file(path, None, None)).write_bytes(data)
         return name

@@ -1,7 +1,8 @@
-"""A client that changes whole trees, with the namenode's deferred work slowed down.
+"""A client that changes whole trees, to test the work that the namenode defers.
 
-It is alone in its folder, so it knows what each answer must be. A change is acknowledged before
-its work is done, so the next calls, and the faults, fall in the middle of that work.
+It is alone in its folder, so it knows what each answer must be. The namenode acknowledges a change
+to a tree before it has visited every file, so the next calls, and the faults, fall in the middle of
+that work.
 """
 
 import asyncio
@@ -38,6 +39,8 @@ def tiny_slices(steps: int = 1, pause_seconds: float = 0.05) -> Iterator[None]:
 
 
 class Expected(NamedTuple):
+    """What a listing should show of one file or folder."""
+
     is_folder: bool
     size: int
     mode: int
@@ -47,14 +50,16 @@ FOLDER, EMPTY_FILE = Expected(True, 0, 0o755), Expected(False, 0, 0o644)
 
 
 class TreeClient:
+    """Snapshots, renames, deletes and merges trees, and compares each with its own model."""
+
     def __init__(self, cluster: SimCluster) -> None:
         self._client = Client(cluster.host(Process(cluster.loop, "trees")), cluster.url)
         self._host = self._client.link.host
         self._rng = self._host.rng
         self._model: dict[str, Expected] = {}
 
-    async def plant(self) -> None:
-        """Make the first tree. This needs a cluster without faults."""
+    async def make_first_tree(self) -> None:
+        """Make a tree to start from. Call this before any fault strikes."""
         await self._client.greet()
         await self._client.write(f"{TOP}/a/a", b"data")
         self._model = {TOP: FOLDER, f"{TOP}/a": FOLDER, f"{TOP}/a/a": Expected(False, 4, 0o644)}
@@ -102,6 +107,7 @@ class TreeClient:
                 del model[path + name]
 
     async def _merge_into(self, folder: str) -> None:
+        """Upload a small tree into a folder that exists, replacing files of the same names."""
         upload, names = self._host.new_id(), self._rng.sample(["a/a", "a/b", "b/a", "b/c"], 3)
         staged = [files.NewFile(f"top/{name}", 2, 1024, []) for name in names]
         await self._call(files.BeginUpload(upload))
@@ -116,7 +122,8 @@ class TreeClient:
             self._model[f"{folder}/{name}"] = EMPTY_FILE
 
     async def _check(self, path: str) -> None:
-        """Compare one file, or the listing of one folder. More would finish the deferred work."""
+        """Compare one file, or one folder's listing, with the model. Looking at more would make
+        the namenode finish its deferred work."""
         found: list[files.Status | None]
         if self._model[path].is_folder:
             found = list((await self._call(files.ListFolder(path))).entries)
@@ -127,10 +134,11 @@ class TreeClient:
         assert seen == expected, f"{path} should show {expected}, but shows {seen}"
 
     async def _call(self, request: Request[T]) -> T:
-        """It never gives up, and its clock never steps, so no outcome stays unknown."""
-        patience = RetryBudget(self._client.link, math.inf)
+        """Call the namenode until it answers. This client's clock never jumps, so a retry is
+        always recognised, and no outcome stays unknown."""
+        retries = RetryBudget(self._client.link, math.inf)
         while True:
             try:
-                return await self._client.link.call(request, patience)
+                return await self._client.link.call(request, retries)
             except WrongCluster as error:  # Until the lost database is restored.
-                await patience.wait(error)
+                await retries.wait(error)

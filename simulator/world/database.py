@@ -1,4 +1,7 @@
-"""The namenodes' database. A write takes time, so a crash can fall on either side of it."""
+"""The simulated database that holds the operation log, checkpoints and the active role.
+
+A write takes time, so a namenode can crash before it lands, or after it lands and before the reply.
+"""
 
 import asyncio
 from dataclasses import dataclass, field
@@ -11,18 +14,20 @@ from simulator.world.loop import Process
 
 @dataclass
 class Database:
+    """The database's contents and faults. All the namenodes share one, and it outlives them."""
+
     rows: dict[int, Row] = field(default_factory=dict)
     pages: dict[tuple[int, int], Row] = field(default_factory=dict)
     checkpoint: CheckpointInfo | None = None
     role: RoleRow = field(default_factory=RoleRow)
-    failing: bool = False  # Its writes do.
+    failing: bool = False  # Whether writes report failure.
     cut_off: list[str] = field(default_factory=list)  # Namenodes that cannot reach it.
     latency_seconds: float = 0.002
-    limit_bytes: int | None = None  # While its disk is full: all that it held, and its reserve.
+    limit_bytes: int | None = None  # The most that it can hold, while its disk is full.
     reserve_bytes: int = 0
 
     def fill_disk(self, reserve_bytes: int) -> None:
-        """From now on it can grow only by its reserve."""
+        """Make its disk full: from now on it can grow only into the space that it reserved."""
         if self.limit_bytes is None:
             self.reserve_bytes = reserve_bytes
             self.limit_bytes = self._stored_bytes() + reserve_bytes + self._checkpoint_bytes()
@@ -41,6 +46,7 @@ class Database:
         return Write([*self.rows.values(), *self.pages.values()]).added_bytes
 
     def commit(self, expected: RoleRow, role: RoleRow, write: Write) -> bool:
+        """Apply a write as one transaction, unless the role row is no longer as expected."""
         if self.role != expected:
             return False
         if any(row.position in self.rows for row in write.entries):
@@ -60,6 +66,8 @@ class Database:
 
 
 class SimLogStore:
+    """The `LogStore` port: one namenode's connection to the `Database`."""
+
     place = "the database's folder"
     stall_cause = "its disk is hung"
 
@@ -93,7 +101,8 @@ class SimLogStore:
         if self.room and not self.room.fits(write, write.added_bytes):
             raise Unavailable("its disk is full")
         failing = self._database.failing
-        lands = not failing or self._rng.random() < 0.5  # One that reports failure may have landed.
+        # A write that reports failure may still have landed.
+        lands = not failing or self._rng.random() < 0.5
         written = lands and self._database.commit(expected, role, write)
         await self._travel()
         if failing:
@@ -101,6 +110,7 @@ class SimLogStore:
         return written
 
     async def _travel(self) -> None:
+        """Wait as a message to or from the database would, and fail if the link is cut."""
         await asyncio.sleep(self._rng.expovariate(2 / self._database.latency_seconds))
         if self._process.name in self._database.cut_off:
             await asyncio.sleep(self._rng.uniform(0, 10))  # It takes a while to find that out.

@@ -1,6 +1,6 @@
-"""A disk that keeps only its promises: a power cut loses or tears whatever was not synced.
+"""A simulated disk, on which a power cut loses or tears whatever was not synced.
 
-It can also go bad in the ways that real ones do: full, read-only, failing or hung.
+It can also go bad as real disks do: it can be full, read-only, failing or hung.
 """
 
 import asyncio
@@ -26,11 +26,14 @@ HUNG_POLL_SECONDS = 0.5
 
 @dataclass(eq=False)
 class Inode:
+    """One file's bytes, both as a reader sees them and as they would survive a power cut."""
+
     data: bytearray = field(default_factory=bytearray)
     synced: bytes = b""
     unsynced: list[tuple[int, bytes | None]] = field(default_factory=list)  # None truncates.
 
     def change(self, offset: int, data: bytes | None) -> None:
+        """Write `data` at the offset or, if it is None, truncate the file there."""
         self.data += bytes(max(offset - len(self.data), 0))
         self.data[offset : None if data is None else offset + len(data)] = data or b""
 
@@ -43,7 +46,7 @@ class Inode:
         self.sync()
 
     def _keep_a_prefix(self, writes: list[tuple[int, bytes | None]], rng: Random) -> None:
-        """Some of the writes arrived. The next is cut short, and perhaps padded with zeros."""
+        """Keep the first few writes. The next is cut short, and perhaps padded with zeros."""
         arrived = rng.randint(0, len(writes)) if writes else 0
         for offset, data in writes[:arrived]:
             self.change(offset, data)
@@ -53,7 +56,8 @@ class Inode:
                 self.change(offset, torn.ljust(rng.choice([0, len(data)]), b"\0"))
 
     def _keep_any_sectors(self, writes: list[tuple[int, bytes | None]], rng: Random) -> None:
-        """The disk took the sectors in an order of its own. Holes between them read as zeros."""
+        """Keep a random half of the sectors, as if the disk had reordered the writes. Holes
+        between them read as zeros."""
         for offset, data in writes:
             if data is None and rng.random() < 0.5:
                 self.change(offset, None)
@@ -65,17 +69,21 @@ class Inode:
 
 
 class Platter:
-    """What a machine's disk holds, and what ails it. It outlives the processes that use it."""
+    """The contents of one machine's disk, and its faults. It outlives the processes that use it,
+    each of which reaches it through a `SimDisk`."""
 
     def __init__(self, rng: Random) -> None:
         self.rng = rng
         self.files: dict[str, Inode] = {}
-        self._earlier: dict[str, list[Inode | None]] = {}  # What each unsynced name has been.
-        self.fuse: tuple[int, Callable[[], None]] | None = None  # After so many more steps, this.
-        self.freed_bytes = 0  # Since it became full. Only these can be written again.
+        # For each name whose folder is not synced, the inodes that it has pointed at.
+        self._earlier: dict[str, list[Inode | None]] = {}
+        # An action, such as a crash, and how many more changes are to happen before it.
+        self.fuse: tuple[int, Callable[[], None]] | None = None
+        self.freed_bytes = 0  # Freed since it became full. A full disk has no other space.
         self.heal()
 
     def heal(self) -> None:
+        """End every fault. Whatever has been lost stays lost."""
         self.latency_seconds = LATENCY_SECONDS
         self.full = False
         self.read_only = False
@@ -85,13 +93,14 @@ class Platter:
         self.hung = False
 
     def copy(self) -> "Platter":
-        """What `cp -a` of the folder would give."""
+        """Copy the disk, as `cp -a` would copy a chunkserver's folder."""
         copy = Platter(self.rng)
         copy.files = {n: Inode(bytearray(i.data), bytes(i.data)) for n, i in self.files.items()}
         return copy
 
     def step(self) -> None:
-        """Called before each change, so that a crash can fall between any two."""
+        """Count one change, and set off `fuse` if its turn has come. This lets a crash fall
+        between any two changes."""
         if self.fuse:
             steps, action = self.fuse
             self.fuse = (steps - 1, action) if steps else None
@@ -99,17 +108,20 @@ class Platter:
                 action()
 
     def link(self, name: str, inode: Inode | None) -> None:
+        """Point a name at an inode, or at nothing. It is durable once its folder is synced."""
         self._earlier.setdefault(name, []).append(self.files.pop(name, None))
         if inode:
             self.files[name] = inode
 
     def free(self, size: int) -> None:
+        """Note that space was freed, which a full disk can then use again."""
         self.freed_bytes = self.freed_bytes + max(size, 0) if self.full else 0
 
     def sync_folder(self, folder: str) -> None:
         self._earlier = {n: was for n, was in self._earlier.items() if _folder(n) != folder}
 
     def lose_power(self) -> None:
+        """Leave each unsynced name and each unsynced write in any state that a crash could."""
         for name, was in self._earlier.items():
             if inode := self.rng.choice([*was, self.files.pop(name, None)]):
                 self.files[name] = inode
@@ -129,12 +141,14 @@ def _fail_if(condition: bool, number: int) -> None:
 
 
 class SimDisk:
+    """The `Disk` port of one simulated process."""
+
     def __init__(self, platter: Platter, process: Process) -> None:
         self.platter = platter
         self._process = process
 
     async def run(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """The work happens at some point during the wait, as it would in a thread."""
+        """Do blocking disk work at some point during a short wait, as a thread would."""
         loop, platter = self._process.loop, self.platter
         done = loop.create_future()
 
@@ -155,6 +169,7 @@ class SimDisk:
         return result
 
     def step(self) -> None:
+        """Let a crash or a fault strike before a change."""
         self._process.check_alive()
         self.platter.step()
         self._process.check_alive()
@@ -188,7 +203,7 @@ class SimDisk:
             self.platter.link(name, None)
 
     def make_folder(self, folder: str) -> None:
-        """Folders exist by being named."""
+        """Do nothing: here a folder is only a prefix of file names."""
 
     def names(self, folder: str) -> list[str]:
         return sorted(n.rpartition("/")[2] for n in self.platter.files if _folder(n) == folder)
@@ -204,6 +219,8 @@ class SimDisk:
 
 
 class SimFile:
+    """The `File` port: one open file on a `SimDisk`."""
+
     def __init__(self, disk: SimDisk, inode: Inode, writable: bool) -> None:
         self._disk = disk
         self._platter = disk.platter
@@ -215,7 +232,7 @@ class SimFile:
         return bytes(self.inode.data[offset : offset + length])
 
     def write(self, offset: int, data: Bytes) -> None:
-        """On a full disk, a part of it may be written before it fails."""
+        """Write at an offset. On a full disk, a part may be written before the call fails."""
         self._disk.step()
         platter, before = self._platter, self.size()
         overflows = platter.full and offset + len(data) - before > platter.freed_bytes
@@ -235,7 +252,8 @@ class SimFile:
         self._change(length, None)
 
     def sync(self) -> None:
-        """As on Linux, what a failed sync did not write stays readable, and is never written."""
+        """Make the writes durable. As on Linux, the writes that a failed sync dropped can still
+        be read, but no later sync stores them."""
         self._disk.step()
         inode = self.inode
         if self._platter.failing_syncs:

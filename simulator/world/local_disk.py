@@ -23,7 +23,7 @@ def _error(number: int, *path: str) -> OSError:
 
 
 class SimLocalDisk:
-    """The port of `dfs/transfer/local_disk.py`. Paths are absolute, and there are no links."""
+    """The client's `LocalDisk` port, in memory. Paths are absolute, and there are no links."""
 
     def __init__(self, files: dict[str, bytes], fault: LocalFault | None = None) -> None:
         self.files = {path: bytearray(data) for path, data in files.items()}
@@ -110,13 +110,13 @@ class _SimLocalFile:
         self._data[length:] = bytes(max(length - len(self._data), 0))
 
     def sync(self) -> None:
-        """No power cut reaches this disk."""
+        """Do nothing, since no power cut reaches this disk."""
 
     def keep(self) -> None:
-        """It has had its name from the start."""
+        """Do nothing, since the file has had its name from the start."""
 
     def close(self) -> None:
-        """As on NFS, a write that seemed to succeed can turn out here to have failed."""
+        """Close the file. As on NFS, an earlier write can turn out here to have failed."""
         self._disk.open_files -= 1
         if self._disk.fault == "close" and self._is_written:
             self.truncate(len(self._data) // 2)

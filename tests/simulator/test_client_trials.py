@@ -31,7 +31,7 @@ def keep_written_chunks_secret(patch):
     ],
 )
 def test_a_planted_bug_is_caught(plant, complaint, monkeypatch):
-    monkeypatch.setattr("simulator.checkers.model.MAX_STATES", 3000)
+    monkeypatch.setattr("simulator.checkers.linearizability.MAX_STATES", 3000)
     plant(monkeypatch.setattr)
     with pytest.raises(AssertionError, match=complaint):
         for trial in map(run_trial, range(100)):

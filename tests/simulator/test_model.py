@@ -4,7 +4,8 @@ import math
 
 import pytest
 
-from simulator.checkers.model import Operation, check
+from simulator.checkers.linearizability import check_linearizable as check
+from simulator.workloads.history import Operation
 
 
 def op(kind, start, end, result=None, data=b""):

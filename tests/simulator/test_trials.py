@@ -21,7 +21,7 @@ from namenode.chunkservers import registry
 from namenode.chunkservers.log_quorum import LogQuorum
 from namenode.log.oplog import OpLog
 from namenode.recovery.log_copy_writer import LogFeed
-from simulator.checkers import model
+from simulator.checkers import linearizability
 from simulator.trials.files import SICK_NODE, run_trial
 from simulator.world.disk import SimDisk, SimFile
 
@@ -153,7 +153,9 @@ PLANTS = {
 @pytest.mark.slow
 @pytest.mark.parametrize("plant", PLANTS)
 def test_a_planted_bug_is_caught(plant, monkeypatch):
-    monkeypatch.setattr(model, "MAX_STATES", 3000)  # It is failing searches that take long.
+    monkeypatch.setattr(
+        linearizability, "MAX_STATES", 3000
+    )  # It is failing searches that take long.
     plant(monkeypatch.setattr)
     trials = (run_trial(seed, PLANTS[plant]) for seed in range(200))
     caught = next((trial for trial in trials if trial.failure), None)
@@ -164,7 +166,7 @@ def test_a_planted_bug_is_caught(plant, monkeypatch):
 
 
 def test_a_failure_prints_its_seed_and_how_to_replay_it(monkeypatch):
-    monkeypatch.setattr(model, "MAX_STATES", 3000)
+    monkeypatch.setattr(linearizability, "MAX_STATES", 3000)
     forget_append_ids(monkeypatch.setattr)
     result = CliRunner().invoke(app, ["sim", "--seed", "0", "--runs", "8"])
     replay = re.search(r"dfs (sim --seed \d+ --trace)", result.stderr)[1]
