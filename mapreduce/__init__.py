@@ -1,7 +1,12 @@
-"""MapReduce on Cairn. Subclass `Job`, then run it with `dfs run` or with `run`."""
+"""MapReduce on Cairn. Subclass `Job`, then run it with `dfs run` or with `run`.
 
-from mapreduce.driver import Finished, Plan, run
+The folders follow a job's life: `submit/` turns a class into a submission, `plan/` cuts that into
+tasks, `master/` schedules them, `worker/` starts a process for each attempt, and `task/` is what
+that process runs. `shipping/` carries the user's code, and `protocol/` is what they all exchange.
+"""
+
 from mapreduce.errors import BadRecord, InvalidJob, JobFailed
-from mapreduce.job import Job, Pairs
+from mapreduce.job import Job, Pairs, Plan
+from mapreduce.submit.submitter import Finished, run
 
 __all__ = ["BadRecord", "Finished", "InvalidJob", "Job", "JobFailed", "Pairs", "Plan", "run"]

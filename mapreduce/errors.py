@@ -2,8 +2,8 @@
 
 import signal
 
-from dfs.protocol.errors import DfsError, InvalidArgument
-from mapreduce.spec import JobStatus
+from dfs.protocol.errors import AlreadyExists, DfsError, InvalidArgument
+from mapreduce.protocol.spec import JobStatus
 
 
 class InvalidJob(InvalidArgument, kind="InvalidJob"):
@@ -27,7 +27,7 @@ class TaskFailed(DfsError, kind="TaskFailed"):
     """An attempt failed in a way that another might not."""
 
 
-class Hopeless(TaskFailed):
+class PermanentFailure(TaskFailed):
     """Every attempt would fail in the same way, so the job fails at once."""
 
 
@@ -41,6 +41,10 @@ class MapOutputLost(TaskFailed):
     def __init__(self, message: str, attempts: list[str] | None = None) -> None:
         super().__init__(message)
         self.attempts = attempts or []
+
+
+def output_exists(path: str) -> AlreadyExists:
+    return AlreadyExists(f"{path}: the output exists already; remove it or choose another path")
 
 
 def too_many_skipped(limit: int) -> str:

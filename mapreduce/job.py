@@ -4,14 +4,13 @@ A job knows nothing of the command line or the cluster, and runs unchanged on ev
 task makes its own instance. docs/jobs.md shows every part in use.
 """
 
+import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
-
-if TYPE_CHECKING:
-    from mapreduce.driver import Plan
+from typing import Any, ClassVar, Literal, Protocol
 
 Pairs = Iterable[tuple[Any, Any]]
+PathLike = str | os.PathLike[str]
 
 
 class Job:
@@ -105,6 +104,17 @@ class Job:
             self._counters[counter] += amount
         except AttributeError:  # No task is running: a unit test called the mapper directly.
             self._counters = Counter({counter: amount})
+
+
+class Plan(Protocol):
+    """What `Job.prepare` is given: the job's input, and a way to run other jobs first."""
+
+    inputs: list[str]  # The files that the job will read. `prepare` may change the list.
+
+    def collect(
+        self, job: type[Job], inputs: PathLike | Iterable[PathLike] | None = None, /, **params: Any
+    ) -> list[tuple[Any, Any]]:
+        """Run another job, by default on the same input, and return its pairs."""
 
 
 def defines(job: type[Job], *names: str) -> bool:

@@ -24,7 +24,7 @@ ROOTS = {
     "log copy": archive.Start | archive.Page | archive.Entries | archive.Reached | archive.Resumed,
     "replica journal": JournalEntry,
     "chunkserver identity": Identity,
-    "job journal": journal.Record,
+    "job journal": journal.JobRecord,
     "local cluster": LocalClusterConfig,
     "cluster status": ClusterStatus,
     "hidden file": HiddenEntry,

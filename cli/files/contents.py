@@ -53,7 +53,7 @@ def head(path: str, count: ByteCount = GLIMPSE_BYTES, lines: LineCount = None) -
 @commands.command(rich_help_panel=PANEL)
 def text(patterns: Paths) -> None:
     """Print files, expanding gzip, bzip2, xz, Zstandard, LZ4, deflate and zip."""
-    from mapreduce.inputs.unpacking import members
+    from mapreduce.task.inputs.unpacking import members
 
     def leave_out(name: str) -> None:
         note(f"Left out {name}, which is hidden or half copied.")

@@ -9,8 +9,8 @@ from cli.shared.output import note, print_json, print_table
 from dfs.protocol.text import plural
 
 if TYPE_CHECKING:
-    from mapreduce.engines import Watcher
-    from mapreduce.spec import JobStatus, PhaseStatus
+    from mapreduce.protocol.spec import JobStatus, PhaseStatus
+    from mapreduce.submit.engines.interface import Watcher
 
 
 @contextlib.contextmanager

@@ -14,8 +14,8 @@ from cli.shared.output import note, print_json
 if TYPE_CHECKING:
     from dfs.filesystem import FileSystem
     from mapreduce import Job
-    from mapreduce.engines import Engine
-    from mapreduce.spec import JobStatus, Submission
+    from mapreduce.protocol.spec import JobStatus, Submission
+    from mapreduce.submit.engines.interface import Engine
 
 
 class EngineName(enum.StrEnum):
@@ -34,8 +34,8 @@ class Venue:
     mermaid: Path | None = None
 
     def __post_init__(self) -> None:
-        from mapreduce.engines import check_choice
         from mapreduce.errors import InvalidJob
+        from mapreduce.submit.engines.choice import check_choice
 
         check_choice(self.engine, self.master)
         if self.engine != EngineName.cluster and (self.detach or self.explain or self.mermaid):
@@ -48,8 +48,8 @@ class Venue:
 
     @contextlib.contextmanager
     def opened(self) -> Iterator["Engine"]:
-        from mapreduce.engines import engine_on, open_engine
-        from mapreduce.engines.staging import Staging
+        from mapreduce.submit.engines.choice import engine_on, open_engine
+        from mapreduce.submit.engines.staging import StagingEngine
 
         if self.engine == EngineName.local:
             with open_engine(self.engine) as engine:
@@ -58,7 +58,7 @@ class Venue:
         with self._connected() as fs, job_progress() as watch:
             spark = self.engine == EngineName.spark
             engine = engine_on(fs, spark=spark, master=self.master, watch=watch)
-            staging = Staging(fs, engine, note, plain_is_local=self.ephemeral)
+            staging = StagingEngine(fs, engine, note, plain_is_local=self.ephemeral)
             with contextlib.closing(staging):
                 yield engine if self.detach else staging  # Nobody would stay to copy out.
 
@@ -72,11 +72,11 @@ class Venue:
     def launch(
         self, engine: "Engine", submission: "Submission", job: "type[Job] | None"
     ) -> "JobStatus":
-        from mapreduce.engines.cluster import ClusterEngine
-        from mapreduce.messages import Watch
+        from mapreduce.protocol.messages import WatchJob
+        from mapreduce.submit.engines.cluster import ClusterEngine
 
         if self.detach and isinstance(engine, ClusterEngine):
-            return engine.call(Watch(engine.submit(submission)))
+            return engine.call(WatchJob(engine.submit(submission)))
         return engine.run(submission, job)[0]
 
     def report(self, status: "JobStatus", *, json: bool) -> None:

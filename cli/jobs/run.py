@@ -24,7 +24,7 @@ from dfs.protocol.sizes import format_size
 from dfs.protocol.text import local_time
 
 if TYPE_CHECKING:
-    from mapreduce.engines.cluster import ClusterEngine
+    from mapreduce.submit.engines.cluster import ClusterEngine
 
 TUNING = "Tuning"
 
@@ -149,9 +149,9 @@ def run(
 
     Example: `dfs run grep -p pattern='^ERROR' --input /logs --output errors`
     """
-    from mapreduce.driver import Plan, loaded_job
     from mapreduce.errors import InvalidJob
-    from mapreduce.spec import JobSettings
+    from mapreduce.protocol.spec import JobSettings
+    from mapreduce.submit.submitter import Submitter, loaded_job
 
     if any("=" not in param for param in params or []):
         raise typer.BadParameter("write it as NAME=VALUE", param_hint="-p")
@@ -179,7 +179,7 @@ def run(
         with _users_code(quiet=json or detach, debug=pdb):
             modules = [name for names in py_files or [] for name in names.split(",") if name]
             kind, code = stack.enter_context(loaded_job(job, settings, modules))
-            plan = Plan(runner, inputs, settings, files or [], code)
+            plan = Submitter(runner, inputs, settings, files or [], code)
             submission = plan.submission(kind, output, given, reducers)
             status = venue.launch(runner, submission, kind)
     venue.report(status, json=json)
@@ -196,7 +196,7 @@ def _variable(option: str) -> tuple[str, str]:
 def _users_code(*, quiet: bool, debug: bool) -> Iterator[None]:
     """The user's code is about to run in this process: it may print, and it may raise."""
     from mapreduce import Job
-    from mapreduce.loading import users_traceback
+    from mapreduce.shipping.loading import users_traceback
 
     try:
         with contextlib.redirect_stdout(sys.stderr if quiet else sys.stdout):
@@ -218,7 +218,7 @@ def _users_code(*, quiet: bool, debug: bool) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _cluster() -> Iterator["ClusterEngine"]:
-    from mapreduce.engines.cluster import ClusterEngine
+    from mapreduce.submit.engines.cluster import ClusterEngine
 
     with connect() as fs, job_progress() as watch:
         yield ClusterEngine(fs, watch)
@@ -227,7 +227,7 @@ def _cluster() -> Iterator["ClusterEngine"]:
 @jobs.command("list")
 def list_jobs(json: Json = False) -> None:
     """The running jobs and the latest that have ended."""
-    from mapreduce.messages import ListJobs
+    from mapreduce.protocol.messages import ListJobs
 
     with _cluster() as cluster:
         found = cluster.call(ListJobs())
@@ -250,10 +250,10 @@ def status(
     json: Json = False,
 ) -> None:
     """A job's progress and counters, and its attempts that are running or did not succeed."""
-    from mapreduce.messages import Watch
+    from mapreduce.protocol.messages import WatchJob
 
     with _cluster() as cluster:
-        found = cluster.call(Watch(job, with_attempts=True))
+        found = cluster.call(WatchJob(job, with_attempts=True))
     if json:
         print_json(found)
         return
@@ -262,7 +262,7 @@ def status(
         (
             attempt.id,
             attempt.worker,
-            attempt.state + " (backup)" * attempt.backup,
+            attempt.state + " (backup)" * attempt.speculative,
             f"{(attempt.ended or time.time()) - attempt.started:.1f}",
             format_size(attempt.peak_memory_bytes) if attempt.peak_memory_bytes else "-",
             attempt.note or attempt.locality.replace("_", " "),
@@ -280,10 +280,10 @@ def status(
 @jobs.command()
 def logs(job: JobId, json: Json = False) -> None:
     """The end of what each of a job's attempts has printed, with the failed ones last."""
-    from mapreduce.messages import ReadLogs
+    from mapreduce.protocol.messages import ReadJobLogs
 
     with _cluster() as cluster:
-        found = cluster.call(ReadLogs(job))
+        found = cluster.call(ReadJobLogs(job))
     if json:
         print_json(found)
         return

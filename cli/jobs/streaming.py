@@ -61,8 +61,8 @@ class _RawCommand(TyperCommand):
 def streaming(context: typer.Context) -> None:
     """Run any programs as mapper and reducer, with Hadoop Streaming's flags."""
     from mapreduce.errors import InvalidJob, JobFailed
-    from mapreduce.streaming.command import MissingSideFile
-    from mapreduce.streaming.conf import BadConf
+    from mapreduce.submit.streaming.command import MissingSideFile
+    from mapreduce.task.streaming.conf import BadConf
 
     codes = {MissingSideFile: 2, BadConf: 3, InvalidJob: 1, JobFailed: 1, AlreadyExists: 4}
     try:
@@ -79,8 +79,8 @@ def streaming(context: typer.Context) -> None:
 
 
 def _run(words: list[str]) -> None:
-    from mapreduce.streaming.command import StreamingJob
-    from mapreduce.streaming.flags import Flags
+    from mapreduce.submit.streaming.command import StreamingJob
+    from mapreduce.submit.streaming.flags import Flags
 
     flags = Flags(words)
     if "help" in flags or "info" in flags:

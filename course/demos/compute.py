@@ -8,12 +8,12 @@ from course.demos.stage import KIB, MIB, ClaimFailed, Stage
 from dfs.protocol.messages.chunks import GetBytesServed
 from dfs.protocol.messages.cluster import GetClusterStatus
 from dfs.protocol.sizes import format_size
-from mapreduce import Plan
-from mapreduce.engines.cluster import ClusterEngine
 from mapreduce.examples.samples import sample_files
-from mapreduce.loading import named_job
-from mapreduce.messages import Watch
-from mapreduce.spec import AttemptStatus, JobSettings, JobStatus
+from mapreduce.protocol.messages import WatchJob
+from mapreduce.protocol.spec import AttemptStatus, JobSettings, JobStatus
+from mapreduce.submit.engines.cluster import ClusterEngine
+from mapreduce.submit.job_files import named_job
+from mapreduce.submit.submitter import Submitter
 
 JOBS = Path(__file__).with_name("word_counts.py")
 INPUT = "/text"
@@ -91,7 +91,7 @@ def straggler(stage: Stage) -> None:
     job = _submit(stage, f"{JOBS}:Hampered", "/aided", params, map_backups=True)
     _show_timeline(stage, aided := _finish(stage, job))
     stopped = {_task(a) for a in aided.attempts if a.worker == "w1" and a.state == "stopped"}
-    rescued = {_task(a) for a in aided.attempts if a.backup and a.state == "succeeded"}
+    rescued = {_task(a) for a in aided.attempts if a.speculative and a.state == "succeeded"}
     stage.check("A backup finished first, and the attempt on w1 was stopped.", stopped & rescued)
     stage.check(
         f"The job took {_seconds(aided):.1f} s in place of {_seconds(unaided):.1f} s.",
@@ -152,15 +152,17 @@ def _submit(
         "reduce_backups": False,
         "split_bytes": chunk_size,
     }
-    plan = Plan(engine, [INPUT], JobSettings(**(usual | settings)))
+    plan = Submitter(engine, [INPUT], JobSettings(**(usual | settings)))
     with named_job(job) as kind:
         return engine.submit(plan.submission(kind, output, params or {}, None))
 
 
 def _finish(stage: Stage, job: str) -> JobStatus:
     engine = ClusterEngine(stage.fs)
-    stage.until(f"{job} to end", lambda: engine.call(Watch(job, 1)).state != "running", JOB_SECONDS)
-    status = engine.call(Watch(job, with_attempts=True))
+    stage.until(
+        f"{job} to end", lambda: engine.call(WatchJob(job, 1)).state != "running", JOB_SECONDS
+    )
+    status = engine.call(WatchJob(job, with_attempts=True))
     if status.state != "succeeded":
         raise ClaimFailed(f"{job} did not succeed: {status.error}")
     stage.await_events("job succeeded")
@@ -189,7 +191,7 @@ def _show_timeline(stage: Stage, status: JobStatus, width: int = 40) -> None:
         bar = " " * int((attempt.started - status.submitted) * scale) + "#" * (
             int(took * scale) or 1
         )
-        fate = attempt.state + " (backup)" * attempt.backup
+        fate = attempt.state + " (backup)" * attempt.speculative
         name = attempt.id.removeprefix(f"{status.id}.")
         rows.append((name, attempt.worker, f"|{bar:<{width}}|", f"{took:.1f} s", fate))
     stage.table(rows)

@@ -17,7 +17,7 @@ from dfs.protocol.messages.chunks import GetBytesServed
 from dfs.protocol.messages.cluster import EventPage, GetClusterStatus, ReadEvents
 from dfs.protocol.tasks import gather_or_cancel, result_or_error
 from dfs.protocol.tracing import ANSWERED, ASKED
-from mapreduce.messages import SERVICE, ListJobs
+from mapreduce.protocol.messages import SERVICE, ListJobs
 
 POLL_SECONDS = 0.05
 MAX_EVENTS = 20_000

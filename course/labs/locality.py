@@ -11,12 +11,19 @@ from dfs.client.client import Client
 from dfs.protocol.messages.chunks import MIN_CHUNK_BYTES
 from dfs.protocol.messages.cluster import ClusterSettings
 from dfs.protocol.ports import Host
-from mapreduce.link import MasterLink
 from mapreduce.master import locality
-from mapreduce.master.node import JobMaster
-from mapreduce.master.tasks import PhaseRun, TaskRun
-from mapreduce.messages import Submit, Watch, WorkerInfo
-from mapreduce.spec import InputFile, JobSettings, JobSpec, PythonProgram, Step, Submission
+from mapreduce.master.job_master import JobMaster
+from mapreduce.plan.tasks import PhaseRun, TaskRun
+from mapreduce.protocol.master_link import JobMasterLink
+from mapreduce.protocol.messages import SubmitJob, WatchJob, WorkerInfo
+from mapreduce.protocol.spec import (
+    InputFile,
+    JobSettings,
+    JobSpec,
+    PythonProgram,
+    StepSpec,
+    Submission,
+)
 from simulator.cluster import CREDENTIALS, NAMENODE, Machine, SimCluster
 from simulator.trials.jobs import MASTER
 from simulator.workloads.pretend_worker import AttemptFaults, add_workers
@@ -28,7 +35,7 @@ STUCK_SECONDS = 120
 SPEC = JobSpec(
     "lab",
     PythonProgram("", "", b""),
-    [Step("scan", reducers=0)],
+    [StepSpec("scan", reducers=0)],
     [],
     JobSettings(split_bytes=MIN_CHUNK_BYTES, map_backups=False),
 )
@@ -53,7 +60,10 @@ class _Scheduling:
         def objection(answer: object) -> str | None:
             return None if answer in [None, *shown] else "it must return one of `tasks`, or None"
 
-        student, view = self._student, views.Worker(worker.peer.id, worker.near, worker.peer.rack)
+        student, view = (
+            self._student,
+            views.Worker(worker.peer.id, worker.chunkserver, worker.peer.rack),
+        )
         answer = student and student.ask(objection, tasks=shown, worker=view, waited=waited)
         if student and not student.failure:
             task = real.get(answer) if answer else None
@@ -113,10 +123,10 @@ async def _run_master(cluster: SimCluster, host: Host, machine: Machine) -> None
 
 
 async def _finishes(cluster: SimCluster, client: Client, number: int) -> bool:
-    master, deadline = MasterLink(client.link), cluster.loop.now + STUCK_SECONDS
+    master, deadline = JobMasterLink(client.link), cluster.loop.now + STUCK_SECONDS
     submission = Submission(SPEC, [InputFile(f"/in{number}", 0)], f"/out{number}")
-    job = await master.call(Submit(f"request{number}", submission))
-    while (status := await master.call(Watch(job, 1))).state == "running":
+    job = await master.call(SubmitJob(f"request{number}", submission))
+    while (status := await master.call(WatchJob(job, 1))).state == "running":
         if cluster.loop.now > deadline:
             return False
     assert status.state == "succeeded", status.error

@@ -5,7 +5,7 @@ from importlib import resources
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mapreduce.loading import helpers_of, importing_from, load_file, users_traceback
+from mapreduce.shipping.loading import helpers_of, importing_from, load_file, users_traceback
 from simulator.cluster import SimCluster
 
 

@@ -12,7 +12,7 @@ import platformdirs
 from deploy.local.cluster import LocalCluster
 from dfs.filesystem import FileSystem
 from dfs.protocol.errors import DfsError
-from mapreduce.engines.staging import RESULT_PREFIX
+from mapreduce.submit.engines.staging import RESULT_PREFIX
 
 
 @contextlib.contextmanager

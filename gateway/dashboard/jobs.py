@@ -8,14 +8,14 @@ import fastapi
 from dfs.protocol.errors import Unavailable
 from dfs.protocol.requests import Request
 from gateway.core import LOOK_SECONDS, Core, reply
-from mapreduce import messages
-from mapreduce.link import MasterLink
+from mapreduce.protocol import messages
+from mapreduce.protocol.master_link import JobMasterLink
 
 T = TypeVar("T")
 
 
 def routes(core: Core) -> fastapi.APIRouter:
-    router, master = fastapi.APIRouter(prefix="/jobs"), MasterLink(core.client.link)
+    router, master = fastapi.APIRouter(prefix="/jobs"), JobMasterLink(core.client.link)
 
     async def ask(request: Request[T]) -> fastapi.Response:
         try:
@@ -30,10 +30,10 @@ def routes(core: Core) -> fastapi.APIRouter:
 
     @router.get("/{job}")
     async def status(job: str) -> fastapi.Response:
-        return await ask(messages.Watch(job, with_attempts=True))
+        return await ask(messages.WatchJob(job, with_attempts=True))
 
     @router.get("/{job}/logs")
     async def logs(job: str) -> fastapi.Response:
-        return await ask(messages.ReadLogs(job))
+        return await ask(messages.ReadJobLogs(job))
 
     return router

@@ -2,7 +2,7 @@
 
 Each job has a journal, in the record format of `dfs.protocol.journal`. Winners are noted as they
 come but synced only before anything depends on them: to forget one costs no more than running its
-task again. When the job ends, its journal is replaced by one `Ended` record.
+task again. When the job ends, its journal is replaced by one `JobEnded` record.
 """
 
 from collections.abc import Callable, Iterable
@@ -14,42 +14,42 @@ from dfs.protocol.errors import DfsError, NoSpace, as_dfs_error
 from dfs.protocol.journal import encode_record, read_records
 from dfs.protocol.ports import Disk
 from dfs.protocol.requests import Peer
-from mapreduce.messages import AttemptLog
-from mapreduce.spec import InputFile, JobStatus, Phase, Result, Submission
+from mapreduce.protocol.messages import AttemptLog
+from mapreduce.protocol.spec import AttemptResult, InputFile, JobStatus, Phase, Submission
 
 FOLDER = "jobs"
 
 
-class Accepted(msgspec.Struct, tag="Accepted"):
+class JobAccepted(msgspec.Struct, tag="Accepted"):
     request_id: str
     submitted: float
     submission: Submission
     upload_id: str
 
 
-class Resumed(msgspec.Struct, tag="Resumed"):
+class JobResumed(msgspec.Struct, tag="Resumed"):
     """A new job master took the job over. With another upload, all earlier work is void."""
 
     upload_id: str
 
 
-class Planned(msgspec.Struct, tag="Planned"):
+class StepPlanned(msgspec.Struct, tag="Planned"):
     """A step began. The same splits always follow from these two."""
 
     files: list[InputFile]
     split_bytes: int
 
 
-class Won(msgspec.Struct, tag="Won"):
+class TaskWon(msgspec.Struct, tag="Won"):
     phase: Phase
     index: int
     attempt: str
     worker: Peer
     locality: str
-    result: Result
+    result: AttemptResult
 
 
-class Publishing(msgspec.Struct, tag="Publishing"):
+class CommitStarted(msgspec.Struct, tag="Publishing"):
     """The output is complete, and the rename that reveals it may or may not have happened."""
 
     request_id: str
@@ -57,26 +57,26 @@ class Publishing(msgspec.Struct, tag="Publishing"):
     at_most_once: bool = False  # Older journals' jobs start over if the output is not found.
 
 
-class Ended(msgspec.Struct, tag="Ended"):
+class JobEnded(msgspec.Struct, tag="Ended"):
     request_id: str
     status: JobStatus
     logs: list[AttemptLog]
     payloads: list[bytes]
 
 
-Record = Accepted | Resumed | Planned | Won | Publishing | Ended
+JobRecord = JobAccepted | JobResumed | StepPlanned | TaskWon | CommitStarted | JobEnded
 
-_DECODER = msgspec.msgpack.Decoder[Record](Record)
+_DECODER = msgspec.msgpack.Decoder[JobRecord](JobRecord)
 
 
-class Journal:
+class JobJournal:
     def __init__(self, disk: Disk, job: str) -> None:
         self._disk = disk
         self._name = f"{FOLDER}/{job}"
         self._length = 0
-        self.unwritten: list[Record] = []
+        self.unwritten: list[JobRecord] = []
 
-    async def read(self) -> list[Record]:
+    async def read(self) -> list[JobRecord]:
         """Up to the first cut or damage, which can lie only in what was never synced."""
 
         def work() -> list[bytes]:
@@ -86,7 +86,7 @@ class Journal:
 
         return list(map(_DECODER.decode, await self._disk.run(work)))
 
-    async def replace(self, *records: Record) -> None:
+    async def replace(self, *records: JobRecord) -> None:
         """Make these the whole journal, durably and in one step."""
         data = _encoded(records)
 
@@ -100,7 +100,7 @@ class Journal:
         await self._write(work)
         self._length, self.unwritten = len(data), []
 
-    def note(self, record: Record) -> None:
+    def note(self, record: JobRecord) -> None:
         self.unwritten.append(record)
 
     async def flush(self, *, sync: bool = False) -> None:
@@ -137,5 +137,5 @@ class Journal:
             ) from error
 
 
-def _encoded(records: Iterable[Record]) -> bytes:
+def _encoded(records: Iterable[JobRecord]) -> bytes:
     return b"".join(encode_record(msgspec.msgpack.encode(record)) for record in records)

@@ -23,26 +23,25 @@ from msgspec.structs import replace
 from dfs.client.uploads import Upload
 from dfs.protocol.errors import AlreadyExists, NotFound, OutcomeUnknown, Unavailable
 from dfs.protocol.messages.files import RenewUpload
-from mapreduce import splits
-from mapreduce.errors import JobFailed
-from mapreduce.inputs.listing import output_exists
-from mapreduce.master.core import Core
-from mapreduce.master.gathering import GATHERED, gather
-from mapreduce.master.jobs import JobRun
+from mapreduce.errors import JobFailed, output_exists
+from mapreduce.master.commit import GATHERED, gather
 from mapreduce.master.journal import (
-    Accepted,
-    Ended,
-    Journal,
-    Planned,
-    Publishing,
-    Record,
-    Resumed,
-    Won,
+    CommitStarted,
+    JobAccepted,
+    JobEnded,
+    JobJournal,
+    JobRecord,
+    JobResumed,
+    StepPlanned,
+    TaskWon,
 )
-from mapreduce.master.steps import StepRun
-from mapreduce.master.tasks import Attempt
-from mapreduce.messages import AttemptLog
-from mapreduce.spec import JobState, JobStatus, Outcome
+from mapreduce.master.state import JobMasterState
+from mapreduce.plan import splits
+from mapreduce.plan.jobs import JobRun
+from mapreduce.plan.steps import StepRun
+from mapreduce.plan.tasks import Attempt, TaskEvent, TaskState
+from mapreduce.protocol.messages import AttemptLog
+from mapreduce.protocol.spec import AttemptOutcome, JobState, JobStatus
 
 T = TypeVar("T")
 
@@ -54,10 +53,12 @@ class _Killed(Exception):
     pass
 
 
-class Lifecycle:
-    def __init__(self, core: Core, job: str, accepted: Accepted, journal: Journal) -> None:
-        self._core = core
-        self._client = core.client
+class JobLifecycle:
+    def __init__(
+        self, master: JobMasterState, job: str, accepted: JobAccepted, journal: JobJournal
+    ) -> None:
+        self._master = master
+        self._client = master.client
         self._journal = journal
         self._accepted = accepted
         self._life = 0
@@ -73,26 +74,34 @@ class Lifecycle:
     def _begin(self, upload_id: str) -> None:
         accepted = self._accepted
         self._upload = Upload(self._client.link, upload_id)
-        self._publishing: Publishing | None = None
+        self._publishing: CommitStarted | None = None
         self.job = JobRun(self.id, accepted.submission, accepted.submitted, self._upload.folder)
 
-    def replay(self, record: Record) -> None:
-        if isinstance(record, Resumed):
+    def replay(self, record: JobRecord) -> None:
+        if isinstance(record, JobResumed):
             self._life += 1
             if record.upload_id != self._upload.id:
                 self._begin(record.upload_id)
-        elif isinstance(record, Planned):
+        elif isinstance(record, StepPlanned):
             self.job.begin_step(record.files, record.split_bytes)
-        elif isinstance(record, Won):
-            self.job.steps[-1].restore(record, self._core.host.clock.now())
-        elif isinstance(record, Publishing):
+        elif isinstance(record, TaskWon):
+            self._replay_win(record)
+        elif isinstance(record, CommitStarted):
             self._publishing = record
 
-    def note(self, attempt: Attempt, outcome: Outcome) -> None:
+    def _replay_win(self, won: TaskWon) -> None:
+        """Mark the task as done. If its map output is gone, a reducer will report that."""
+        step, now = self.job.steps[-1], self._master.host.clock.now()
+        task = step.task(won.phase, won.index)
+        if task.state is TaskState.DONE:  # It won twice, so its first output had been lost.
+            task.move(TaskEvent.OUTPUT_LOST)
+        step.succeed(step.start(task, won.worker, now, won.locality, won.attempt), won.result, now)
+
+    def record_outcome(self, attempt: Attempt, outcome: AttemptOutcome) -> None:
         """An attempt has ended while it was still wanted."""
         task, worker = attempt.task, attempt.worker
         if outcome.result:
-            won = Won(
+            won = TaskWon(
                 task.phase.name, task.index, attempt.id, worker, attempt.locality, task.result
             )
             self._journal.note(won)
@@ -111,15 +120,15 @@ class Lifecycle:
         return [*self._logs[True], *unreported[-KEPT_LOGS:], *self._logs[False]]
 
     def status(self, with_attempts: bool, state: JobState = "running") -> JobStatus:
-        clock = self._core.host.clock
+        clock = self._master.host.clock
         status = self.job.status(state, ended=None if state == "running" else clock.wall())
         if state == "running":
-            has_no_slot = self._core.scheduler.has_no_slot_for(self.id)
+            has_no_slot = self._master.scheduler.has_no_slot_for(self.id)
             status.waiting_for = self._waiting_for or ("a free slot" if has_no_slot else "")
         status.attempts = self.job.attempts(clock.wall() - clock.now()) if with_attempts else []
         return status
 
-    async def run(self, *, resumed: bool) -> Ended:
+    async def run(self, *, resumed: bool) -> JobEnded:
         state: JobState = "failed"
         error = ""
         try:
@@ -153,11 +162,11 @@ class Lifecycle:
             await self._insist(lambda: upload.begin(self.job.submission.output))
             await upload.let_go()
             upload_id = upload.id
-        self.replay(Resumed(upload_id))
+        self.replay(JobResumed(upload_id))
         if not self._publishing:
-            self._journal.note(Resumed(upload_id))
+            self._journal.note(JobResumed(upload_id))
             await self._journal.flush(sync=True)
-        self._core.host.events.emit("job resumed", task=self.id)
+        self._master.host.events.emit("job resumed", task=self.id)
 
     async def _compute(self) -> None:
         job = self.job
@@ -165,48 +174,50 @@ class Lifecycle:
             await self._run_step(job.steps[-1])
         while len(job.steps) < len(job.spec.steps):
             files = await self._insist(partial(job.next_inputs, self._client))
-            await self._wait(lambda: self._core.scheduler.workers)
-            split_bytes = splits.split_bytes_for(files, self._core.scheduler.parallelism())
+            await self._wait(lambda: self._master.scheduler.workers)
+            split_bytes = splits.split_bytes_for(files, self._master.scheduler.parallelism())
             files = await job.fit_to_split(self._client, files, split_bytes)
             step = job.begin_step(files, split_bytes)
-            self._journal.note(Planned(files, split_bytes))
+            self._journal.note(StepPlanned(files, split_bytes))
             await self._run_step(step)
 
     async def _run_step(self, step: StepRun) -> None:
-        core = self._core
+        master = self._master
         # A journal that is restored from a copy counts the same lives again, hence the chance.
-        step.life = self._life and self._life * LIVES_APART + core.host.rng.randrange(LIVES_APART)
-        core.scheduler.add(step)
-        core.host.events.emit(
+        step.life = self._life and self._life * LIVES_APART + master.host.rng.randrange(LIVES_APART)
+        master.scheduler.add(step)
+        master.host.events.emit(
             "step started", task=self.id, maps=len(step.maps.tasks), reducers=step.reducers
         )
         try:
-            core.changed()
+            master.changed()
             await self._wait(lambda: step.finished or step.error)
         finally:
-            core.scheduler.remove(step, core.host.clock.now())
-            core.changed()
+            master.scheduler.remove(step, master.host.clock.now())
+            master.changed()
         if step.error:
             raise JobFailed(step.error)
-        core.host.events.emit("step finished", task=self.id)
+        master.host.events.emit("step finished", task=self.id)
 
     async def _wait(self, condition: Callable[[], object]) -> None:
         """Wait for something that takes workers."""
-        core = self._core
-        manned = core.host.clock.now()
+        master = self._master
+        manned = master.host.clock.now()
         while not (self.killed or condition()):
-            now = core.host.clock.now()
+            now = master.host.clock.now()
             # A worker that has lost touch with us finds us again only through the namenode.
-            manned = now if core.scheduler.workers or core.scheduler.halted else manned
-            self._waiting_for = "" if core.scheduler.workers else "a live worker"
-            if core.scheduler.halted:
+            manned = (
+                now if master.scheduler.workers or master.scheduler.namenode_is_down else manned
+            )
+            self._waiting_for = "" if master.scheduler.workers else "a live worker"
+            if master.scheduler.namenode_is_down:
                 self._waiting_for = "the file system (no namenode answers)"
-            if now - manned > core.host.timers.retry_seconds:
+            if now - manned > master.host.timers.retry_seconds:
                 raise JobFailed("no worker is live; see `dfs cluster status`, and start one")
             await self._journal.flush()
-            await core.until(
+            await master.until(
                 lambda: self.killed or condition() or self._journal.unwritten,
-                core.host.timers.heartbeat_seconds,
+                master.host.timers.heartbeat_seconds,
             )
         self._waiting_for = ""
         if self.killed:
@@ -220,10 +231,12 @@ class Lifecycle:
         if not self._publishing:
             await self._journal.flush(sync=True)  # Gathering moves files, so these winners stand.
             folder_id = await self._insist(partial(gather, self._client, self._upload, self.job))
-            self._publishing = Publishing(self._core.host.new_id(), folder_id, at_most_once=True)
+            self._publishing = CommitStarted(
+                self._master.host.new_id(), folder_id, at_most_once=True
+            )
             self._journal.note(self._publishing)
             await self._journal.flush(sync=True)
-            self._core.host.events.emit("output gathered", path=output, task=self.id)
+            self._master.host.events.emit("output gathered", path=output, task=self.id)
         try:
             finish = partial(
                 self._upload.finish, GATHERED, output, "fail", self._publishing.request_id
@@ -257,32 +270,34 @@ class Lifecycle:
                 result = await work()
             except (Unavailable, OutcomeUnknown) as error:
                 self._waiting_for = f"the file system ({error})"
-                await asyncio.sleep(self._core.host.timers.heartbeat_seconds)
+                await asyncio.sleep(self._master.host.timers.heartbeat_seconds)
             else:
                 self._waiting_for = ""
                 return result
 
-    async def _end(self, state: JobState, error: str) -> Ended:
-        core = self._core
+    async def _end(self, state: JobState, error: str) -> JobEnded:
+        master = self._master
         status = self.status(with_attempts=True, state=state)
         status.error = error
         payloads = self.job.payloads() if state == "succeeded" else []
-        ended = Ended(self._accepted.request_id, status, self.logs(), payloads)
+        ended = JobEnded(self._accepted.request_id, status, self.logs(), payloads)
         try:
             await self._journal.replace(ended)
         except OSError as failure:
-            core.host.events.emit("journal failed", str(failure), task=self.id)
+            master.host.events.emit("journal failed", str(failure), task=self.id)
             if state != "succeeded":  # Or the next job master would run it, and publish its output.
                 with contextlib.suppress(OSError):
                     await self._journal.clear()
         self.stopping = True
-        core.changed()
+        master.changed()
         if state != "succeeded":  # Whoever is told of the failure finds nothing left behind.
             await self._upload.abort()
-            await core.until(lambda: not self._held_by_workers(), core.lost_seconds)
-        core.host.events.emit(f"job {state}", error.rpartition("\n")[2], task=self.id)
+            await master.until(lambda: not self._held_by_workers(), master.lost_seconds)
+        master.host.events.emit(f"job {state}", error.rpartition("\n")[2], task=self.id)
         return ended
 
     def _held_by_workers(self) -> bool:
-        core = self._core
-        return any(self.id in core.holdings.get(worker, ()) for worker in core.scheduler.workers)
+        master = self._master
+        return any(
+            self.id in master.jobs_by_worker.get(worker, ()) for worker in master.scheduler.workers
+        )

@@ -7,8 +7,8 @@ after another moment any at all. This is delay scheduling (Zaharia et al., EuroS
 
 from collections.abc import Collection
 
-from mapreduce.master.tasks import PhaseRun, Queue, TaskRun
-from mapreduce.messages import WorkerInfo
+from mapreduce.plan.tasks import PhaseRun, TaskQueue, TaskRun
+from mapreduce.protocol.messages import WorkerInfo
 
 NODE_WAIT_SECONDS = 1.0
 RACK_WAIT_SECONDS = 2.0
@@ -19,10 +19,10 @@ def choose_task(
 ) -> TaskRun | None:
     """The idle task that this worker should run now, if any."""
 
-    def first(queue: Queue) -> TaskRun | None:
+    def first(queue: TaskQueue) -> TaskRun | None:
         return next((task for task in queue.values() if may_run(task, worker, workers)), None)
 
-    if on_node := first(phase.idle_by_node[worker.near]):
+    if on_node := first(phase.idle_by_node[worker.chunkserver]):
         return on_node
     on_rack, anywhere = first(phase.idle_by_rack[worker.peer.rack]), first(phase.idle)
     if on_rack and waited_seconds >= NODE_WAIT_SECONDS:
@@ -45,10 +45,12 @@ def may_run(task: TaskRun, worker: WorkerInfo, workers: Collection[WorkerInfo]) 
 
 
 def locality_of(task: TaskRun, worker: WorkerInfo) -> str:
-    if worker.near in task.split.nodes or not task.split.size:
+    if worker.chunkserver in task.split.nodes or not task.split.size:
         return "node_local"
     return "rack_local" if worker.peer.rack in task.split.racks else "remote"
 
 
 def _worth_waiting(task: TaskRun, workers: Collection[WorkerInfo]) -> bool:
-    return any(w.near in task.split.nodes and w.peer.id not in task.failed_on for w in workers)
+    return any(
+        w.chunkserver in task.split.nodes and w.peer.id not in task.failed_on for w in workers
+    )

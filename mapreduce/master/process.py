@@ -3,13 +3,13 @@
 from dfs.protocol.tasks import gather_or_cancel
 from dfs.runtime.disk import RealDisk
 from dfs.runtime.host import NodeConfig
-from mapreduce.master.node import JobMaster
+from mapreduce.master.job_master import JobMaster
 
 
 async def serve(config: NodeConfig) -> None:
     master = JobMaster(config.host(), RealDisk(config.dir), config.namenode_url)
     await master.load()
-    monitor, scheduler = config.monitor, master.core.scheduler
+    monitor, scheduler = config.monitor, master.state.scheduler
     monitor.members = lambda: {n: w.info.peer.address for n, w in scheduler.workers.items()}
     monitor.gauge("workers", "Workers that report to it.", lambda: len(scheduler.workers))
     monitor.gauge("job_steps", "Steps of jobs that are running.", lambda: len(scheduler.steps))

@@ -12,18 +12,18 @@ from dataclasses import dataclass, field
 
 from dfs.protocol.events import EventLog
 from mapreduce.master import locality
-from mapreduce.master.backups import stragglers
-from mapreduce.master.steps import StepRun
-from mapreduce.master.tasks import Attempt, TaskRun
-from mapreduce.messages import WorkerInfo
-from mapreduce.spec import Outcome, Progress
+from mapreduce.master.speculation import stragglers
+from mapreduce.plan.steps import StepRun
+from mapreduce.plan.tasks import Attempt, TaskRun
+from mapreduce.protocol.messages import WorkerInfo
+from mapreduce.protocol.spec import AttemptOutcome, AttemptProgress
 
 MIN_SLOTS = 2  # Even on one core, so that one stuck task does not stop all others.
 MEMORY_FOR_TASKS = 0.75  # The rest is for the servers and the page cache.
 
 
 @dataclass
-class Worker:
+class WorkerRecord:
     info: WorkerInfo
     heard: float
     last_start: int = 0  # Of all the attempts ever started, the number of its latest.
@@ -37,7 +37,7 @@ class Worker:
 Crews = dict[StepRun, dict[str, WorkerInfo]]
 
 
-def _crew(step: StepRun, lively: list[Worker]) -> dict[str, WorkerInfo]:
+def _crew(step: StepRun, lively: list[WorkerRecord]) -> dict[str, WorkerInfo]:
     """A job does without a worker that keeps failing its tasks, for as long as it has another."""
     everyone = {worker.info.peer.id: worker.info for worker in lively}
     return {name: info for name, info in everyone.items() if step.trusts(name)} or everyone
@@ -45,9 +45,11 @@ def _crew(step: StepRun, lively: list[Worker]) -> dict[str, WorkerInfo]:
 
 class Scheduler:
     def __init__(self, events: EventLog, lost_seconds: float) -> None:
-        self.workers: dict[str, Worker] = {}
+        self.workers: dict[str, WorkerRecord] = {}
         self.steps: dict[str, StepRun] = {}  # The current step of each job, oldest job first.
-        self.halted = False  # No namenode answers, so attempts would only use up their tries.
+        self.namenode_is_down = (
+            False  # No namenode answers, so attempts would only use up their tries.
+        )
         self._events = events
         self._lost_seconds = lost_seconds
         self._passed_over: dict[str, float] = {}  # Since when a job has waited for a local slot.
@@ -70,25 +72,30 @@ class Scheduler:
         for worker in () if self.steps else self.workers.values():
             worker.last_start = 0  # So a run of small jobs keeps to a few workers, which stay warm.
 
-    def heard_from(self, info: WorkerInfo, progress: dict[str, Progress], now: float) -> bool:
+    def heard_from(
+        self, info: WorkerInfo, progress: dict[str, AttemptProgress], now: float
+    ) -> bool:
         """Take note of a heartbeat. Returns whether the worker is new."""
         known = self.workers.get(info.peer.id)
         if known and known.info.session != info.session:
             self._lose(known, f"{info.peer.id} restarted", now)
         new = info.peer.id not in self.workers
         if new:
-            self.workers[info.peer.id] = Worker(info, now)
+            self.workers[info.peer.id] = WorkerRecord(info, now)
             self._events.emit("worker joined", worker=info.peer.id, rack=info.peer.rack)
         worker = self.workers[info.peer.id]
         worker.heard = now
         for name, (_, attempt) in worker.running().items():
-            if name in progress and progress[name].beats >= attempt.progress.beats:
-                if progress[name].beats > attempt.progress.beats:
+            if (
+                name in progress
+                and progress[name].progress_ticks >= attempt.progress.progress_ticks
+            ):
+                if progress[name].progress_ticks > attempt.progress.progress_ticks:
                     attempt.advanced = now
                 attempt.progress = progress[name]
         return new
 
-    def finish(self, outcome: Outcome, now: float) -> Attempt | None:
+    def finish(self, outcome: AttemptOutcome, now: float) -> Attempt | None:
         """Take note of an attempt's end. Returns the attempt, unless it is no longer wanted."""
         step = self.steps.get(outcome.job)
         attempt = step.attempts.get(outcome.attempt) if step else None
@@ -100,14 +107,14 @@ class Scheduler:
             step.succeed(attempt, outcome.result, now)
             for rival in rivals:
                 self._emit("attempt stopped", rival)
-        elif outcome.unfetched:
+        elif outcome.lost_map_attempts:
             step.lose(attempt, outcome.error, now)
-            for name in outcome.unfetched:
+            for name in outcome.lost_map_attempts:
                 self._lose_attempt(step, step.attempts[name], outcome.error, now)
-        elif self.halted and not outcome.hopeless:
+        elif self.namenode_is_down and not outcome.permanent:
             step.end(attempt, "lost", outcome.error, now)
         else:
-            step.fail(attempt, outcome.error, now, hopeless=outcome.hopeless)
+            step.fail(attempt, outcome.error, now, permanent=outcome.permanent)
         self._emit(f"attempt {attempt.state}", attempt)
         return attempt
 
@@ -122,7 +129,7 @@ class Scheduler:
                 self._lose(worker, f"{worker.info.peer.id} went silent", now)
             for step, attempt in list(worker.running().values()):
                 still_seconds = worker.heard - attempt.advanced
-                if paused or self.halted:
+                if paused or self.namenode_is_down:
                     attempt.advanced = now
                 elif why := attempt.progress.overdue(still_seconds, step.spec.settings):
                     step.fail(attempt, why, now)
@@ -130,7 +137,7 @@ class Scheduler:
 
     def assign(self, now: float) -> None:
         """Fill free slots, the least used worker first. Backups get only what is left over."""
-        if self.halted:
+        if self.namenode_is_down:
             return
         lively = [w for w in self.workers.values() if now - w.heard <= self._lost_seconds / 2]
         crews = {step: _crew(step, lively) for step in self.steps.values()}
@@ -155,7 +162,9 @@ class Scheduler:
             for phase in step.phases:
                 phase.check_invariants()
 
-    def _in_turn(self, worker: Worker, crews: Crews, *, for_backup: bool = False) -> list[StepRun]:
+    def _in_turn(
+        self, worker: WorkerRecord, crews: Crews, *, for_backup: bool = False
+    ) -> list[StepRun]:
         """The jobs for which the worker's machine has room, in the order that is fair: the job
         that is running the fewest tasks comes first.
 
@@ -176,7 +185,7 @@ class Scheduler:
         fitting = [step for step, n in shares.items() if free_slots + (for_backup or not n) > 0]
         return sorted((s for s in fitting if info.peer.id in crews[s]), key=shares.__getitem__)
 
-    def _offer_task(self, worker: Worker, crews: Crews, now: float) -> bool:
+    def _offer_task(self, worker: WorkerRecord, crews: Crews, now: float) -> bool:
         for step in self._in_turn(worker, crews):
             phase, workers = step.ready(), crews[step].values()
             if not phase.idle or not step.wants(phase):
@@ -192,7 +201,7 @@ class Scheduler:
                 return True
         return False
 
-    def _offer_backup(self, worker: Worker, crews: Crews, now: float) -> bool:
+    def _offer_backup(self, worker: WorkerRecord, crews: Crews, now: float) -> bool:
         for step in self._in_turn(worker, crews, for_backup=True):
             phase, settings = step.ready(), step.spec.settings
             allowed = settings.reduce_backups if phase is step.reduces else settings.map_backups
@@ -204,16 +213,16 @@ class Scheduler:
                     return True
         return False
 
-    def _start(self, step: StepRun, task: TaskRun, worker: Worker, now: float) -> Attempt:
+    def _start(self, step: StepRun, task: TaskRun, worker: WorkerRecord, now: float) -> Attempt:
         place = locality.locality_of(task, worker.info) if task.phase is step.maps else ""
         attempt = step.start(task, worker.info.peer, now, place)
         worker.given[attempt.id] = step, attempt
         worker.last_start = next(self._starts)
-        what = "backup started" if attempt.backup else "attempt started"
+        what = "backup started" if attempt.speculative else "attempt started"
         self._events.emit(what, place.replace("_", " "), task=attempt.id, on=attempt.worker.id)
         return attempt
 
-    def _lose(self, worker: Worker, why: str, now: float) -> None:
+    def _lose(self, worker: WorkerRecord, why: str, now: float) -> None:
         name = worker.info.peer.id
         del self.workers[name]
         self._events.emit("worker lost", why, worker=name)

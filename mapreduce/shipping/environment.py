@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from mapreduce.errors import Hopeless
+from mapreduce.errors import PermanentFailure
 
 DIGEST_BYTES = 4  # Too few to tell which of many guesses a secret is.
 
@@ -73,7 +73,7 @@ def _digest(name: str, value: str) -> bytes:
 @contextlib.contextmanager
 def guarded(submitters: Mapping[str, bytes], is_own_file: Callable[[str], bool]) -> Iterator[None]:
     """Fail the job if the user's code asks for a variable that differs here."""
-    refusals: list[Hopeless] = []
+    refusals: list[PermanentFailure] = []
     differing = {
         name
         for name, digest in submitters.items()
@@ -94,7 +94,7 @@ def guarded(submitters: Mapping[str, bytes], is_own_file: Callable[[str], bool])
 
         def __getitem__(self, name: str) -> Any:
             if name in differing and listed.get(name) is not name and is_own_file(_askers_file()):
-                refusal = Hopeless(
+                refusal = PermanentFailure(
                     f"the job reads the environment variable {name}, which has another value "
                     f"where it was submitted; send it with --env {name}, or with env= from Python"
                 )

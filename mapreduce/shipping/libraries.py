@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from mapreduce.shipping.rebuilding import Call
+from mapreduce.shipping.rebuilding import DeferredCall
 
 # Generators that a whole process shares: the module, the name there, and its state's accessors.
 _GENERATORS = [
@@ -23,29 +23,29 @@ _DIALECT_PARTS = (
 )
 
 
-def shared_objects() -> dict[int, Call]:
+def shared_objects() -> dict[int, DeferredCall]:
     """Objects of which a task must use its own, and not a copy, by their `id`.
 
     After `from random import random`, a copy would give every task the same numbers.
     """
     places = [(module, name) for module, name, _, _ in _GENERATORS if module in sys.modules]
     places += [("os", "environ"), (dataclasses.__name__, "MISSING")]
-    return {id(_found(*place)): Call(_found, *place) for place in places}
+    return {id(_found(*place)): DeferredCall(_found, *place) for place in places}
 
 
-def settings(seeded: list[Any]) -> Iterator[Call]:
+def settings(seeded: list[Any]) -> Iterator[DeferredCall]:
     """Calls that set a task's libraries up as they are here. `seeded` is from `TopLevel`."""
     for module, name, get_state, set_state in _GENERATORS:
         if module in sys.modules and _found(module, "seed") in seeded:
             state = getattr(_found(module, name), get_state)()
-            yield Call(_call_method, Call(_found, module, name), set_state, state)
-    yield Call(sys.set_int_max_str_digits, sys.get_int_max_str_digits())
-    yield Call(calendar.setfirstweekday, calendar.firstweekday())
+            yield DeferredCall(_call_method, DeferredCall(_found, module, name), set_state, state)
+    yield DeferredCall(sys.set_int_max_str_digits, sys.get_int_max_str_digits())
+    yield DeferredCall(calendar.setfirstweekday, calendar.firstweekday())
     dialects = {
         name: {part: getattr(csv.get_dialect(name), part) for part in _DIALECT_PARTS}
         for name in csv.list_dialects()
     }
-    yield Call(_set_csv_up, csv.field_size_limit(), dialects)
+    yield DeferredCall(_set_csv_up, csv.field_size_limit(), dialects)
     loggers = [logging.root, *logging.root.manager.loggerDict.values()]
     yield from (_logger(one) for one in loggers if isinstance(one, logging.Logger) and one.level)
 
@@ -70,14 +70,14 @@ def _set_csv_up(field_size_limit: int, dialects: dict[str, dict[str, Any]]) -> N
         csv.register_dialect(name, **parts)
 
 
-def _logger(logger: logging.Logger) -> Call:
+def _logger(logger: logging.Logger) -> DeferredCall:
     """Its level, and its handlers that print. In a task, they print to the attempt's log."""
     printing = [
         (handler.level, handler.formatter if type(handler.formatter) is logging.Formatter else None)
         for handler in logger.handlers
         if type(handler) is logging.StreamHandler
     ]
-    return Call(_set_logger_up, logger.name, logger.level, printing)
+    return DeferredCall(_set_logger_up, logger.name, logger.level, printing)
 
 
 def _set_logger_up(

@@ -8,14 +8,13 @@ from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 from types import ModuleType
 
-from mapreduce.loading import PRIVATE_NAME, helpers_of
+from mapreduce.shipping.loading import PRIVATE_NAME, helpers_of
+from mapreduce.shipping.packages import CAIRN_FOLDERS
 
 SCRIPTS = ("__main__", PRIVATE_NAME)  # No import statement finds their files by these names.
 
 _SITES = ("site-packages", "dist-packages")
 _STANDARD_LIBRARY = f"{Path(functools.__file__).parent}/"
-_PACKAGES = "chunkserver cli course deploy dfs gateway mapreduce namenode simulator"
-_CAIRN = {Path(__file__).parents[2] / package for package in _PACKAGES.split()}
 
 
 def own_modules(job_module: str) -> dict[str, Path | None]:
@@ -30,7 +29,7 @@ def own_modules(job_module: str) -> dict[str, Path | None]:
             continue
         root = _root(module)
         if name in SCRIPTS or (
-            root and root not in _CAIRN and (name == job_package or not _is_library(root))
+            root and root not in CAIRN_FOLDERS and (name == job_package or not _is_library(root))
         ):
             own[name] = root
     return own
@@ -42,7 +41,7 @@ def unloaded_own_root(name: str) -> Path | None:
     folder = next(iter(spec.submodule_search_locations or ()), None) if spec else None
     place = folder or (spec.origin if spec and spec.has_location else None)
     root = Path(place).absolute() if place else None
-    return None if not root or root in _CAIRN or _is_library(root) else root
+    return None if not root or root in CAIRN_FOLDERS or _is_library(root) else root
 
 
 def libraries_beside(job_module: str) -> list[Path]:

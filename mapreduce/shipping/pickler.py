@@ -21,12 +21,12 @@ from typing import Any
 
 import cloudpickle
 
-from mapreduce.loading import PRIVATE_NAME
+from mapreduce.protocol.spec import MAX_SHIPPED_BYTES
+from mapreduce.shipping.class_ids import is_found_by_name
 from mapreduce.shipping.libraries import shared_objects
-from mapreduce.shipping.rebuilding import Call, faithful, instance
+from mapreduce.shipping.loading import PRIVATE_NAME
+from mapreduce.shipping.rebuilding import DeferredCall, faithful, instance
 from mapreduce.shipping.receiving import module_named
-from mapreduce.shuffle.classes import is_found_by_name
-from mapreduce.spec import MAX_SHIPPED_BYTES
 
 _CACHED_FUNCTION = type(functools.cache(print))
 _DISPATCHER_CODE = vars(functools)["singledispatch"](print).__code__
@@ -79,13 +79,13 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
     def is_own(self, name: str) -> bool:
         return name.partition(".")[0] in self.own and name in sys.modules
 
-    def copy_of(self, module: ModuleType) -> Call:
+    def copy_of(self, module: ModuleType) -> DeferredCall:
         """What becomes the task's copy of the module, which is empty until it is filled."""
         self.modules[module.__name__] = module
         file = vars(module).get("__file__")
         file = self.short_name(file) if file else None
         is_package = "__path__" in vars(module)
-        return Call(module_named, module.__name__, module.__package__, file, is_package)
+        return DeferredCall(module_named, module.__name__, module.__package__, file, is_package)
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, ModuleType) and self.is_own(value.__name__):
@@ -134,7 +134,7 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
         code, its_globals, *rest, _ = super()._function_getnewargs(function)
         name = function.__globals__.get("__name__", "")
         if self.is_own(name) and vars(sys.modules[name]) is function.__globals__:
-            its_globals = Call(vars, self.copy_of(sys.modules[name]))
+            its_globals = DeferredCall(vars, self.copy_of(sys.modules[name]))
         # Functions that share a variable through their closures must go on sharing it.
         cells = [self._cells.setdefault(id(c), CellType()) for c in function.__closure__ or ()]
         return code, its_globals, *rest, tuple(cells) or None

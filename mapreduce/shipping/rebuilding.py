@@ -22,7 +22,7 @@ _METACLASS_HOOKS = ("__prepare__", "__new__", "__init__")
 _SET_BY_ENUM = ("_name_", "_value_", "__objclass__", "_sort_order_", "_inverted_")
 
 
-class Call:
+class DeferredCall:
     """Becomes the result of a call when it is unpickled."""
 
     def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
@@ -38,7 +38,7 @@ def faithful(kind: type, reduced: Any, travels: Callable[[type], bool]) -> tuple
         raise TypeError(f"{kind.__name__} is a msgspec.Struct, and not a dataclass")
     make, arguments, state, _, _, fill = reduced
     attributes = state[0]
-    first: list[Call] = []
+    first: list[DeferredCall] = []
     members = {}
     if issubclass(kind, Enum):
         members = {name: _own_attributes(member) for name, member in kind.__members__.items()}
@@ -47,7 +47,7 @@ def faithful(kind: type, reduced: Any, travels: Callable[[type], bool]) -> tuple
         for name in members:
             attributes.pop(name, None)
     else:
-        first = [Call(setattr, kind, n, attributes[n]) for n in _needed_first(attributes)]
+        first = [DeferredCall(setattr, kind, n, attributes[n]) for n in _needed_first(attributes)]
     hooks = [(base, "__init_subclass__") for base in kind.__mro__[1:]]
     hooks += [(meta, name) for meta in type.mro(type(kind)) for name in _METACLASS_HOOKS]
     hooks = [(owner, name) for owner, name in hooks if name in vars(owner) and travels(owner)]

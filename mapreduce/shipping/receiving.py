@@ -18,17 +18,16 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from mapreduce import loading
-from mapreduce.errors import Hopeless
+from mapreduce.errors import PermanentFailure
 from mapreduce.job import Job
-from mapreduce.shipping import environment
-from mapreduce.shuffle import classes
-from mapreduce.spec import PythonProgram
+from mapreduce.protocol.spec import PythonProgram
+from mapreduce.shipping import class_ids as classes
+from mapreduce.shipping import environment, loading
 
 PYTHON = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.minor}"
 
 
-class Loaded(NamedTuple):
+class LoadedJob(NamedTuple):
     job: type[Job]
     params: dict[str, Any]
 
@@ -52,13 +51,13 @@ class Surroundings(NamedTuple):
             try:
                 locale.setlocale(category, name)
             except locale.Error:
-                raise Hopeless(f"the job uses the locale {name}; install it here") from None
+                raise PermanentFailure(f"the job uses the locale {name}; install it here") from None
 
 
 class Trailer(NamedTuple):
     """The last pickle of a shipped job."""
 
-    loaded: Loaded
+    loaded: LoadedJob
     left_behind: dict[str, dict[str, str]]
     sources: dict[str, list[str]]  # Lines by file name, for tracebacks.
     class_ids: dict[str, type]
@@ -72,17 +71,17 @@ _replaced: list[ModuleType] = []  # Such as our own __main__, which must not be 
 
 
 @contextlib.contextmanager
-def received(program: PythonProgram, files: Path) -> Iterator[Loaded]:
+def received(program: PythonProgram, files: Path) -> Iterator[LoadedJob]:
     """The job and its parameters. This takes over the process, which must be an attempt's own."""
     global _files
     _files = files
     if not program.code:  # A journal's job that was accepted with just its source.
         with loading.shipped_module(program.module, files) as module:
             params = loading.unpickled(program.params, program.submitted_as, module.__name__)
-            yield Loaded(getattr(module, program.name), params)
+            yield LoadedJob(getattr(module, program.name), params)
         return
     if program.python not in ("", PYTHON):
-        raise Hopeless(
+        raise PermanentFailure(
             f"the job was submitted from {program.python}, whose code cannot run on {PYTHON}; "
             f"submit it from {PYTHON}, or name a matching interpreter with --python"
         )
@@ -118,7 +117,7 @@ def _explain_missing_names(module: ModuleType, left_behind: dict[str, str]) -> N
 
     def missing(name: str) -> Any:
         if name in left_behind:
-            raise Hopeless(left_behind[name])
+            raise PermanentFailure(left_behind[name])
         if own:
             return own(name)
         raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")

@@ -6,9 +6,9 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from dfs.protocol.sizes import format_size
+from mapreduce.protocol.spec import MAX_SHIPPED_BYTES
 from mapreduce.shipping.own_code import SCRIPTS
 from mapreduce.shipping.pickler import JobPickler, TooLarge, global_names, nested_code
-from mapreduce.spec import MAX_SHIPPED_BYTES
 
 
 class _DataPickler(JobPickler):

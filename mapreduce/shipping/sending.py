@@ -17,18 +17,17 @@ from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from mapreduce import examples
 from mapreduce.errors import InvalidJob
 from mapreduce.job import Job
-from mapreduce.loading import helpers_of, sources_in
-from mapreduce.shipping import environment, libraries, receiving
+from mapreduce.shipping import class_ids, environment, libraries, receiving
+from mapreduce.shipping.loading import helpers_of, sources_in
 from mapreduce.shipping.own_code import SCRIPTS, libraries_beside, own_modules, unloaded_own_root
+from mapreduce.shipping.packages import EXAMPLES_PACKAGE
 from mapreduce.shipping.pickler import JobPickler, by_value, global_names, nested_code
-from mapreduce.shipping.rebuilding import Call
-from mapreduce.shipping.receiving import PYTHON, Loaded, Surroundings, Trailer
+from mapreduce.shipping.rebuilding import DeferredCall
+from mapreduce.shipping.receiving import PYTHON, LoadedJob, Surroundings, Trailer
 from mapreduce.shipping.refusals import cannot_travel, label, refusal, why_not
 from mapreduce.shipping.top_level import TopLevel
-from mapreduce.shuffle import classes
 
 _LOOKS_AT_GLOBALS = {"globals", "eval", "exec"}
 _IMPORTS_BY_NAME = {"import_module", "__import__", "modules"}
@@ -49,7 +48,7 @@ class Shipment(NamedTuple):
 def ship(job: type[Job], params: Mapping[str, Any]) -> Shipment:
     own = own_modules(job.__module__)
     with by_value(list(own)):
-        return _Sender(own).send(Loaded(job, dict(params)))
+        return _Sender(own).send(LoadedJob(job, dict(params)))
 
 
 class _Sender:
@@ -61,12 +60,12 @@ class _Sender:
         self._whole: set[str] = set()
         self._reasons: dict[str, dict[str, str]] = {}  # By module, why a name was left behind.
 
-    def send(self, loaded: Loaded) -> Shipment:
+    def send(self, loaded: LoadedJob) -> Shipment:
         pickler, job = self._pickler, loaded.job
         top_level = TopLevel([] if _is_built_in(job) else self._own_modules())
         self._send_calls(  # First, since unpickling imports libraries.
-            Call(environment.set_variables, top_level.variables),
-            Call(receiving.extend_search_path, top_level.search_path),
+            DeferredCall(environment.set_variables, top_level.variables),
+            DeferredCall(receiving.extend_search_path, top_level.search_path),
         )
         # Cairn's own jobs go by name, so whatever was set on them since goes separately.
         built_in = [step for step in (job, *job.steps) if _is_built_in(step)]
@@ -76,7 +75,7 @@ class _Sender:
         self._send_modules(loaded)
         self._send_paths(top_level)
         self._send_calls(*libraries.settings(top_level.seeded))
-        named = [k for k in pickler.classes if classes.is_found_by_name(k)]
+        named = [k for k in pickler.classes if class_ids.is_found_by_name(k)]
         homes = [(k, sys.modules[k.__module__]) for k in named if k.__name__ == k.__qualname__]
         own_homes = [(k, home) for k, home in homes if pickler.is_own(home.__name__)]
         pickler.dump([(pickler.copy_of(home), {k.__name__: k}) for k, home in own_homes])
@@ -85,7 +84,7 @@ class _Sender:
             loaded,
             {name: self._left_behind(module) for name, module in pickler.modules.items()},
             pickler.sources,
-            {classes.id_of(kind): kind for kind in pickler.classes},
+            {class_ids.id_of(kind): kind for kind in pickler.classes},
             self._surroundings(),
         )
         self._dump(trailer, loaded)
@@ -95,7 +94,7 @@ class _Sender:
         python = PYTHON if pickler.functions or pickler.classes else ""
         return Shipment(pickler.buffer.getvalue(), python, sorted(self._roots))
 
-    def _dump(self, value: object, loaded: Loaded) -> None:
+    def _dump(self, value: object, loaded: LoadedJob) -> None:
         try:
             self._pickler.dump(value)
         except Exception as error:  # A value's own __reduce__ may raise anything.
@@ -105,7 +104,7 @@ class _Sender:
         loaded = (m for name, m in list(sys.modules.items()) if self._pickler.is_own(name))
         return [module for module in loaded if isinstance(module, ModuleType)]
 
-    def _send_calls(self, *calls: Call) -> None:
+    def _send_calls(self, *calls: DeferredCall) -> None:
         self._pickler.dump([(call, {}) for call in calls])
 
     def _send_edits_to_libraries(self, top_level: TopLevel) -> None:
@@ -115,7 +114,7 @@ class _Sender:
             if not self._pickler.is_own(module.__name__):
                 if why := why_not(self._own, value):
                     raise InvalidJob(cannot_travel(label(module, name), why))
-                self._send_calls(Call(libraries.assign, module.__name__, name, value))
+                self._send_calls(DeferredCall(libraries.assign, module.__name__, name, value))
 
     def _send_paths(self, top_level: TopLevel) -> None:
         """`HERE = Path(__file__).parent` must lead to the side files on any machine."""
@@ -125,10 +124,10 @@ class _Sender:
                 depth = len(Path(self._pickler.short_name(file)).parts)
                 home, place = Path(file).absolute().parents[depth - 1].resolve(), Path(path)
                 if place.is_absolute() and (place := place.resolve()).is_relative_to(home):
-                    moved = Call(receiving.among_files, path, str(place.relative_to(home)))
+                    moved = DeferredCall(receiving.among_files, path, str(place.relative_to(home)))
                     self._pickler.dump([(self._pickler.copy_of(module), {name: moved})])
 
-    def _send_modules(self, loaded: Loaded) -> None:
+    def _send_modules(self, loaded: LoadedJob) -> None:
         """Send whole modules until the code that has been sent can reach no more of them."""
         pickler, examined = self._pickler, 0
         while True:
@@ -218,7 +217,7 @@ class _Sender:
 
 
 def _is_built_in(job: type[Job]) -> bool:
-    return job.__module__.startswith(f"{examples.__name__}.") and classes.is_found_by_name(job)
+    return job.__module__.startswith(f"{EXAMPLES_PACKAGE}.") and class_ids.is_found_by_name(job)
 
 
 def _attributes(kind: type) -> dict[str, Any]:

@@ -11,13 +11,13 @@ from typing import TypeVar
 
 import msgspec
 
-from mapreduce.spec import TaskAssignment
+from mapreduce.protocol.spec import TaskAssignment
 
 T = TypeVar("T")
 
 SPEC = "spec"
 FILES = "files"
-ASSIGNMENT = "assignment"
+SETUP = "setup"
 STARTING = "starting"  # There while a new interpreter has yet to import Cairn.
 PROGRESS = "progress"
 OUTCOME = "outcome"
@@ -25,10 +25,10 @@ LOG = "log"
 WORK = "work"
 
 
-class Assignment(msgspec.Struct):
-    order: TaskAssignment
+class AttemptSetup(msgspec.Struct):
+    assignment: TaskAssignment
     worker: str
-    near: str
+    chunkserver: str
     patience_seconds: float
 
 

@@ -2,22 +2,18 @@
 
 import asyncio
 import contextlib
-import re
 import shutil
 import socket
-from contextlib import closing
 from functools import partial
-from pathlib import Path
 
-from dfs.protocol.channels import Channel, ChannelServer
-from dfs.protocol.errors import InvalidArgument
+from dfs.protocol.channels import ChannelServer
 from dfs.protocol.tasks import gather_or_cancel
-from dfs.runtime.disk import RealFile
 from dfs.runtime.host import NodeConfig
-from mapreduce.messages import Fetch, WorkerInfo
-from mapreduce.worker import folders, machine
-from mapreduce.worker.node import Worker
-from mapreduce.worker.processes import Processes
+from mapreduce.protocol.messages import FetchMapOutput, WorkerInfo
+from mapreduce.worker import machine
+from mapreduce.worker.heartbeats import WorkerNode
+from mapreduce.worker.process_runner import ProcessRunner
+from mapreduce.worker.shuffle import send_segments
 
 SCRATCH = "scratch"
 
@@ -38,9 +34,9 @@ async def serve(config: NodeConfig) -> None:
         shutil.rmtree(old, ignore_errors=True)
     root = config.dir.absolute() / SCRATCH / info.session  # The last fork server clears its own.
     environment = config.keys.client_environment(config.namenode_url)
-    processes = Processes(root, info, environment, config.timers.retry_seconds)
-    worker = Worker(host, config.namenode_url, info, processes)
-    shuffle = ChannelServer(host, {}, {Fetch: partial(send_segments, root)})
+    processes = ProcessRunner(root, info, environment, config.timers.retry_seconds)
+    worker = WorkerNode(host, config.namenode_url, info, processes)
+    shuffle = ChannelServer(host, {}, {FetchMapOutput: partial(send_segments, root)})
 
     def obstacle() -> str | None:
         is_heard = host.clock.now() - worker.heard_at < config.timers.suspect_after_seconds
@@ -57,16 +53,3 @@ async def serve(config: NodeConfig) -> None:
         await gather_or_cancel(endpoint.serve_channels(shuffle), worker.run(), say_ready())
     finally:
         await processes.close()
-
-
-async def send_segments(root: Path, request: Fetch, channel: Channel) -> None:
-    """The serving half of the shuffle. The kernel copies the bytes, and the reducer checks them."""
-    names = [request.job, *(segment.attempt for segment in request.segments)]
-    if not all(re.fullmatch(r"job-[\w.-]+", name) for name in names):
-        raise InvalidArgument("that is not the name of a job or an attempt")
-    outputs = {name: folders.map_output(root / request.job, name) for name in names[1:]}
-    gone = [name for name, path in outputs.items() if not path.exists()]
-    await channel.reply(gone)
-    for segment in [] if gone else request.segments:
-        with closing(RealFile(outputs[segment.attempt])) as file:
-            await channel.stream.send_range(file, segment.offset, segment.length)

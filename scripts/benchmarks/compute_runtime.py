@@ -15,10 +15,10 @@ from benchmarks.harness import GIB, MIB, Bench, report, timed
 from dfs.filesystem import FileSystem
 from dfs.protocol.messages.chunks import GetBytesServed
 from dfs.protocol.messages.cluster import GetClusterStatus
-from mapreduce.driver import Finished
-from mapreduce.engines.cluster import ClusterEngine
-from mapreduce.messages import ListJobs, Watch
-from mapreduce.spec import DEFAULT_MEMORY_BYTES
+from mapreduce.protocol.messages import ListJobs, WatchJob
+from mapreduce.protocol.spec import DEFAULT_MEMORY_BYTES
+from mapreduce.submit.engines.cluster import ClusterEngine
+from mapreduce.submit.submitter import Finished
 
 
 def locality(bench: Bench) -> None:
@@ -162,7 +162,7 @@ def _measured(
     began = time.perf_counter()
     finished = mapreduce.run(job, source, output, engine=fs, **options)
     seconds = time.perf_counter() - began
-    attempts = ClusterEngine(fs).call(Watch(finished.status.id, 0, True)).attempts
+    attempts = ClusterEngine(fs).call(WatchJob(finished.status.id, 0, True)).attempts
     return finished, seconds, max(attempt.peak_memory_bytes for attempt in attempts)
 
 

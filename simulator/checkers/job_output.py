@@ -5,7 +5,7 @@ import contextlib
 from dfs.client.client import Client
 from dfs.protocol import paths
 from dfs.protocol.errors import Unavailable
-from mapreduce.spec import JobSpec
+from mapreduce.protocol.spec import JobSpec
 from simulator.workloads.pretend_worker import mapped, partition
 
 

@@ -23,16 +23,16 @@ from dfs.protocol.messages.cluster import ClusterSettings
 from dfs.protocol.ports import Host
 from dfs.protocol.tasks import cancel, gather_or_cancel
 from dfs.protocol.timers import REQUEST_MEMORY_SECONDS
-from mapreduce import messages
-from mapreduce.link import MasterLink
-from mapreduce.master.node import JobMaster
-from mapreduce.spec import (
+from mapreduce.master.job_master import JobMaster
+from mapreduce.protocol import messages
+from mapreduce.protocol.master_link import JobMasterLink
+from mapreduce.protocol.spec import (
     InputFile,
     JobSettings,
     JobSpec,
     JobStatus,
     PythonProgram,
-    Step,
+    StepSpec,
     Submission,
 )
 from simulator.checkers.job_output import check_output
@@ -103,7 +103,7 @@ class _JobTrial:
         await cluster.until(
             partial(self._nothing_is_left, operator), "all traces of the jobs to go"
         )
-        listed = await MasterLink(operator.link).call(messages.ListJobs(), math.inf)
+        listed = await JobMasterLink(operator.link).call(messages.ListJobs(), math.inf)
         states, seen = ({(s.id, s.state) for s in statuses} for statuses in (listed, self.ended))
         assert states <= seen if self._loses_folder else states == seen, states
         cluster.check()
@@ -156,7 +156,7 @@ class _JobTrial:
     async def _run_job(self, client: Client, number: int, data: bytes) -> None:
         rng, output = self._rng, f"/output{number}"
         steps = [
-            Step("step", rng.randrange(4), sampled=rng.random() < 0.2)
+            StepSpec("step", rng.randrange(4), sampled=rng.random() < 0.2)
             for _ in range(rng.choice([1, 1, 2]))
         ]
         fate = rng.choice([*["plain"] * 6, DOOMED, "killed"])
@@ -190,19 +190,19 @@ class _JobTrial:
         self, client: Client, request_id: str, submission: Submission, data: bytes
     ) -> JobStatus:
         """Submit a job and wait for its end, checking its output all the while."""
-        master, spec, loop = MasterLink(client.link), submission.spec, self._cluster.loop
-        job = await _submit(master, messages.Submit(request_id, submission))
+        master, spec, loop = JobMasterLink(client.link), submission.spec, self._cluster.loop
+        job = await _submit(master, messages.SubmitJob(request_id, submission))
         kill_at = loop.now + (self._rng.uniform(0, 8) if spec.name == "killed" else math.inf)
         while True:
-            status = await master.call(messages.Watch(job, 1), math.inf)
+            status = await master.call(messages.WatchJob(job, 1), math.inf)
             assert status.output == submission.output, f"{job} is taken for another job"
             if status.state != "running":
                 return status
             assert self._master and submission.output
-            self._master.core.scheduler.check_invariants()
+            self._master.state.scheduler.check_invariants()
             self._cluster.check()
             if loop.now > kill_at:
-                await master.call(messages.Kill(job), math.inf)
+                await master.call(messages.KillJob(job), math.inf)
             await check_output(client, submission.output, spec, data)
 
     async def _take_output_meanwhile(
@@ -222,7 +222,7 @@ class _JobTrial:
         return not held and not self._cluster.core.state.uploads
 
 
-async def _submit(master: MasterLink, request: messages.Submit) -> str:
+async def _submit(master: JobMasterLink, request: messages.SubmitJob) -> str:
     """Submit a job, and try again for as long as the namenode's disk is full."""
     while True:
         with contextlib.suppress(NoSpace):

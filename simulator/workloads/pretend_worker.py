@@ -20,18 +20,18 @@ from dfs.protocol.ports import Host
 from dfs.protocol.requests import Peer, Request
 from dfs.protocol.tasks import result_or_error
 from mapreduce.errors import MapOutputLost
-from mapreduce.messages import WorkerInfo
-from mapreduce.spec import (
+from mapreduce.protocol.messages import WorkerInfo
+from mapreduce.protocol.spec import (
+    AttemptOutcome,
+    AttemptProgress,
+    AttemptResult,
     JobSpec,
-    Outcome,
-    Progress,
     PythonProgram,
-    Result,
     Segment,
     TaskAssignment,
 )
-from mapreduce.worker.node import Worker
-from mapreduce.worker.site import job_upload
+from mapreduce.worker.heartbeats import WorkerNode
+from mapreduce.worker.task_io import job_upload
 from simulator.cluster import Machine, SimCluster
 
 DOOMED = "doomed"  # The name of a job whose first map always fails.
@@ -77,50 +77,52 @@ def add_workers(
 
 async def _run_worker(
     cluster: SimCluster,
-    near: str,
+    chunkserver: str,
     runners: "dict[str, PretendRunner]",
     faults: AttemptFaults,
     host: Host,
     machine: Machine,
 ) -> None:
     peer = Peer(machine.name, machine.name, machine.rack)
-    runner = runners[machine.name] = PretendRunner(host, cluster.url, near, faults)
+    runner = runners[machine.name] = PretendRunner(host, cluster.url, chunkserver, faults)
     server = ChannelServer(host, {ReadRun: runner.read_run}, {})
     cluster.fabric.serve_streams(machine.process, server.serve)
-    info = WorkerInfo(peer, host.new_id(), near, machine.name, host.rng.randint(1, 2), 8 << 30)
-    await Worker(host, cluster.url, info, runner).run()
+    info = WorkerInfo(
+        peer, host.new_id(), chunkserver, machine.name, host.rng.randint(1, 2), 8 << 30
+    )
+    await WorkerNode(host, cluster.url, info, runner).run()
 
 
 class PretendRunner:
     """Runs a worker's attempts without a child process. Input and output go through the real
     client, and map output stays in memory."""
 
-    def __init__(self, host: Host, url: str, near: str, faults: AttemptFaults) -> None:
+    def __init__(self, host: Host, url: str, chunkserver: str, faults: AttemptFaults) -> None:
         self._host = host
-        self._client = Client(host, url, near)
+        self._client = Client(host, url, chunkserver)
         self._faults = faults
-        self.running: dict[str, Progress] = {}
+        self.running: dict[str, AttemptProgress] = {}
         self.outputs: dict[str, dict[str, bytes]] = {}
 
-    async def run(self, spec: JobSpec, assignment: TaskAssignment) -> Outcome:
-        outcome = Outcome(assignment.job, assignment.attempt)
+    async def run(self, spec: JobSpec, assignment: TaskAssignment) -> AttemptOutcome:
+        outcome = AttemptOutcome(assignment.job, assignment.attempt)
         try:
             await self._take_time(spec, assignment)
             if assignment.phase == "sample":
-                outcome.result = Result()
+                outcome.result = AttemptResult()
             elif assignment.phase == "map":
                 outcome.result = await self._map(spec, assignment)
             else:
                 outcome.result = await self._reduce(assignment)
         except DfsError as error:
             outcome.error = str(error)
-            outcome.unfetched = error.attempts if isinstance(error, MapOutputLost) else []
+            outcome.lost_map_attempts = error.attempts if isinstance(error, MapOutputLost) else []
         finally:
             self.running.pop(assignment.attempt, None)
         return outcome
 
-    def progress(self, assignment: TaskAssignment) -> Progress:
-        return self.running.get(assignment.attempt, Progress())
+    def progress(self, assignment: TaskAssignment) -> AttemptProgress:
+        return self.running.get(assignment.attempt, AttemptProgress())
 
     async def drop(self, job: str) -> None:
         self.outputs.pop(job, None)
@@ -135,36 +137,38 @@ class PretendRunner:
         rng, faults = self._host.rng, self._faults
         seconds = rng.uniform(0.5, 1.5) * (10 if rng.random() < faults.straggle else 1)
         for quarter in range(4):
-            self.running[assignment.attempt] = Progress(quarter / 4, quarter)
+            self.running[assignment.attempt] = AttemptProgress(quarter / 4, quarter)
             await asyncio.sleep(seconds / 4)
         if rng.random() < faults.hang:
             await asyncio.Event().wait()
         if rng.random() < faults.failure or (spec.name == DOOMED and assignment.index == 0):
             raise DfsError("the user's code raised")
 
-    async def _map(self, spec: JobSpec, assignment: TaskAssignment) -> Result:
+    async def _map(self, spec: JobSpec, assignment: TaskAssignment) -> AttemptResult:
         data = b""
-        for piece in assignment.pieces:
-            assert piece.file.layout
-            data += await self._client.read(piece.file.layout, piece.start, piece.end - piece.start)
+        for file_range in assignment.ranges:
+            assert file_range.file.layout
+            data += await self._client.read(
+                file_range.file.layout, file_range.start, file_range.end - file_range.start
+            )
         data = mapped(data, spec)
         counters = {f"read in step {assignment.step}": len(data)}
         if not assignment.reducers:
-            return Result(counters, files=[await self._write(assignment, data)])
+            return AttemptResult(counters, files=[await self._write(assignment, data)])
         runs = [
             partition(data, reducer, assignment.reducers) for reducer in range(assignment.reducers)
         ]
         self.outputs.setdefault(assignment.job, {})[assignment.attempt] = b"".join(runs)
-        return Result(counters, [list(accumulate(map(len, runs), initial=0))])
+        return AttemptResult(counters, [list(accumulate(map(len, runs), initial=0))])
 
-    async def _reduce(self, assignment: TaskAssignment) -> Result:
+    async def _reduce(self, assignment: TaskAssignment) -> AttemptResult:
         data = b""
         for segment in assignment.segments:
             call = self._client.link.channels.call(segment.worker, ReadRun(assignment.job, segment))
             if not isinstance(run := await result_or_error(call), bytes):
                 raise MapOutputLost(f"{segment.worker.id} did not send it", [segment.attempt])
             data += run
-        return Result(files=[await self._write(assignment, data)])
+        return AttemptResult(files=[await self._write(assignment, data)])
 
     async def _write(self, assignment: TaskAssignment, data: bytes) -> str:
         name = f"part-{assignment.index:05d}"

@@ -14,11 +14,11 @@ import pyspark
 import pytest
 
 import mapreduce
-from mapreduce.engines.spark.driver import SparkEngine
-from mapreduce.examples import BUILT_INS
 from mapreduce.examples.samples import SAMPLES, sample_files
-from mapreduce.streaming.command import StreamingJob
-from mapreduce.streaming.flags import Flags
+from mapreduce.submit.built_ins import BUILT_INS
+from mapreduce.submit.engines.spark.driver import SparkEngine
+from mapreduce.submit.streaming.command import StreamingJob
+from mapreduce.submit.streaming.flags import Flags
 from tests.clients.support import JAVA
 from tests.mapreduce.support import (
     JOBS,

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from mapreduce import Job
-from mapreduce.spec import Progress
+from mapreduce.protocol.spec import AttemptProgress
 from mapreduce.worker import folders
 
 
@@ -66,9 +66,11 @@ class Watched(Job):
 
     def mapper(self, offset, line):
         file = Path("..", folders.PROGRESS)
-        while not (file.exists() and (seen := folders.get(file, Progress)).place.endswith(line)):
+        while not (
+            file.exists() and (seen := folders.get(file, AttemptProgress)).place.endswith(line)
+        ):
             time.sleep(0.02)
-        print(seen.beats)
+        print(seen.progress_ticks)
 
 
 class Stuck(Job):

@@ -8,8 +8,8 @@ from random import Random
 import psutil
 
 from dfs.protocol.paths import UPLOADS
-from mapreduce.engines.cluster import ClusterEngine
-from mapreduce.messages import Watch
+from mapreduce.protocol.messages import WatchJob
+from mapreduce.submit.engines.cluster import ClusterEngine
 from tests.support import wait_for
 
 JOBS = Path(__file__).with_name("jobs.py")
@@ -33,7 +33,7 @@ def assert_counts(fs, folder, text):
 
 
 def status_of(fs, job):
-    return ClusterEngine(fs).call(Watch(job, with_attempts=True))
+    return ClusterEngine(fs).call(WatchJob(job, with_attempts=True))
 
 
 def gated_pids(gate):

@@ -12,8 +12,8 @@ import pytest
 
 import dfs
 from mapreduce import InvalidJob, Job, JobFailed
-from mapreduce.loading import helpers_of
-from mapreduce.tasks.context import Scratch
+from mapreduce.shipping.loading import helpers_of
+from mapreduce.task.context import ScratchFolder
 from tests.mapreduce.jobs import WordCount
 from tests.support import Shell
 
@@ -213,9 +213,9 @@ LATE_PAIRS = {
 @pytest.mark.parametrize("kind", [sum, min, max])
 @pytest.mark.parametrize("case", LATE_PAIRS)
 def test_a_fold_of_many_keys_gives_what_python_would(local, monkeypatch, kind, case):
-    monkeypatch.setattr("mapreduce.tasks.python.SLICE_PAIRS", 0)
-    monkeypatch.setattr("mapreduce.tasks.python.CACHED_KEYS", 1)
-    monkeypatch.setattr("mapreduce.tasks.batches.GATHERED_PAIRS", 3)
+    monkeypatch.setattr("mapreduce.task.map_task.SLICE_PAIRS", 0)
+    monkeypatch.setattr("mapreduce.task.map_task.CACHED_KEYS", 1)
+    monkeypatch.setattr("mapreduce.task.fast.arrow_batches.GATHERED_PAIRS", 3)
     pairs = [("first", 1), ("second", 1), *LATE_PAIRS[case] * 4]
 
     class Folded(Job):
@@ -395,7 +395,7 @@ def test_scratch_never_takes_the_space_kept_for_replicas(tmp_path, monkeypatch):
         return type("Usage", (), {"free": (30 << 20) - written})
 
     monkeypatch.setattr("shutil.disk_usage", disk_usage)
-    scratch, written = Scratch(tmp_path, reserved_bytes=20 << 20), 0
+    scratch, written = ScratchFolder(tmp_path, reserved_bytes=20 << 20), 0
     with pytest.raises(dfs.DfsError, match="20 MiB of its disk are kept for replicas"):
         while True:
             scratch.claim(1 << 20)

@@ -27,11 +27,11 @@ from dfs.protocol.messages.cluster import GetClusterStatus
 from dfs.protocol.requests import Peer
 from dfs.protocol.timers import Timers
 from dfs.runtime.host import real_host
-from mapreduce.engines.cluster import ClusterEngine
-from mapreduce.examples import BUILT_INS
 from mapreduce.examples.samples import SAMPLES
-from mapreduce.messages import SERVICE, Fetch, ReadLogs, Submit
-from mapreduce.spec import JobSettings, Progress
+from mapreduce.protocol.messages import SERVICE, FetchMapOutput, ReadJobLogs, SubmitJob
+from mapreduce.protocol.spec import AttemptProgress, JobSettings
+from mapreduce.submit.built_ins import BUILT_INS
+from mapreduce.submit.engines.cluster import ClusterEngine
 from mapreduce.worker import folders
 from tests.mapreduce.support import (
     JOBS,
@@ -195,7 +195,7 @@ def test_an_attempt_that_crashes_or_hangs_is_replaced(fs, root, tmp_path, how, s
 def test_each_record_is_progress_even_if_the_mapper_yields_nothing(fs, root):
     fs.write_bytes(f"{root}/in", b"offset 0\noffset 9\noffset 18\n")
     finished = mapreduce.run(f"{JOBS}:Watched", f"{root}/in", engine=fs)
-    [log] = ClusterEngine(fs).call(ReadLogs(finished.status.id))
+    [log] = ClusterEngine(fs).call(ReadJobLogs(finished.status.id))
     first, second, third = map(int, log.text.split())
     assert 0 < first < second < third
 
@@ -204,7 +204,7 @@ def test_loading_a_job_does_not_count_against_a_short_timeout(fs, root):
     def beats_so_far():
         while not (file := Path("..", folders.PROGRESS)).exists():
             time.sleep(0.02)
-        return folders.get(file, Progress).beats
+        return folders.get(file, AttemptProgress).progress_ticks
 
     class SlowToLoad:
         def __reduce__(self):
@@ -216,9 +216,14 @@ def test_loading_a_job_does_not_count_against_a_short_timeout(fs, root):
 
     fs.write_bytes(f"{root}/in", b"a")
     params = {"beats": SlowToLoad()}
-    [(beats, _)] = mapreduce.run(Loaded, f"{root}/in", engine=fs, params=params).pairs
-    assert Progress(beats=beats).overdue(10, JobSettings(timeout_seconds=1)) == ""
-    assert "did not start within 30 s" in Progress().overdue(31, JobSettings(timeout_seconds=1))
+    [(progress_ticks, _)] = mapreduce.run(Loaded, f"{root}/in", engine=fs, params=params).pairs
+    assert (
+        AttemptProgress(progress_ticks=progress_ticks).overdue(10, JobSettings(timeout_seconds=1))
+        == ""
+    )
+    assert "did not start within 30 s" in AttemptProgress().overdue(
+        31, JobSettings(timeout_seconds=1)
+    )
 
 
 def test_a_task_that_is_stuck_on_its_first_record_gets_the_timeout_it_was_given(fs, root):
@@ -298,7 +303,7 @@ def test_an_interrupt_that_beats_the_jobs_id_still_kills_it(fs, root, tmp_path, 
 
     def interrupted(engine, request):
         answer = call(engine, request)
-        if isinstance(request, Submit):
+        if isinstance(request, SubmitJob):
             accepted.append(answer)
             raise KeyboardInterrupt
         return answer
@@ -346,9 +351,9 @@ def test_the_job_master_and_the_workers_want_the_token(cluster, fs, root):
     worker = Peer("w1", f"127.0.0.1:{listener.laddr.port}", "")
     stranger = Channels(real_host("stranger", Credentials("wrong", "me"), Timers()))
     with pytest.raises(dfs.AccessDenied):
-        fs.run(stranger.call(worker, Fetch("job-1", [])))
+        fs.run(stranger.call(worker, FetchMapOutput("job-1", [])))
     with pytest.raises(dfs.InvalidArgument):
-        fs.run(fs.client.link.channels.call(worker, Fetch("../..", [])))
+        fs.run(fs.client.link.channels.call(worker, FetchMapOutput("../..", [])))
 
 
 def test_progress_is_drawn_on_a_terminal(cluster, fs, root):
@@ -418,7 +423,7 @@ def test_an_attempt_finds_the_client_imported_already(cluster, root):
     """Any import that is left for after the fork is paid for by every task."""
     script = f"""
 import sys, dfs
-import mapreduce.worker.forks
+import mapreduce.worker.fork_server
 before = set(sys.modules)
 with dfs.connect() as fs:
     fs.write_bytes("{root}/file", bytes(1 << 20))

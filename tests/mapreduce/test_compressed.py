@@ -17,10 +17,10 @@ import pytest
 
 import mapreduce
 from mapreduce import Job, JobFailed
-from mapreduce.errors import Hopeless
-from mapreduce.inputs.compression import zstd
-from mapreduce.inputs.files import seekable_file
-from mapreduce.inputs.unpacking import members
+from mapreduce.errors import PermanentFailure
+from mapreduce.task.inputs.compression import zstd
+from mapreduce.task.inputs.files import seekable_file
+from mapreduce.task.inputs.unpacking import members
 from tests.mapreduce.support import output_of
 from tests.support import noise
 
@@ -93,7 +93,7 @@ def test_no_flipped_bit_or_cut_gives_a_wrong_answer(suffix):
     for file in damaged:
         try:
             assert unpacked(f"a.{suffix}", file) == FIRST + SECOND
-        except Hopeless:
+        except PermanentFailure:
             refused += 1
     assert refused > len(damaged) / 2
 
@@ -119,7 +119,7 @@ def test_what_may_stand_between_and_after_streams(suffix, between, after, is_leg
     if is_legal:
         assert unpacked(f"a.{suffix}", data) == FIRST + SECOND
     else:
-        with pytest.raises(Hopeless, match="is not a whole"):
+        with pytest.raises(PermanentFailure, match="is not a whole"):
             unpacked(f"a.{suffix}", data)
 
 

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from dfs.protocol.paths import UPLOADS
-from mapreduce.engines.cluster import ClusterEngine
+from mapreduce.submit.engines.cluster import ClusterEngine
 from mapreduce.worker import machine
 from tests.mapreduce.support import (
     JOBS,

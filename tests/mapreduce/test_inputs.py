@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 import dfs
 from mapreduce import Job, JobFailed
-from mapreduce.errors import Hopeless
-from mapreduce.inputs.lines import line_blocks, lines_of
+from mapreduce.errors import PermanentFailure
+from mapreduce.task.inputs.lines import line_blocks, lines_of
 
 
 class Echo(Job):
@@ -48,7 +48,9 @@ def split_lines(data, start, end, step, limit=1 << 20):
 )
 def test_each_line_belongs_to_one_split_wherever_the_cuts_fall(data, cuts, step):
     edges = [0, *sorted(cut for cut in cuts if cut < len(data)), len(data)]
-    with mock.patch("mapreduce.inputs.lines.BLOCK_BYTES", 3):  # So that some lines count as long.
+    with mock.patch(
+        "mapreduce.task.inputs.lines.BLOCK_BYTES", 3
+    ):  # So that some lines count as long.
         found = [pair for ends in pairwise(edges) for pair in split_lines(data, *ends, step)]
     assert records(found) == data.splitlines()
     assert all(data.startswith(line, offset) for offset, line in found)
@@ -65,7 +67,7 @@ def test_a_line_on_a_boundary_goes_to_the_earlier_split_as_in_hadoop():
 @pytest.mark.parametrize("step", [1, 3, 10])
 def test_the_limit_on_a_line_is_exact(ending, step):
     assert records(split_lines(b"x\n" + b"y" * 10 + ending, 0, None, step, 10))[1] == b"y" * 10
-    with pytest.raises(Hopeless, match="offset 2 is longer than 10 B"):
+    with pytest.raises(PermanentFailure, match="offset 2 is longer than 10 B"):
         split_lines(b"x\n" + b"y" * 11 + ending, 0, None, step, 10)
 
 

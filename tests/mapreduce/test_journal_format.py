@@ -11,7 +11,7 @@ from typing import get_args
 import msgspec
 
 from dfs.protocol.journal import read_records
-from mapreduce.master.journal import Record
+from mapreduce.master.journal import JobRecord
 from tests.mapreduce.support import output_of
 
 FIXTURE = Path(__file__).parents[1] / "fixtures/job-journals-1"
@@ -21,8 +21,8 @@ def test_the_fixture_has_every_kind_of_record():
     records = [
         record for path in FIXTURE.iterdir() for record in read_records(path.read_bytes())[0]
     ]
-    kinds = {type(msgspec.msgpack.decode(record, type=Record)) for record in records}
-    assert kinds == set(get_args(Record))
+    kinds = {type(msgspec.msgpack.decode(record, type=JobRecord)) for record in records}
+    assert kinds == set(get_args(JobRecord))
 
 
 def test_their_jobs_are_remembered_and_finished(new_cluster):

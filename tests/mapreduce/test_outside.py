@@ -16,7 +16,7 @@ from fsspec.implementations.dirfs import DirFileSystem
 
 import mapreduce
 from dfs import AlreadyExists, DfsError, InvalidArgument, NotFound
-from mapreduce.packing import side_files
+from mapreduce.submit.packing import side_files
 from tests.mapreduce.support import JOBS, gated_pids, is_alive, leaving_no_upload, output_of
 from tests.support import Shell, wait_for
 

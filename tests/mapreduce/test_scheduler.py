@@ -6,19 +6,19 @@ from dfs.protocol.events import EventLog
 from dfs.protocol.messages.chunks import ChunkLocation
 from dfs.protocol.messages.files import FileLayout, Status
 from dfs.protocol.requests import Peer
-from mapreduce import splits
 from mapreduce.master.scheduler import Scheduler
-from mapreduce.master.steps import StepRun
-from mapreduce.messages import WorkerInfo
-from mapreduce.spec import (
+from mapreduce.plan import splits
+from mapreduce.plan.steps import StepRun
+from mapreduce.protocol.messages import WorkerInfo
+from mapreduce.protocol.spec import (
+    AttemptOutcome,
+    AttemptProgress,
+    AttemptResult,
     InputFile,
     JobSettings,
     JobSpec,
-    Outcome,
-    Progress,
     PythonProgram,
-    Result,
-    Step,
+    StepSpec,
 )
 
 MIB = 1 << 20
@@ -60,7 +60,7 @@ class Bench:
 
     def submit(self, file, reducers=0, job="job-1", **settings):
         spec = JobSpec(
-            "j", PythonProgram("", "", b""), [Step("j", reducers)], [], JobSettings(**settings)
+            "j", PythonProgram("", "", b""), [StepSpec("j", reducers)], [], JobSettings(**settings)
         )
         self.scheduler.add(step := StepRun(job, spec, 0, [file], 64 * MIB, "/out"))
         self.wait(0)
@@ -84,9 +84,11 @@ class Bench:
         }
 
     def end(self, name, **outcome):
-        outcome = outcome or {"result": Result({"n": 1}, [[0, 5, 9]] if "map" in name else [])}
+        outcome = outcome or {
+            "result": AttemptResult({"n": 1}, [[0, 5, 9]] if "map" in name else [])
+        }
         name = name if name.startswith("job") else f"job-1.{name}"
-        self.scheduler.finish(Outcome(name.partition(".")[0], name, **outcome), self.now)
+        self.scheduler.finish(AttemptOutcome(name.partition(".")[0], name, **outcome), self.now)
         self.wait(0)
 
 
@@ -126,7 +128,7 @@ def test_a_lone_worker_gets_its_retries_and_a_hopeless_task_none():
     bench = Bench(workers=[1])
     step = bench.submit(stored(1))
     bench.end("map-0.1", error="boom")
-    bench.end("map-0.2", error="no such program", hopeless=True)
+    bench.end("map-0.2", error="no such program", permanent=True)
     assert (step.error.endswith("w1: no such program"), bench.running()) == (True, {})
 
 
@@ -134,8 +136,8 @@ def test_an_attempt_times_out_only_when_it_stops_making_progress():
     bench = Bench()
     step = bench.submit(stored(1), timeout_seconds=2)
     bench.wait(10)  # It has not begun yet.
-    for beats in range(1, 6):
-        bench.progress = {"job-1.map-0.1": Progress(0, beats, "/f, offset 9")}
+    for progress_ticks in range(1, 6):
+        bench.progress = {"job-1.map-0.1": AttemptProgress(0, progress_ticks, "/f, offset 9")}
         bench.wait(1.5)
     assert bench.running() == {"map-0.1": "w1"}
     bench.wait(1)
@@ -152,7 +154,7 @@ def test_output_lost_with_a_worker_is_made_again_and_counted_once():
     bench.end("map-1.1")
     assert list(bench.running()) == ["map-0.2"]
     bench.end("map-0.2")
-    segments = step.order(step.attempts["job-1.reduce-1.1"]).segments
+    segments = step.assignment(step.attempts["job-1.reduce-1.1"]).segments
     assert [(s.attempt[6:], s.offset, s.length) for s in segments] == [
         ("map-0.2", 5, 4),
         ("map-1.1", 5, 4),
@@ -167,7 +169,7 @@ def test_lost_output_is_made_again_only_if_a_reducer_turns_out_to_need_it():
     del bench.infos["w4"]
     bench.wait(6)
     assert list(bench.running()) == ["reduce-0.1"]
-    bench.end("reduce-0.1", error="w4 is gone", unfetched=["job-1.map-0.1"])
+    bench.end("reduce-0.1", error="w4 is gone", lost_map_attempts=["job-1.map-0.1"])
     assert list(bench.running()) == ["map-0.2"]
     assert step.reduces.tasks[0].failures == 0
 
@@ -175,7 +177,7 @@ def test_lost_output_is_made_again_only_if_a_reducer_turns_out_to_need_it():
 def test_the_output_of_a_map_only_job_outlives_its_worker():
     bench = Bench()
     bench.submit(stored(1, 2), map_backups=False)
-    bench.end("map-0.1", result=Result(files=["part-00000"]))
+    bench.end("map-0.1", result=AttemptResult(files=["part-00000"]))
     del bench.infos["w1"]
     bench.wait(6)
     assert bench.running() == {"map-1.1": "w2"}
@@ -211,7 +213,7 @@ def test_an_attempt_that_is_nearly_done_is_not_raced():
     bench.submit(stored(1, 2))
     bench.wait(2)
     bench.end("map-0.1")
-    bench.progress = {"job-1.map-1.1": Progress(0.9, 1)}
+    bench.progress = {"job-1.map-1.1": AttemptProgress(0.9, 1)}
     bench.wait(2)
     assert list(bench.running()) == ["map-1.1"]
 
@@ -238,7 +240,7 @@ def test_slots_follow_the_cores_and_memory_of_a_shared_machine(cores, memory, ex
 def test_splits_follow_chunks_and_small_inputs_are_cut_finer():
     file = stored(1, 3, chunk=4 * MIB)
     planned = list(splits.plan_splits([file], splits.split_bytes_for([file], slots=4), True))
-    assert [(s.pieces[0].start // MIB, s.size // MIB, *s.nodes) for s in planned] == [
+    assert [(s.ranges[0].start // MIB, s.size // MIB, *s.nodes) for s in planned] == [
         *((0, 2, "cs1"), (2, 2, "cs1"), (4, 2, "cs3"), (6, 2, "cs3"))
     ]
     assert [splits.reducers_for([InputFile("/f", n * MIB)]) for n in (0, 257, 10**6)] == [
@@ -252,7 +254,7 @@ def test_small_files_are_packed_in_order():
     files = [stored(1, length=100, path=f"/{n}") for n in range(10_000)]
     planned = list(splits.plan_splits(files, splits.split_bytes_for(files, slots=8), True))
     assert len(planned) == 8
-    assert [piece.file for split in planned for piece in split.pieces] == files
+    assert [file_range.file for split in planned for file_range in split.ranges] == files
 
 
 def test_a_job_does_without_a_worker_that_keeps_failing_while_it_has_another():

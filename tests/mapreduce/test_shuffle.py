@@ -14,12 +14,12 @@ from hypothesis import strategies as st
 
 from mapreduce import Job, JobFailed
 from mapreduce.errors import MapOutputLost
-from mapreduce.shuffle import runs
-from mapreduce.shuffle.keys import canonical
-from mapreduce.shuffle.lines import Lines
-from mapreduce.shuffle.merge import merge
-from mapreduce.shuffle.runs import Batch, RunWriter, decode_batch, encode_batch, read_run
-from mapreduce.tasks import line_sort
+from mapreduce.task.fast import line_sort
+from mapreduce.task.fast.line_buffer import LineBuffer
+from mapreduce.task.shuffle import runs
+from mapreduce.task.shuffle.keys import canonical
+from mapreduce.task.shuffle.merge import merge
+from mapreduce.task.shuffle.runs import KeyBatch, RunWriter, decode_batch, encode_batch, read_run
 
 SMALL = 64 << 20
 
@@ -74,7 +74,7 @@ LINES = st.builds(
 def test_lines_are_sorted_and_merged_in_byte_order(inputs, round_bytes):
     sorted_runs = []
     for some in inputs:
-        (lines := Lines()).add(b"".join(line + b"\n" for line in some))
+        (lines := LineBuffer()).add(b"".join(line + b"\n" for line in some))
         lines.sort()
         assert list(map(lines.__getitem__, range(len(lines)))) == sorted(some)
         sorted_runs.append(line + b"\n" for line in sorted(some))
@@ -86,7 +86,7 @@ def test_lines_are_sorted_and_merged_in_byte_order(inputs, round_bytes):
 
 def test_frames_stay_small_whatever_the_mix_of_values():
     groups = [[1] * 100_000, [b"x" * 50_000] * 100, [2], ["y"] * 70_000]
-    bodies = list(encode_batch(Batch([0, 1, 2, 3], groups)))
+    bodies = list(encode_batch(KeyBatch([0, 1, 2, 3], groups)))
     assert max(map(len, bodies)) <= 4 * runs.FRAME_BYTES
     found = defaultdict(list)
     for body in bodies:
@@ -99,7 +99,7 @@ def test_a_large_value_that_many_keys_share_is_encoded_one_copy_at_a_time():
     document = "x" * (1 << 20)
     tracemalloc.start()
     try:
-        sizes = list(map(len, encode_batch(Batch(list(range(100)), [[document]] * 100))))
+        sizes = list(map(len, encode_batch(KeyBatch(list(range(100)), [[document]] * 100))))
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

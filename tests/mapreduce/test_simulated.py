@@ -8,9 +8,9 @@ from collections import Counter
 
 import pytest
 
-from mapreduce.master.journal import Publishing
-from mapreduce.master.lifecycle import Lifecycle
-from mapreduce.master.steps import StepRun
+from mapreduce.master.journal import CommitStarted
+from mapreduce.master.lifecycle import JobLifecycle
+from mapreduce.plan.steps import StepRun
 from simulator.trials.jobs import run_job_trial
 
 SEEDS = range(25)
@@ -56,29 +56,29 @@ def runs_in_reverse(monkeypatch):
 
 
 def publishing_is_forgotten(monkeypatch):
-    right = Lifecycle.replay
+    right = JobLifecycle.replay
 
     def replay(self, record):
-        if type(record).__name__ != "Publishing":
+        if type(record).__name__ != "CommitStarted":
             right(self, record)
 
-    monkeypatch.setattr(Lifecycle, "replay", replay)
+    monkeypatch.setattr(JobLifecycle, "replay", replay)
 
 
 def ids_are_only_numbers(monkeypatch):
-    monkeypatch.setattr("mapreduce.master.node.new_job_id", lambda number, _: f"job-{number}")
+    monkeypatch.setattr("mapreduce.master.job_master.new_job_id", lambda number, _: f"job-{number}")
 
 
 def an_output_that_is_gone_is_made_again(monkeypatch):
     monkeypatch.setattr(ABSENCE_CHANCE, 1)
-    right = Lifecycle.replay
+    right = JobLifecycle.replay
 
     def replay(self, record):
-        if isinstance(record, Publishing):
+        if isinstance(record, CommitStarted):
             record.at_most_once = False
         right(self, record)
 
-    monkeypatch.setattr(Lifecycle, "replay", replay)
+    monkeypatch.setattr(JobLifecycle, "replay", replay)
 
 
 @pytest.mark.slow

@@ -13,10 +13,10 @@ import pytest
 from typer.testing import CliRunner
 
 from cli.main import app
-from mapreduce.streaming import fields
-from mapreduce.streaming.aggregate import java_double
-from mapreduce.streaming.child import split_command
-from mapreduce.streaming.conf import Conf
+from mapreduce.task.streaming import fields
+from mapreduce.task.streaming.aggregate import java_double
+from mapreduce.task.streaming.conf import Conf
+from mapreduce.task.streaming.user_program import split_command
 
 BY_FIELDS = ["-partitioner", "org.apache.hadoop.mapred.lib.KeyFieldBasedPartitioner"]
 COMPARATOR = "org.apache.hadoop.mapred.lib.KeyFieldBasedComparator"
@@ -378,7 +378,7 @@ def test_two_tasks_that_write_one_name_fail_the_job():
 
 
 def test_too_many_splits_are_refused_before_later_files_are_cut(monkeypatch):
-    monkeypatch.setattr("mapreduce.streaming.command.MAX_TASKS", 5)
+    monkeypatch.setattr("mapreduce.submit.streaming.command.MAX_TASKS", 5)
     result = attempt(b"abc", "-input", "in.txt", *d(mapred_map_tasks=6))
     assert (result.exit_code, "map tasks; use larger splits" in result.stderr) == (1, True)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from mapreduce.streaming.aggregate import aggregated
+from mapreduce.task.streaming.aggregate import aggregated
 from tests.mapreduce.support import is_alive, output_of, status_of
 from tests.mapreduce.test_streaming import attempt, in_own_folder, output  # noqa: F401
 

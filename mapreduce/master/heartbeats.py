@@ -1,0 +1,69 @@
+"""The job master's side of its conversation with workers (MapReduce 3.3).
+
+The job master never calls a worker. Each heartbeat says what the worker holds, and the answer is
+the difference from what the scheduler wants it to hold. So the next heartbeat makes up for any
+message that was lost.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from dfs.protocol.auth import Principal
+from mapreduce.master.lifecycle import JobLifecycle
+from mapreduce.master.state import JobMasterState
+from mapreduce.plan.steps import StepRun
+from mapreduce.plan.tasks import Attempt
+from mapreduce.protocol.messages import ReportOutcome, WorkerCommands, WorkerHeartbeat
+
+
+class _Difference(NamedTuple):
+    """What a worker must change to hold what it should."""
+
+    attempts_to_start: list[tuple[StepRun, Attempt]]
+    attempts_to_stop: list[str]
+    jobs_to_drop: list[str]
+
+
+class WorkerHandlers:
+    """Answers the two requests that workers make."""
+
+    def __init__(self, state: JobMasterState, running_jobs: Mapping[str, JobLifecycle]) -> None:
+        self._state = state
+        self._running_jobs = running_jobs
+
+    async def heartbeat(self, beat: WorkerHeartbeat, caller: Principal) -> WorkerCommands:
+        """Tell a worker what to start and stop.
+
+        If there is nothing, the answer waits for up to one period, so new work starts at once.
+        """
+        state, name = self._state, beat.worker.peer.id
+        is_new = state.scheduler.heard_from(beat.worker, beat.attempts, state.host.clock.now())
+        if is_new or state.jobs_by_worker.get(name) != beat.jobs:
+            state.jobs_by_worker[name] = beat.jobs
+            state.changed()
+        if not is_new:
+            period_seconds = state.host.timers.heartbeat_seconds
+            await state.until(lambda: any(self._difference(beat)), period_seconds)
+        start, stop, drop = self._difference(beat)
+        return WorkerCommands(
+            [step.assignment(attempt) for step, attempt in start],
+            {step.job: step.spec for step, _ in start if step.job not in beat.jobs},
+            stop,
+            drop,
+        )
+
+    async def report_outcome(self, report: ReportOutcome, caller: Principal) -> None:
+        """Record how an attempt ended, unless it had been given up or had lost its race."""
+        state, outcome = self._state, report.outcome
+        if attempt := state.scheduler.finish(outcome, state.host.clock.now()):
+            self._running_jobs[outcome.job].record_outcome(attempt, outcome)
+            state.changed()
+
+    def _difference(self, beat: WorkerHeartbeat) -> _Difference:
+        worker, jobs = self._state.scheduler.workers.get(beat.worker.peer.id), self._running_jobs
+        wanted = worker.running() if worker and worker.info == beat.worker else {}
+        return _Difference(
+            [held for name, held in wanted.items() if name not in beat.attempts],
+            [name for name in beat.attempts if name not in wanted],
+            [job for job in beat.jobs if job not in jobs or jobs[job].stopping],
+        )

@@ -1,0 +1,1 @@
+"""From a submission to splits, tasks and attempts. Every engine keeps track of a job with these."""

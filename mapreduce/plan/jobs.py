@@ -1,0 +1,144 @@
+"""A job in progress: its steps so far, and the status that they add up to."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from dfs.client.client import Client
+from dfs.protocol import paths
+from dfs.protocol.errors import DfsError
+from dfs.protocol.tasks import map_concurrently, result_or_error
+from mapreduce.errors import JobFailed
+from mapreduce.plan import splits
+from mapreduce.plan.steps import StepRun
+from mapreduce.plan.tasks import PhaseRun
+from mapreduce.protocol.left_out import LeftOutReport
+from mapreduce.protocol.spec import (
+    AttemptStatus,
+    InputFile,
+    JobState,
+    JobStatus,
+    LocalityCounts,
+    PhaseStatus,
+    Submission,
+)
+from mapreduce.task.inputs.unpacking import HEAD_BYTES, is_plain
+
+MAX_LISTED_ATTEMPTS = 20_000
+LOOKS_IN_FLIGHT = 16
+
+
+class JobRun:
+    def __init__(self, id: str, submission: Submission, submitted: float, folder: str) -> None:
+        self.id = id
+        self.submission = submission
+        self.spec = submission.spec
+        self.submitted = submitted
+        self.folder = folder  # Where attempts write, unseen, until the job ends.
+        self.steps: list[StepRun] = []
+
+    async def next_inputs(self, client: Client) -> list[InputFile]:
+        """The files that the next step reads, as they are now."""
+        named = self.submission.inputs
+        if self.steps:
+            named = [InputFile(path, 0) for path in self.steps[-1].outputs()]
+        layouts = await client.locate_all([file.path for file in named])
+        return [
+            replace(file, size=layout.status.size, layout=layout)
+            for file, layout in zip(named, layouts, strict=True)
+        ]
+
+    def to_look_at(self, files: list[InputFile], split_bytes: int) -> list[InputFile]:
+        """The files whose first bytes must show that they can be split, before a step begins."""
+        split_bytes = self.spec.settings.split_bytes or split_bytes
+        return splits.entered_midway(files, split_bytes, self.spec.steps[len(self.steps)])
+
+    async def fit_to_split(
+        self, client: Client, files: list[InputFile], split_bytes: int
+    ) -> list[InputFile]:
+        """The same files, with those kept whole that turn out not to be plain text."""
+        whole = set()
+
+        async def look_at(file: InputFile) -> None:
+            assert file.layout
+            head = await result_or_error(client.read(file.layout, 0, HEAD_BYTES))
+            # If it cannot be read now, one task takes all of it. That is right for any file.
+            if isinstance(head, DfsError) or not is_plain(file.name, bytes(head)):
+                whole.add(file.path)
+
+        await map_concurrently(self.to_look_at(files, split_bytes), look_at, limit=LOOKS_IN_FLIGHT)
+        return splits.kept_whole(files, whole)
+
+    def begin_step(self, files: list[InputFile], split_bytes: int) -> StepRun:
+        index = len(self.steps)
+        collected = index + 1 == len(self.spec.steps) and self.submission.output is None
+        split_bytes = self.spec.settings.split_bytes or split_bytes
+        folder = None if collected else self.folder
+        step = StepRun(self.id, self.spec, index, files, split_bytes, folder)
+        if self.steps:
+            step.strikes = self.steps[-1].strikes
+        self.steps.append(step)
+        return step
+
+    def parts(self) -> list[str]:
+        """The files of the job's output, which are to share one folder."""
+        parts = self.steps[-1].outputs()
+        for name, count in Counter(map(paths.name, parts)).most_common(1):
+            if count > 1:
+                raise JobFailed(f"{count} tasks wrote {name}; put the task's number in its name")
+        return parts
+
+    def payloads(self) -> list[bytes]:
+        return self.steps[-1].payloads()
+
+    def status(self, state: JobState = "running", *, ended: float | None = None) -> JobStatus:
+        total, places = LeftOutReport(), Counter[str]()
+        for account in [self.submission.left_out, *(step.account() for step in self.steps)]:
+            total.merge(account.counters, account.examples)
+        for step in self.steps:
+            places["total"] += len(step.maps.tasks)
+            places.update(task.winner.locality for task in step.maps.tasks if task.winner)
+        return JobStatus(
+            self.id,
+            self.spec.name,
+            self.spec.user,
+            state,
+            self.submission.output,
+            self.submitted,
+            ended,
+            steps=[step.name for step in self.spec.steps],
+            phases=[_phase(step, p) for step in self.steps for p in step.phases if p.tasks],
+            maps=LocalityCounts(**places),
+            counters={
+                name: max(min(n, 2**63 - 1), -(2**63)) for name, n in sorted(total.counters.items())
+            },
+            examples=total.examples,
+        )
+
+    def attempts(self, wall_offset: float) -> list[AttemptStatus]:
+        """The latest attempts. `wall_offset` turns the scheduler's times into the calendar's."""
+        return list(self._attempts(wall_offset))[-MAX_LISTED_ATTEMPTS:]
+
+    def _attempts(self, wall_offset: float) -> Iterator[AttemptStatus]:
+        for step in self.steps:
+            for attempt in step.attempts.values():
+                yield AttemptStatus(
+                    attempt.id,
+                    attempt.worker.id,
+                    attempt.state,
+                    attempt.locality,
+                    attempt.speculative,
+                    attempt.started + wall_offset,
+                    None if attempt.ended is None else attempt.ended + wall_offset,
+                    attempt.last_words(),
+                    attempt.peak_memory_bytes,
+                )
+
+
+def _phase(step: StepRun, phase: PhaseRun) -> PhaseStatus:
+    done = len(phase.tasks) if step.finished else len(phase.done)
+    running = [] if step.finished else list(phase.running.values())
+    partly = sum(max(a.progress.fraction for a in task.running()) for task in running)
+    fraction = (done + partly) / len(phase.tasks)
+    return PhaseStatus(step.index, phase.name, len(phase.tasks), done, len(running), fraction)

@@ -1,0 +1,218 @@
+"""One step of a job: its phases, what each attempt is told, and what follows from its end.
+
+Reducers start when every map is done, so a reducer never holds a slot while it waits for a map
+that needs one. (The paper overlaps the two, and must then guard against just that.)
+
+This is plain synchronous code. The job master, the other engines and the simulator all drive it.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+
+from dfs.protocol.requests import Peer
+from mapreduce.errors import InvalidJob, too_many_skipped
+from mapreduce.plan import splits
+from mapreduce.plan.splits import Split
+from mapreduce.plan.tasks import Attempt, PhaseRun, TaskEvent, TaskRun, TaskState
+from mapreduce.protocol.left_out import SKIPPED, LeftOutReport
+from mapreduce.protocol.spec import (
+    MAX_COLLECTED_BYTES,
+    MAX_TASKS,
+    TOO_MANY_TASKS,
+    TOO_MUCH_TO_COLLECT,
+    AttemptResult,
+    InputFile,
+    JobSpec,
+    Phase,
+    Segment,
+    TaskAssignment,
+)
+
+MAX_LOSSES = 20  # A task that takes its worker down with it must not be retried for ever.
+MAX_STRIKES = 3
+ATTEMPTS_PER_LIFE = 1000
+
+
+class StepRun:
+    def __init__(
+        self,
+        job: str,
+        spec: JobSpec,
+        index: int,
+        files: list[InputFile],
+        split_bytes: int,
+        folder: str | None,
+    ) -> None:
+        self.job = job
+        self.spec = spec
+        self.index = index
+        self.life = 0  # New at each restart of the job master, so that no attempt's id recurs.
+        self.error = ""
+        self.attempts: dict[str, Attempt] = {}
+        self.counters: Counter[str] = Counter()  # Of the winners alone.
+        self.strikes: Counter[str] = Counter()  # How many tasks in a row each worker has failed.
+        self._folder = folder
+        self._collected_bytes = 0
+        self._maps_with_examples: set[int] = set()
+        self._largest_frame_bytes = 0
+
+        step = spec.steps[index]
+        self.reducers = splits.reducers_for(files) if step.reducers is None else step.reducers
+        planned = splits.plan_splits(files, split_bytes, step.splittable)
+        map_splits = list(islice(planned, MAX_TASKS + 1))
+        if len(map_splits) > MAX_TASKS:
+            raise InvalidJob(TOO_MANY_TASKS)
+        samples = []
+        if step.sampled and self.reducers > 1:
+            samples = [Split(splits.sample_ranges(files, self.reducers, step.splittable))]
+        prefix = f"step{index + 1}-" if len(spec.steps) > 1 else ""
+        self.samples = PhaseRun("sample", prefix, samples)
+        self.maps = PhaseRun("map", prefix, map_splits)
+        self.reduces = PhaseRun("reduce", prefix, [Split([])] * self.reducers)
+        self.phases = [self.samples, self.maps, self.reduces]
+        self._last = self.reduces if self.reducers else self.maps
+
+    @property
+    def finished(self) -> bool:
+        return self._last.finished
+
+    def ready(self) -> PhaseRun:
+        """The phase whose tasks may start now."""
+        if not self.samples.finished:
+            return self.samples
+        return self.reduces if self.maps.finished else self.maps
+
+    def wants(self, phase: PhaseRun) -> bool:
+        """Lost map output is not worth making again unless some reducer has yet to fetch it."""
+        return phase is not self.maps or not self.reducers or bool(self.reduces.idle)
+
+    def trusts(self, worker: str) -> bool:
+        return self.strikes[worker] < MAX_STRIKES
+
+    def running(self) -> list[Attempt]:
+        return [
+            a for phase in self.phases for task in phase.running.values() for a in task.running()
+        ]
+
+    def start(
+        self, task: TaskRun, worker: Peer, now: float, locality: str = "node_local", name: str = ""
+    ) -> Attempt:
+        number = self.life * ATTEMPTS_PER_LIFE + len(task.attempts) + 1
+        name = name or f"{self.job}.{task.name}.{number}"
+        attempt = Attempt(name, task, worker, locality, task.state is TaskState.RUNNING, now, now)
+        task.move(TaskEvent.STARTED)
+        task.attempts.append(attempt)
+        self.attempts[name] = attempt
+        if task.phase is self.reduces:
+            task.split = Split([], sum(segment.length for segment in self._segments(task.index)))
+        return attempt
+
+    def assignment(self, attempt: Attempt) -> TaskAssignment:
+        return self.assignment_for(attempt.task, attempt.id)
+
+    def assignment_for(self, task: TaskRun, attempt: str) -> TaskAssignment:
+        overrun_bytes = self.spec.settings.max_record_bytes + (2 << 20)
+        sampled = self.samples.tasks and task.phase is self.maps
+        return TaskAssignment(
+            self.job,
+            attempt,
+            self.index,
+            task.phase.name,
+            task.index,
+            self.reducers,
+            self._folder and f"{self._folder}/{attempt}",
+            [splits.trimmed(file_range, overrun_bytes) for file_range in task.split.ranges],
+            self.samples.tasks[0].result.payload if sampled else b"",
+            list(self._segments(task.index)) if task.phase is self.reduces else [],
+            self._largest_frame_bytes,
+        )
+
+    def succeed(self, attempt: Attempt, result: AttemptResult, now: float) -> None:
+        """The first attempt to finish wins, and any other is stopped."""
+        task = attempt.task
+        attempt.state, attempt.ended = "succeeded", now
+        for rival in task.running():
+            rival.state, rival.ended, rival.note = "stopped", now, "another attempt won"
+        task.move(TaskEvent.WON)
+        del self.strikes[attempt.worker.id]
+        if task.phase is not self.samples:
+            self.counters.subtract(task.result.counters)
+            self.counters.update(result.counters)
+            self._collected_bytes += len(result.payload)
+        task.winner, task.result = attempt, result
+        if task.phase is self.maps and result.examples:
+            self._maps_with_examples.add(task.index)
+        self._largest_frame_bytes = max(self._largest_frame_bytes, result.largest_frame_bytes)
+        limit = self.spec.steps[self.index].max_skipped
+        if limit and self.counters[SKIPPED] > limit:
+            self.error = too_many_skipped(limit)
+        if self._collected_bytes > MAX_COLLECTED_BYTES:
+            self.error = TOO_MUCH_TO_COLLECT
+        if task.phase is self.maps and self.maps.finished and self._has_used_no_data():
+            self.error = self.error or self.account().why_nothing_is_left()
+
+    def account(self) -> LeftOutReport:
+        """The winners' counters, and the first examples of what they left out."""
+        account = LeftOutReport(dict(self.counters))
+        for index in sorted(self._maps_with_examples):
+            account.merge({}, self.maps.tasks[index].result.examples)
+        return account
+
+    def _has_used_no_data(self) -> bool:
+        results = [task.result for task in self.maps.tasks]
+        return any(r.left_data_out for r in results) and not any(r.used_data for r in results)
+
+    def task(self, phase: Phase, index: int) -> TaskRun:
+        return next(one for one in self.phases if one.name == phase).tasks[index]
+
+    def fail(self, attempt: Attempt, error: str, now: float, *, permanent: bool = False) -> None:
+        task = attempt.task
+        self.end(attempt, "failed", error, now)
+        task.failures += 1
+        self.strikes[attempt.worker.id] += attempt.worker.id not in task.failed_on
+        task.failed_on.add(attempt.worker.id)
+        settings = self.spec.settings
+        tries = settings.reduce_tries if task.phase is self.reduces else settings.map_tries
+        if permanent or task.failures >= tries:
+            times = f" {task.failures} times, the last" if task.failures > 1 else ""
+            self.error = self.error or f"{task.name} failed{times} on {attempt.worker.id}: {error}"
+
+    def lose(self, attempt: Attempt, why: str, now: float) -> None:
+        """The attempt, or the output that it won with, is gone through no fault of its own."""
+        task = attempt.task
+        if attempt.state == "running":
+            self.end(attempt, "lost", why, now)
+        elif task.state is TaskState.DONE and task.winner is attempt and task.result.spills:
+            attempt.state, attempt.note = "lost", why
+            task.move(TaskEvent.OUTPUT_LOST)
+        else:
+            return
+        task.losses += 1
+        if task.losses >= MAX_LOSSES:
+            self.error = self.error or f"{task.name} was lost {task.losses} times, lastly as {why}"
+
+    def end(self, attempt: Attempt, state: str, note: str, now: float) -> None:
+        attempt.state, attempt.ended, attempt.note = state, now, note
+        if not attempt.task.running():
+            attempt.task.move(TaskEvent.LAST_ATTEMPT_ENDED)
+
+    def outputs(self) -> list[str]:
+        """The winners' files, in order."""
+        return [
+            f"{self._folder}/{task.winner.id}/{name}"
+            for task in self._last.tasks
+            if task.winner
+            for name in task.result.files
+        ]
+
+    def payloads(self) -> list[bytes]:
+        return [task.result.payload for task in self._last.tasks if task.result.payload]
+
+    def _segments(self, reducer: int) -> Iterator[Segment]:
+        """One reducer's runs, in input order."""
+        for task in self.maps.tasks:
+            for offsets in task.result.spills:
+                start, end = offsets[reducer : reducer + 2]
+                if task.winner and start < end:
+                    yield Segment(task.winner.worker, task.winner.id, start, end - start)

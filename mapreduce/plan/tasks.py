@@ -1,0 +1,134 @@
+"""The life of a task (MapReduce 3.2, 3.3).
+
+A task is a piece of work; an attempt is one try at it on one worker. A task may have two attempts
+at once and many in all, but only one is ever its winner, and only the winner's output is used.
+"""
+
+from collections import OrderedDict, defaultdict
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from dfs.protocol.requests import Peer
+from mapreduce.plan.splits import Split
+from mapreduce.protocol.spec import AttemptProgress, AttemptResult, Phase
+
+MAX_NOTE_CHARS = 300
+
+
+class TaskState(Enum):
+    IDLE = auto()
+    RUNNING = auto()
+    DONE = auto()
+
+
+class TaskEvent(Enum):
+    STARTED = auto()
+    WON = auto()
+    LAST_ATTEMPT_ENDED = auto()
+    OUTPUT_LOST = auto()
+
+
+TASK_MOVES = {
+    (TaskState.IDLE, TaskEvent.STARTED): TaskState.RUNNING,
+    (TaskState.RUNNING, TaskEvent.STARTED): TaskState.RUNNING,  # A backup joins the race.
+    (TaskState.RUNNING, TaskEvent.WON): TaskState.DONE,
+    (
+        TaskState.RUNNING,
+        TaskEvent.LAST_ATTEMPT_ENDED,
+    ): TaskState.IDLE,  # It failed, hung or lost its worker.
+    (
+        TaskState.DONE,
+        TaskEvent.OUTPUT_LOST,
+    ): TaskState.IDLE,  # Map output lives on its worker's disk.
+}
+
+
+@dataclass(eq=False)
+class Attempt:
+    id: str
+    task: "TaskRun"
+    worker: Peer  # Its id is that of the worker, and its address that of the shuffle server.
+    locality: str
+    speculative: bool
+    started: float
+    advanced: float  # When it last showed progress.
+    progress: AttemptProgress = field(default_factory=AttemptProgress)
+    state: str = "running"  # Then succeeded, failed, stopped or lost.
+    ended: float | None = None
+    note: str = ""
+    peak_memory_bytes: int = 0
+
+    def last_words(self) -> str:
+        """One line on how it is doing, or why it ended."""
+        first, *others = (self.note or self.progress.note).split("\n")
+        is_crash = first.startswith("its process")  # Then the rest is only what it had printed.
+        return (others[-1] if others and not is_crash else first)[:MAX_NOTE_CHARS]
+
+
+@dataclass(eq=False)
+class TaskRun:
+    name: str
+    phase: "PhaseRun"
+    index: int
+    split: Split
+    state: TaskState = TaskState.IDLE
+    attempts: list[Attempt] = field(default_factory=list)
+    winner: Attempt | None = None  # The latest. It stays even if its output is lost.
+    result: AttemptResult = field(default_factory=AttemptResult)
+    failures: int = 0  # The task's own fault, for all we know.
+    losses: int = 0  # A worker's or the network's.
+    failed_on: set[str] = field(default_factory=set)
+
+    def running(self) -> list[Attempt]:
+        return [attempt for attempt in self.attempts if attempt.state == "running"]
+
+    def move(self, event: TaskEvent) -> None:
+        """The one place where a task changes state. A move that is not listed is a bug."""
+        new_state = TASK_MOVES[self.state, event]
+        self.phase.refile(self, new_state)
+        self.state = new_state
+
+
+TaskQueue = OrderedDict[int, TaskRun]
+
+
+class PhaseRun:
+    """A phase's tasks, filed so that finding one for a worker never means searching them all."""
+
+    def __init__(self, name: Phase, prefix: str, splits: list[Split]) -> None:
+        self.name = name
+        self.tasks = [TaskRun(f"{prefix}{name}-{n}", self, n, s) for n, s in enumerate(splits)]
+        self.idle = TaskQueue()
+        self.idle_by_node: defaultdict[str, TaskQueue] = defaultdict(TaskQueue)
+        self.idle_by_rack: defaultdict[str, TaskQueue] = defaultdict(TaskQueue)
+        self.running = TaskQueue()
+        self.done = TaskQueue()
+        for task in self.tasks:
+            for queue in self._queues(task, TaskState.IDLE):
+                queue[task.index] = task
+
+    @property
+    def finished(self) -> bool:
+        return len(self.done) == len(self.tasks)
+
+    def refile(self, task: TaskRun, new_state: TaskState) -> None:
+        for queue in self._queues(task, task.state):
+            del queue[task.index]
+        for queue in self._queues(task, new_state):
+            queue[task.index] = task
+            if new_state is TaskState.IDLE:  # A retry goes first, so that a doomed job fails early.
+                queue.move_to_end(task.index, last=False)
+
+    def _queues(self, task: TaskRun, state: TaskState) -> list[TaskQueue]:
+        if state is not TaskState.IDLE:
+            return [self.running if state is TaskState.RUNNING else self.done]
+        by_node = [self.idle_by_node[node] for node in task.split.nodes]
+        return [self.idle, *by_node, *(self.idle_by_rack[rack] for rack in task.split.racks)]
+
+    def check_invariants(self) -> None:
+        assert len(self.idle) + len(self.running) + len(self.done) == len(self.tasks)
+        for task in self.tasks:
+            assert all(task.index in queue for queue in self._queues(task, task.state))
+            assert (task.state is TaskState.RUNNING) == bool(task.running()), task.name
+            assert len(task.running()) <= 2, task.name
+            assert task.state is not TaskState.DONE or task.winner, task.name

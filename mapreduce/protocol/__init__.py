@@ -1,0 +1,1 @@
+"""What submitters, the job master, workers and tasks say to each other, as plain data."""

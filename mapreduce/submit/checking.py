@@ -1,0 +1,178 @@
+"""Finding what is wrong with a job, its settings or its parameters before it starts."""
+
+import codecs
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from dfs.protocol.sizes import format_size
+from mapreduce.errors import InvalidJob, brief, printable
+from mapreduce.job import Job, defines
+from mapreduce.protocol.spec import MAX_REDUCERS, MIN_MEMORY_BYTES, JobSettings
+from mapreduce.task.inputs.csv_layout import DELIMITERS
+
+MAX_SIZE_BYTES = 1 << 50
+
+_MAPPERS = ("mapper", "block_mapper", "batch_mapper")
+SHUFFLE_PARTS = ("reducer", "fold", "combiner", "partition", "order_by", "total_order")
+_CSV = ("csv_delimiter", "csv_quote", "csv_skip_rows", "csv_columns")
+_INPUT = ("input_format", "takes_bytes", *_CSV)
+_OUTPUT = ("output_format", "compression", "output_name")
+_KINDS: dict[str, tuple[Any, str]] = {
+    "steps": (list | tuple, "a list or a tuple"),
+    "files": (list | tuple, "a list or a tuple"),
+    "params": (Mapping, "a dict of defaults"),
+    "total_order": (bool, "True or False"),
+    "skip_bad_records": (int, "a whole number"),
+    "csv_delimiter": (str | None, "one character"),
+    "csv_quote": (str | None, "one character or None"),
+    "csv_skip_rows": (int | None, "a whole number"),
+    "csv_columns": (list | tuple | None, "a list of names"),
+}
+_CHOICES = {
+    "input_format": ("lines", "csv", "jsonl", "file"),
+    "output_format": ("text", "jsonl", "lines"),
+    "compression": (None, "gzip", "bzip2", "xz"),
+    "fold": (None, sum, min, max),
+}
+_CLASHES = [
+    ("mapper", "block_mapper"),
+    ("mapper", "batch_mapper"),
+    ("block_mapper", "batch_mapper"),
+    ("block_mapper", "input_format"),
+    ("batch_mapper", "input_format"),
+    ("block_mapper", "skip_bad_records"),
+    ("batch_mapper", "skip_bad_records"),
+    ("fold", "combiner"),
+    ("fold", "order_by"),
+    ("combiner", "order_by"),
+    ("partition", "total_order"),
+]
+_NEAR_MISSES = {"map": "mapper", "combine": "combiner", "reduce": "reducer"}
+_TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+def check_job(job: type[Job]) -> None:
+    if not (isinstance(job, type) and issubclass(job, Job)):
+        raise InvalidJob(f"{brief(job)} is not a job; pass a subclass of mapreduce.Job")
+    _check_kinds(job)
+    if not job.steps:
+        _check_step(job)
+        if not defines(job, *_MAPPERS, *SHUFFLE_PARTS, "teardown"):
+            raise InvalidJob(f"{job.__name__} does nothing; give it a method called mapper")
+        return
+    others = ("setup", "teardown", "skip_bad_records", "reducers")
+    for name in (*_MAPPERS, *SHUFFLE_PARTS, *_INPUT, *_OUTPUT, *others):
+        if defines(job, name):
+            raise InvalidJob(f"{job.__name__} is a chain; move its {name} to one of its steps")
+    for index, step in enumerate(job.steps):
+        if not (isinstance(step, type) and issubclass(step, Job)) or step.steps:
+            raise InvalidJob(f"each step of {job.__name__} must be a Job class with no steps")
+        if index and defines(step, "block_mapper", "batch_mapper"):
+            raise InvalidJob(f"{step.__name__} is given pairs, not lines; give it a plain mapper")
+        _check_kinds(step)
+        _check_step(step)
+
+
+def _check_kinds(job: type[Job]) -> None:
+    for name, (kind, wanted) in _KINDS.items():
+        value = getattr(job, name)
+        if not isinstance(value, kind) or (isinstance(value, bool) and kind is not bool):
+            raise InvalidJob(f"{job.__name__}.{name} must be {wanted}, not {brief(value)}")
+
+
+def _check_step(job: type[Job]) -> None:
+    for wrong, right in _NEAR_MISSES.items():
+        if hasattr(job, wrong) and not defines(job, right):
+            raise InvalidJob(f"{job.__name__}.{wrong} would never be called; name it {right}")
+    for name, choices in _CHOICES.items():
+        if getattr(job, name) not in choices:
+            names = ", ".join(getattr(choice, "__name__", repr(choice)) for choice in choices)
+            raise InvalidJob(f"{job.__name__}.{name} must be one of {names}")
+    for first, second in _CLASHES:
+        if defines(job, first) and defines(job, second):
+            raise InvalidJob(f"{job.__name__} cannot have both {first} and {second}; drop one")
+    if job.takes_bytes and job.input_format in ("csv", "jsonl"):
+        raise InvalidJob(f"{job.__name__}: {job.input_format} input is text; drop takes_bytes")
+    _check_csv(job)
+
+
+def _check_csv(job: type[Job]) -> None:
+    marks = {"csv_delimiter": job.csv_delimiter, "csv_quote": job.csv_quote}
+    for name, mark in marks.items():
+        if mark is not None and (len(mark) != 1 or mark in "\r\n"):
+            raise InvalidJob(f"{job.__name__}.{name} must be one character, and not a line end")
+    if job.csv_quote and job.csv_quote in (job.csv_delimiter or DELIMITERS):
+        raise InvalidJob(f"{job.__name__}.csv_quote cannot be a delimiter; choose another")
+    if (job.csv_skip_rows or 0) < 0:
+        raise InvalidJob(f"{job.__name__}.csv_skip_rows cannot be negative")
+    names = job.csv_columns
+    if names is not None and not 0 < len({n for n in names if isinstance(n, str)}) == len(names):
+        raise InvalidJob(f"{job.__name__}.csv_columns must give each column a name of its own")
+    if job.input_format != "csv" and defines(job, "csv_quote", "csv_skip_rows", "csv_columns"):
+        raise InvalidJob(f'{job.__name__} has CSV settings; add input_format = "csv"')
+
+
+def check_reducers(reducers: int | None) -> None:
+    if reducers is not None and not (type(reducers) is int and 0 <= reducers <= MAX_REDUCERS):
+        raise InvalidJob(f"a job may have from 0 to {MAX_REDUCERS} reducers, not {reducers!r}")
+
+
+def checked_settings(settings: JobSettings) -> JobSettings:
+    try:
+        settings = msgspec.convert(msgspec.structs.asdict(settings), JobSettings)
+    except msgspec.ValidationError as error:
+        raise InvalidJob(f"a setting has the wrong type: {error}") from None
+    try:
+        b"\n\n\n\n".decode(settings.encoding, "replace")
+        codecs.lookup_error(settings.encoding_errors)
+    except (LookupError, UnicodeError) as error:
+        raise InvalidJob(f"{error}; see --help for --encoding and --encoding-errors") from None
+    if settings.memory_bytes < MIN_MEMORY_BYTES:
+        raise InvalidJob(f"a task needs at least {format_size(MIN_MEMORY_BYTES)} of memory")
+    if settings.split_bytes is not None and settings.split_bytes < 1:
+        raise InvalidJob("a split must be at least one byte")
+    if max(settings.memory_bytes, settings.split_bytes or 0) > MAX_SIZE_BYTES:
+        raise InvalidJob(f"a task's memory or split may be at most {format_size(MAX_SIZE_BYTES)}")
+    if not (1 <= settings.map_tries <= 100 and 1 <= settings.reduce_tries <= 100):
+        raise InvalidJob("a task may be given from 1 to 100 tries")
+    if not settings.timeout_seconds >= 0:
+        raise InvalidJob("a task's timeout cannot be negative; 0 means none")
+    for name, value in settings.env.items():
+        text = name + value
+        if not name or "=" in name or "\0" in text or printable(text) != text:
+            raise InvalidJob(f"{name!r} cannot be set as an environment variable; check --env")
+    # A BOM is always dropped, and the offsets in messages should count it.
+    encoding = codecs.lookup(settings.encoding).name.removesuffix("-sig")
+    return msgspec.structs.replace(settings, encoding=encoding)
+
+
+def settled_params(job: type[Job], given: Mapping[str, Any]) -> dict[str, Any]:
+    """The job's defaults, overlaid with what was given. Text takes the type of its default."""
+    declared = {name: value for part in (*job.steps, job) for name, value in part.params.items()}
+    params = {**declared, **given}
+    for name, value in params.items():
+        if declared and name not in declared:
+            raise InvalidJob(
+                f"{job.__name__} has no parameter {name!r}; it has {', '.join(declared)}"
+            )
+        if name not in given and isinstance(value, type):
+            raise InvalidJob(f"{job.__name__} needs a parameter; add -p {name}=VALUE")
+        if name in given and isinstance(value, str) and name in declared:
+            default = declared[name]
+            params[name] = _typed(
+                name, value, default if isinstance(default, type) else type(default)
+            )
+    return params
+
+
+def _typed(name: str, text: str, kind: type) -> Any:
+    try:
+        if kind is bool:
+            return _TRUTH[text.lower()]
+        if kind in (list, tuple, dict):
+            return kind(msgspec.json.decode(text, type=dict if kind is dict else list))
+        return kind(text) if kind in (int, float) else text
+    except (KeyError, ValueError, msgspec.DecodeError):
+        raise InvalidJob(f"the parameter {name} must be {kind.__name__}, not {text!r}") from None

@@ -1,0 +1,1 @@
+"""Engines, the places where a job can run: the cluster, this process, or Spark."""

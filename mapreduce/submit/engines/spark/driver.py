@@ -1,0 +1,152 @@
+"""The submitter's side of a job on Spark: plan each step, have Spark run it, and publish.
+
+As under the job master, attempts write inside an upload that the job owns, and one rename reveals
+the winners' files. If this process dies, the namenode finds the upload abandoned and drops it.
+"""
+
+import functools
+import itertools
+import time
+from collections.abc import Callable
+from operator import itemgetter
+from typing import Any
+
+from msgspec.structs import replace
+from pyspark import SparkContext
+
+from dfs.client.uploads import Upload
+from dfs.filesystem import FileSystem
+from dfs.protocol.errors import AlreadyExists
+from dfs.protocol.requests import Peer
+from mapreduce.errors import JobFailed, output_exists
+from mapreduce.job import Job
+from mapreduce.master.commit import GATHERED, gather
+from mapreduce.plan import splits
+from mapreduce.plan.jobs import JobRun
+from mapreduce.plan.steps import StepRun
+from mapreduce.plan.tasks import PhaseRun
+from mapreduce.protocol.spec import JobStatus, Submission, TaskAssignment
+from mapreduce.submit.engines.interface import Watcher
+from mapreduce.submit.engines.spark.executor import SparkOutcome, SparkTasks
+from mapreduce.submit.engines.spark.session import Activity, awaited, spark_context
+from mapreduce.submit.storage.cluster import ClusterStorage
+
+IDLE_SECONDS = 10.0  # With no task begun for this long, the user is told why.
+
+_numbers = itertools.count(1)
+
+
+class SparkEngine:
+    needs_code = True
+
+    def __init__(self, fs: FileSystem, master: str | None, watch: Watcher | None = None) -> None:
+        self.storage = ClusterStorage(fs)
+        self._fs = fs
+        self._master = master
+        self._watch = watch or (lambda _: None)
+
+    def run(self, submission: Submission, job: type[Job] | None) -> tuple[JobStatus, list[bytes]]:
+        fs, upload = self._fs, Upload(self._fs.client.link)
+        submission = self.storage.with_side_files_located(submission)
+        spec = replace(submission.spec, user=fs.config.credentials.user)
+        run = JobRun(
+            f"spark-{next(_numbers)}", replace(submission, spec=spec), time.time(), upload.folder
+        )
+        fs.run(upload.begin(submission.output))
+        try:
+            with spark_context(self._master) as spark:
+                _Steps(fs, run, spark, self._watch).compute()
+            if submission.output:
+                self._publish(upload, run, submission.output)
+            status = run.status("succeeded", ended=time.time())
+        except JobFailed as error:
+            status = replace(run.status("failed", ended=time.time()), error=str(error))
+        finally:
+            fs.run(upload.abort())
+        self._watch(status)
+        return status, [] if status.error else run.payloads()
+
+    def _publish(self, upload: Upload, run: JobRun, output: str) -> None:
+        self._fs.run(gather(self._fs.client, upload, run))
+        try:
+            self._fs.run(upload.finish(GATHERED, output))
+        except AlreadyExists:
+            raise JobFailed(str(output_exists(output))) from None
+
+
+class _Steps:
+    def __init__(self, fs: FileSystem, run: JobRun, spark: SparkContext, watch: Watcher) -> None:
+        self._fs = fs
+        self._run = run
+        self._watch = watch
+        self._spark = spark
+        self._tasks = SparkTasks(fs.config, self._spark.broadcast(run.spec))
+
+    def compute(self) -> None:
+        run, fs = self._run, self._fs
+        try:
+            while len(run.steps) < len(run.spec.steps):
+                files = fs.run(run.next_inputs(fs.client))
+                split_bytes = splits.split_bytes_for(files, self._spark.defaultParallelism)
+                files = fs.run(run.fit_to_split(fs.client, files, split_bytes))
+                self._run_step(run.begin_step(files, split_bytes))
+        finally:
+            self._tasks.spec.destroy()
+
+    def _run_step(self, step: StepRun) -> None:
+        spark, tasks = self._spark, self._tasks
+
+        def spread(phase: PhaseRun) -> Any:
+            return spark.parallelize(_assignments(step, phase), len(phase.tasks))
+
+        if step.samples.tasks:
+            self._run_phase(step, step.samples, spread(step.samples).map(tasks.run).collect)
+        if not step.reducers:
+            self._run_phase(step, step.maps, spread(step.maps).map(tasks.run).collect)
+            return
+        # Spark keeps what it has shuffled, so the second action does not run the maps again.
+        shuffled = spread(step.maps).flatMap(tasks.map).partitionBy(step.reducers + 1, int)
+
+        def map_outcomes() -> list[SparkOutcome]:
+            numbered = [entry for _, entry in spark.runJob(shuffled, list, [step.reducers])]
+            return [done for _, done in sorted(numbered, key=itemgetter(0))]
+
+        self._run_phase(step, step.maps, map_outcomes)
+        reduce = functools.partial(tasks.reduce, _assignments(step, step.reduces))
+        reducers = range(step.reducers)
+        self._run_phase(step, step.reduces, lambda: spark.runJob(shuffled, reduce, list(reducers)))
+
+    def _run_phase(
+        self, step: StepRun, phase: PhaseRun, action: Callable[[], list[SparkOutcome]]
+    ) -> None:
+        run, began = self._run, time.monotonic()
+
+        def show(activity: Activity) -> None:
+            status, done = run.status(), min(activity.done, len(phase.tasks))
+            status.phases = [
+                replace(p, done=done, running=activity.running, fraction=done / p.tasks)
+                if (p.step, p.phase) == (step.index, phase.name)
+                else p
+                for p in status.phases
+            ]
+            if not any(activity) and time.monotonic() - began > IDLE_SECONDS:
+                status.waiting_for = "an executor; see whether Spark has free cores and memory"
+            self._watch(status)
+
+        label = f"{run.id} {run.spec.steps[step.index].name} {phase.name}"
+        outcomes = awaited(self._spark, label, action, show)
+        for task, (machine, outcome) in zip(phase.tasks, outcomes, strict=True):
+            assert outcome.result
+            now = time.time()
+            attempt = step.start(task, Peer(machine, "", ""), now, "remote", outcome.attempt)
+            step.succeed(attempt, outcome.result, now)
+        if step.error:
+            raise JobFailed(step.error)
+
+
+def _assignments(step: StepRun, phase: PhaseRun) -> list[TaskAssignment]:
+    """The executor adds an attempt's number, and the segments that Spark has brought it."""
+    return [
+        replace(step.assignment_for(task, f"{step.job}.{task.name}"), segments=[])
+        for task in phase.tasks
+    ]

@@ -1,0 +1,112 @@
+"""Jobs on files outside the cluster: copy the input in, run the job, and copy the result out.
+
+The copies of the input lie in an upload, so they go even if this process is killed. The result
+lies in an ordinary folder until its copy has been verified, so that no failure can lose it.
+"""
+
+import shlex
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from dfs.client.uploads import Upload
+from dfs.filesystem import FileSystem
+from dfs.protocol import paths
+from dfs.protocol.errors import DfsError, without_password
+from dfs.protocol.sizes import format_size
+from dfs.transfer import stores
+from dfs.transfer.copies import Copy, Item
+from mapreduce.job import Job
+from mapreduce.protocol.spec import InputFile, JobStatus, SideFile, Submission
+from mapreduce.submit.engines.interface import Engine
+from mapreduce.submit.storage.listing import list_inputs, vacant
+from mapreduce.submit.storage.urls import UrlStorage
+
+RESULT_PREFIX = "_result-"  # In the user's home. A job that reads that folder passes over it.
+
+
+class StagingEngine:
+    """Wraps an engine that reads and writes only the cluster."""
+
+    needs_code = True
+
+    def __init__(
+        self,
+        fs: FileSystem,
+        inner: Engine,
+        say: Callable[[str], None] = lambda _: None,
+        *,
+        plain_is_local: bool = False,
+    ) -> None:
+        self.storage = UrlStorage(fs, inner.storage, plain_is_local=plain_is_local)
+        self._fs = fs
+        self._inner = inner
+        self._say = say
+        self._upload: Upload | None = None
+        self._copies: dict[str, str] = {}  # By URL. The jobs of a loop share them.
+
+    def close(self) -> None:
+        if self._upload:
+            self._fs.run(self._upload.abort())
+
+    def run(self, submission: Submission, job: type[Job] | None) -> tuple[JobStatus, list[bytes]]:
+        staged, url = self._staged(submission), submission.output
+        if not (url and paths.is_foreign(url)):
+            return self._inner.run(staged, job)
+        result = f"{self._fs.home}/{RESULT_PREFIX}{self._fs.client.link.host.new_id()}"
+        status, _ = self._inner.run(replace(staged, output=result), job)
+        if status.state == "succeeded":
+            self._deliver(result, url)
+        return replace(status, output=without_password(url)), []
+
+    def _staged(self, submission: Submission) -> Submission:
+        spec, copies = submission.spec, self._copies
+        side = [file.stored for file in spec.files if paths.is_foreign(file.stored or "")]
+        listed = {url: list_inputs(self.storage, [url]).files[0].path for url in filter(None, side)}
+        self._copy_in([*(file.path for file in submission.inputs), *listed.values()])
+
+        def input_file(file: InputFile) -> InputFile:
+            return replace(file, path=copies[file.path], url=file.path)
+
+        def side_file(file: SideFile) -> SideFile:
+            return (
+                replace(file, stored=copies[listed[file.stored]]) if file.stored in listed else file
+            )
+
+        return replace(
+            submission,
+            spec=replace(spec, files=list(map(side_file, spec.files))),
+            inputs=[
+                input_file(file) if file.path in copies else file for file in submission.inputs
+            ],
+        )
+
+    def _copy_in(self, names: list[str]) -> None:
+        fs = self._fs
+        urls = [n for n in dict.fromkeys(names) if paths.is_foreign(n) and n not in self._copies]
+        if not urls:
+            return
+        if not self._upload:
+            self._upload = Upload(fs.client.link)
+            fs.run(self._upload.begin())
+        items = {}
+        for number, url in enumerate(urls, start=len(self._copies)):
+            place = f"{self._upload.folder}/inputs/{number}"
+            items[url] = Item(*self.storage.found[url], place)
+        size = format_size(sum(item.entry.size for item in items.values()))
+        self._say(f"Copying {size} into the cluster.")
+        Copy(fs, stores.Cairn(fs), overwrite=False).run(list(items.values()))
+        self._copies |= {url: item.place for url, item in items.items()}
+
+    def _deliver(self, result: str, url: str) -> None:
+        url = url.rstrip("/")  # With a slash, the result would go into it.
+        advice = f"the result is kept; copy it out with `dfs cp {result} {shlex.quote(url)}`"
+        self._say(f"Copying the result to {without_password(url)}.")
+        try:
+            self._fs.copy(result, vacant(self.storage, url))
+        except OSError as error:
+            raise DfsError(f"{error}\nThe job succeeded, and {advice}") from error
+        except KeyboardInterrupt:
+            self._say(f"The copy was interrupted, and {without_password(advice)}")
+            raise
+        self._fs.delete(result, recursive=True)

@@ -1,0 +1,102 @@
+"""From the paths that a user names to the files that a job reads."""
+
+from collections.abc import Iterable, Iterator
+from typing import IO, NamedTuple, Protocol
+
+from dfs.protocol import paths
+from dfs.protocol.errors import InvalidArgument, IsAFolder, NotFound
+from dfs.protocol.messages.chunks import MAX_CHUNK_BYTES
+from mapreduce.errors import InvalidJob, output_exists
+from mapreduce.protocol import left_out
+from mapreduce.task.inputs.hidden_names import is_marker, is_passed_over
+
+
+class InputEntry(NamedTuple):
+    path: str
+    size: int
+    is_folder: bool
+    chunk_bytes: int = MAX_CHUNK_BYTES
+
+
+class Storage(Protocol):
+    """The submitter's view of where input and output lie."""
+
+    advice: str  # What to try when an input is missing.
+
+    def absolute(self, path: str) -> str: ...
+    def literal(self, path: str) -> InputEntry | None: ...
+    def matches(self, pattern: str) -> list[InputEntry]: ...
+    def children(self, folder: str) -> list[InputEntry]: ...
+    def open(self, path: str) -> IO[bytes]: ...
+    def exists(self, path: str) -> bool: ...
+
+
+class Listing(NamedTuple):
+    """The files that a job reads, and those beside them that it leaves out."""
+
+    files: list[InputEntry]
+    passed_over: list[str]
+
+    def account(self) -> left_out.LeftOutReport:
+        account = left_out.LeftOutReport()
+        for path in self.passed_over:
+            account.add(left_out.FILES, path)
+        return account
+
+
+def list_inputs(storage: Storage, names: Iterable[str], *, recursive: bool = True) -> Listing:
+    """Files in the order named, and by name within a folder or glob. That is the input order."""
+    passed_over: list[str] = []
+
+    def visible(entries: list[InputEntry]) -> Iterator[InputEntry]:
+        for entry in sorted(entries):
+            if not is_passed_over(paths.name(entry.path)):
+                yield entry
+            elif _holds_data(storage, entry):
+                passed_over.append(entry.path + "/" * entry.is_folder)
+
+    def files_in(entry: InputEntry, depth: int) -> Iterator[InputEntry]:
+        if not entry.is_folder:
+            yield entry
+        elif depth and not recursive:
+            raise IsAFolder(f"Not a file: {entry.path}; name it as an input of its own")
+        else:
+            for child in visible(storage.children(entry.path)):
+                yield from files_in(child, depth + 1)
+
+    files: list[InputEntry] = []
+    for name in names:
+        if not name:
+            raise InvalidArgument("an input's path is empty; name a file, a folder or a glob")
+        name, before = storage.absolute(name), len(passed_over)
+        literal = storage.literal(name)
+        entries = [literal] if literal else list(visible(storage.matches(name)))
+        if not entries:
+            advice = "check its spelling" if paths.is_foreign(name) else storage.advice
+            if hidden := passed_over[before:]:
+                advice = f"{hidden[0]} is hidden or half copied, and is read only if named in full"
+            raise NotFound(f"{name}: no such input; {advice}")
+        files += (file for entry in entries for file in files_in(entry, 0))
+    named = {file.path for file in files}
+    listing = Listing(files, [path for path in dict.fromkeys(passed_over) if path not in named])
+    if listing.passed_over and not any(file.size for file in files):
+        raise InvalidJob(listing.account().why_nothing_is_left())
+    return listing
+
+
+def _holds_data(storage: Storage, entry: InputEntry) -> bool:
+    if is_marker(paths.name(entry.path)):
+        return False
+    if entry.is_folder:
+        try:
+            return any(_holds_data(storage, child) for child in storage.children(entry.path))
+        except (FileNotFoundError, PermissionError):  # A job reads none of it in any case.
+            return True
+    return entry.size > 0
+
+
+def vacant(storage: Storage, output: str) -> str:
+    """The absolute form of an output path, at which nothing may exist yet."""
+    if storage.exists(path := storage.absolute(output)):
+        raise output_exists(path)
+    return path

@@ -1,0 +1,113 @@
+"""Input and output that lie outside the cluster, as the submitter sees them."""
+
+import contextlib
+from collections import defaultdict
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, NamedTuple
+
+from dfs.protocol import paths
+from dfs.protocol.errors import AccessDenied, InvalidArgument, NotFound, without_password
+from dfs.transfer import stores
+from mapreduce.submit.storage.listing import InputEntry, Storage
+from mapreduce.task.inputs.files import as_file
+
+if TYPE_CHECKING:
+    from dfs.filesystem import FileSystem
+
+
+class Found(NamedTuple):
+    store: stores.Store
+    entry: stores.Entry
+
+
+class UrlStorage:
+    """A cluster's storage, and beside it whatever a URL can name."""
+
+    def __init__(self, fs: "FileSystem", inner: Storage, *, plain_is_local: bool) -> None:
+        self.advice = inner.advice
+        self.found: dict[str, Found] = {}  # By URL, all that has been listed.
+        self._children: defaultdict[str, set[InputEntry]] = defaultdict(set)
+        self._fs = fs
+        self._inner = inner
+        self._plain_is_local = plain_is_local
+
+    def absolute(self, path: str) -> str:
+        if paths.is_foreign(path):
+            return path
+        if not self._plain_is_local:
+            return self._inner.absolute(path)
+        if paths.without_scheme(path) != path:
+            raise InvalidArgument(f"{path}: an ephemeral cluster has no files; name local ones")
+        return f"file://{Path(path).absolute()}"
+
+    def literal(self, path: str) -> InputEntry | None:
+        if not paths.is_foreign(path):
+            return self._inner.literal(path)
+        store, top = stores.locate(self._fs, path)
+        entry = store.find(top)
+        return entry and self._noted(_prefix(path, top) + entry.path, Found(store, entry))
+
+    def matches(self, pattern: str) -> list[InputEntry]:
+        if not paths.is_foreign(pattern):
+            return self._inner.matches(pattern)
+        store, top = stores.locate(self._fs, pattern)
+        prefix = _prefix(pattern, top)
+        return [self._noted(prefix + entry.path, Found(store, entry)) for entry in store.glob(top)]
+
+    def children(self, folder: str) -> list[InputEntry]:
+        if not paths.is_foreign(folder):
+            return self._inner.children(folder)
+        if folder not in self._children:
+            self._list_tree(folder)
+        # Some tools mark a folder with an empty object of the same name.
+        entries = self._children[folder]
+        return [
+            e
+            for e in entries
+            if e.is_folder or e.size or InputEntry(e.path, 0, True) not in entries
+        ]
+
+    def open(self, path: str) -> IO[bytes]:
+        if not paths.is_foreign(path):
+            return self._inner.open(path)
+        store, entry = self.found[path]
+        return as_file(store.read(entry))
+
+    def exists(self, path: str) -> bool:
+        """Asked only of an output, whose bucket had better be missed before the job than after."""
+        if not paths.is_foreign(path):
+            return self._inner.exists(path)
+        store, top = stores.locate(self._fs, path)
+        if store.find(top):
+            return True
+        with contextlib.suppress(AccessDenied):  # A key may be good for only part of a bucket.
+            if isinstance(store, stores.S3) and not store.find(bucket := top.partition("/")[0]):
+                raise NotFound(f"{path}: there is no bucket {bucket}; make it first")
+        return False
+
+    def _noted(self, url: str, found: Found) -> InputEntry:
+        """Its name goes to tasks, logs and output, so only the store keeps the password."""
+        url = without_password(url)
+        self.found[url] = found
+        return InputEntry(
+            url, 0 if found.entry.is_folder else found.entry.size, found.entry.is_folder
+        )
+
+    def _list_tree(self, folder: str) -> None:
+        """An object store lists a whole tree as fast as one folder."""
+        store, top = self.found[folder]
+        for entry in store.below(top.path):
+            if entry.is_folder:
+                continue
+            child = self._noted(folder + entry.path.removeprefix(top.path), Found(store, entry))
+            while len(child.path) > len(folder):
+                parent = child.path[: max(child.path.rfind("/"), len(folder))]
+                self._children[parent].add(child)
+                child = InputEntry(parent, 0, True)
+
+
+def _prefix(url: str, top: str) -> str:
+    """What turns the store's paths back into URLs, with their user and host."""
+    before, found, after = url.rpartition(top)
+    prefix = before if found and not after.strip("/") else f"{url}/"
+    return "file://" if url.startswith("file:") else prefix

@@ -1,0 +1,189 @@
+"""The fastest path: a mapper that works on Arrow arrays.
+
+With a declared fold, Arrow groups the keys too, and Python sees one pair for each distinct key.
+Whatever Arrow might fold otherwise than Python does (nulls, NaN, a sum beyond 64 bits, keys of
+other types) is turned into plain pairs instead, so the result is the same either way.
+"""
+
+from collections.abc import Callable, Iterator
+from itertools import chain, islice, repeat
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mapreduce.errors import PermanentFailure
+from mapreduce.job import Job, Pairs
+from mapreduce.task.context import TaskContext
+from mapreduce.task.inputs.lines import with_lf
+from mapreduce.task.inputs.reader import RecordReader
+from mapreduce.task.shuffle.pairs import checked_pair
+
+SLICE_PAIRS = 16384
+GATHERED_PAIRS = 4096  # Few enough to stay in the processor's cache.
+MAX_GATHERED_CHARS = 1000
+
+_ARRAYS = (pa.Array, pa.ChunkedArray, np.ndarray)
+_KEY_TYPES = {pa.string(), pa.large_string(), pa.binary(), pa.large_binary()}
+_MAX_INTEGER = 1 << 63
+
+
+def mapped_in_batches(
+    task: TaskContext, job: Job, readers: Iterator[RecordReader]
+) -> Iterator[Pairs]:
+    """A batch has lines of one file only, but the columns of many small files are folded as one."""
+    fold = type(job).fold if task.assignment.phase == "map" and task.assignment.reducers else None
+    held = _Columns(task, fold)
+    for reader in readers:
+        for block in reader.blocks():
+            lines = _lines(with_lf(block.data) if job.takes_bytes else reader.text(block))
+            task.counters["map_input_records"] += len(lines)
+            for keys, values in map(checked_pair, job.batch_mapper(lines) or ()):
+                if isinstance(keys, _ARRAYS):
+                    yield from held.add(_column(keys), _values(values, len(keys)))
+                else:
+                    yield [(keys, values)]
+    yield held.folded()
+
+
+def folded_in_batches(
+    task: TaskContext, fold: Callable[..., Any], pairs: Iterator[tuple[Any, Any]]
+) -> Iterator[Pairs]:
+    """Fewer pairs that fold to the same, for as long as each is a short text and an integer."""
+    held, others = _Columns(task, fold), list[tuple[Any, Any]]()
+    while not others:
+        keys, values = [], []
+        for key, value in islice(pairs, GATHERED_PAIRS):
+            if type(key) is not str or type(value) is not int or len(key) > MAX_GATHERED_CHARS:
+                others.append((key, value))
+                break
+            keys.append(key)
+            values.append(value)
+        if not keys:
+            break
+        alike = values.count(values[0]) == len(values)
+        try:
+            columns = pa.array(keys, pa.string()), values[0] if alike else pa.array(values)
+        except (UnicodeEncodeError, OverflowError):  # A lone surrogate, or more than 64 bits.
+            yield zip(keys, values, strict=True)
+        else:
+            yield from held.add(*columns)
+    yield from (held.folded(), others, pairs)
+
+
+def _lines(block: str | bytes) -> Any:
+    """Text may hold lone surrogates, as `surrogateescape` makes. Arrow would refuse to encode
+    those, but carries them well enough, and `_to_python` brings them back."""
+    if isinstance(block, bytes):
+        whole = pa.array([block])
+    else:
+        whole = pa.array([block.encode("utf-8", "surrogatepass")]).view(pa.string())
+    return pc.split_pattern(whole, "\n").flatten()[:-1]
+
+
+def _to_python(column: Any) -> Any:
+    try:
+        return column.to_pylist()
+    except UnicodeDecodeError:
+        texts = column.cast(pa.binary()).to_pylist()
+        return [None if text is None else text.decode("utf-8", "surrogatepass") for text in texts]
+
+
+def _column(array: Any) -> Any:
+    if isinstance(array, pa.ChunkedArray):
+        return array.combine_chunks()
+    if isinstance(array, np.ndarray):
+        return pa.array(list(array) if array.ndim > 1 else array)
+    return array
+
+
+def _values(values: Any, count: int) -> Any:
+    if not isinstance(values, _ARRAYS):
+        return values.as_py() if isinstance(values, pa.Scalar) else values
+    if len(values) != count:
+        raise PermanentFailure(f"batch_mapper yielded {count} keys with {len(values)} values")
+    return _column(values)
+
+
+class _Columns:
+    """Columns of one kind, which wait to be folded together."""
+
+    def __init__(self, task: TaskContext, fold: Callable[..., Any] | None) -> None:
+        self._task = task
+        self._fold = fold
+        self._keys: list[Any] = []
+        self._values: list[Any] = []
+        self._kind: object = None
+        self._bytes = 0
+
+    def add(self, keys: Any, values: Any) -> Iterator[Pairs]:
+        if not (self._fold and _foldable(keys, values)):
+            yield _pairs(keys, values)
+            return
+        constant = not isinstance(values, pa.Array)
+        kind = keys.type, values if constant else values.type
+        if kind != self._kind or self._bytes > self._task.buffer_bytes // 4:
+            yield self.folded()
+        self._kind = kind
+        self._keys.append(keys)
+        self._values.append(values)
+        self._bytes += keys.nbytes + (0 if constant else values.nbytes)
+
+    def folded(self) -> Pairs:
+        keys, values = self._keys, self._values
+        self._keys, self._values, self._bytes = [], [], 0
+        if not keys:
+            return ()
+        column = pa.chunked_array(keys)
+        if isinstance(values[0], pa.Array):
+            distinct, totals = self._fold_column(column, pa.chunked_array(values))
+        else:
+            distinct, totals = self._fold_constant(column, values[0])
+        # The shuffle counts the pairs that it is given, which stand for more.
+        self._task.counters["map_output_records"] += len(column) - len(distinct)
+        return _pairs(distinct, totals)
+
+    def _fold_constant(self, keys: Any, value: int) -> tuple[Any, Any]:
+        groups = pa.table({"key": keys}).group_by("key", use_threads=False)
+        counted = groups.aggregate([([], "count_all")])
+        totals = pc.multiply(counted["count_all"], value) if self._fold is sum else value
+        return counted["key"], totals
+
+    def _fold_column(self, keys: Any, values: Any) -> tuple[Any, Any]:
+        assert self._fold
+        if pa.types.is_floating(values.type):
+            values = values.cast(pa.float64())
+        elif self._fold is sum:
+            extremes = pc.min_max(values).as_py().values()
+            if max(map(abs, extremes)) * len(values) >= _MAX_INTEGER:
+                return keys, values
+        groups = pa.table({"key": keys, "value": values}).group_by("key", use_threads=False)
+        folded = groups.aggregate([("value", self._fold.__name__)])
+        return folded["key"], folded[f"value_{self._fold.__name__}"]
+
+
+def _foldable(keys: Any, values: Any) -> bool:
+    if not len(keys) or keys.null_count:
+        return False
+    if not (keys.type in _KEY_TYPES or pa.types.is_integer(keys.type)):
+        return False
+    if not isinstance(values, pa.Array):
+        return type(values) is int and abs(values) < 1 << 31
+    if values.null_count:
+        return False
+    if values.type in (pa.float32(), pa.float64()):
+        return not pc.any(pc.is_nan(values)).as_py()
+    return bool(pa.types.is_integer(values.type))
+
+
+def _pairs(keys: Any, values: Any) -> Pairs:
+    """Python's objects are far larger than Arrow's, so they are made a slice at a time."""
+    is_column = isinstance(values, _ARRAYS)
+
+    def some(start: int) -> Pairs:
+        part = slice(start, start + SLICE_PAIRS)
+        each = _to_python(values[part]) if is_column else repeat(values)
+        return zip(_to_python(keys[part]), each, strict=False)
+
+    return chain.from_iterable(map(some, range(0, len(keys), SLICE_PAIRS)))

@@ -1,0 +1,107 @@
+"""Sorting lines where they lie, in one buffer, with no Python object for each.
+
+Comparing lines means chasing pointers. So NumPy orders them by eight bytes each, read as a number,
+and only those that tie are compared in full. Every line ends in LF, which has no part in the order.
+"""
+
+from collections.abc import Iterator
+from os.path import commonprefix
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mapreduce.task.shuffle.runs import FRAME_BYTES
+
+LINE_OVERHEAD_BYTES = 64  # Its places in the arrays that a sort makes.
+LINES_PER_COPY = 4096
+MAX_SKIPPED_BYTES = 1024
+
+_KEEP_BYTES = np.array([2**64 - 2 ** (64 - 8 * count) for count in range(9)], np.uint64)
+
+Numbers = np.ndarray[Any, Any]
+
+
+class LineBuffer:
+    """Add some lines, sort them once, and then read them by their places in that order."""
+
+    def __init__(self) -> None:
+        self._data = bytearray()
+        self._starts = [np.zeros(1, np.int64)]
+        self._count = 0
+
+    def __len__(self) -> int:
+        return self._count
+
+    @property
+    def memory_bytes(self) -> int:
+        return len(self._data) + LINE_OVERHEAD_BYTES * self._count
+
+    def add(self, block: bytes | memoryview) -> None:
+        ends = np.flatnonzero(np.frombuffer(block, np.uint8) == ord("\n"))
+        self._starts.append(ends + (len(self._data) + 1))
+        self._data += block
+        self._count += len(ends)
+
+    def sort(self, *, merging: bool = False) -> None:
+        """It is `merging` if the lines are a few sorted runs, which a stable sort makes use of."""
+        self._data += bytes(8)  # So that eight bytes can be read anywhere in the last line.
+        starts = np.concatenate(self._starts)
+        self._starts.clear()
+        self._lines = self._cut_at(starts)
+        heads = self._heads(starts)
+        self._order = order = heads.argsort(kind="stable") if merging else _order_of(heads)
+        heads = heads[order]
+        same = heads[1:] == heads[:-1]
+        if same.any():
+            places = np.flatnonzero(np.append(same, False) | np.append(False, same))
+            lines_and_ends = self._cut_at(np.stack([starts - 1, starts], axis=1).ravel()[1:])
+            tied = lines_and_ends.take(_to_arrow(2 * order[places]))
+            ranks = np.frombuffer(pc.sort_indices(tied).buffers()[1], np.int64, len(tied))
+            order[places] = order[places[ranks]]
+
+    def __getitem__(self, place: int) -> bytes:
+        line: bytes = self._lines[int(self._order[place])].as_py()
+        return line[:-1]
+
+    def bodies(self, first: int, end: int) -> Iterator[bytes]:
+        """The lines between two places, in blocks of about FRAME_BYTES."""
+        for place in range(first, end, LINES_PER_COPY):
+            places = _to_arrow(self._order[place:end][:LINES_PER_COPY])
+            some = pc.take(self._lines, places, boundscheck=False)
+            _, offsets, data = some.buffers()
+            starts = np.frombuffer(offsets, np.int64, len(some) + 1)
+            at = 0
+            while at < len(some):
+                stop = min(int(starts.searchsorted(starts[at] + FRAME_BYTES)), len(some))
+                yield data[starts[at] : starts[stop]].to_pybytes()
+                at = stop
+
+    def _heads(self, starts: Numbers) -> Numbers:
+        """Of each line, the eight bytes after those that all share, filled out with zeros."""
+        extremes = pc.min_max(self._lines).as_py().values()
+        shared = len(commonprefix([line[:MAX_SKIPPED_BYTES] for line in extremes]))  # noqa: RUF071
+        anywhere = np.ndarray(len(self._data) - 7, ">u8", self._data, strides=1)
+        lengths = (np.diff(starts) - (shared + 1)).clip(0, 8)
+        heads: Numbers = anywhere[starts[:-1] + shared] & _KEEP_BYTES[lengths]
+        return heads
+
+    def _cut_at(self, offsets: Numbers) -> Any:
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(self._data)]
+        return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
+
+
+def _order_of(numbers: Numbers) -> Numbers:
+    """Twice as fast as `argsort`. Each number gives up its low bits for its place, so that a plain
+    sort can move both. That leaves little for a stable sort of the whole numbers to put right."""
+    low = np.uint64((1 << len(numbers).bit_length()) - 1)
+    placed = numbers & ~low | np.arange(len(numbers), dtype=np.uint64)
+    placed.sort()
+    order: Numbers = (placed & low).view(np.int64)
+    return order[numbers[order].argsort(kind="stable")]
+
+
+def _to_arrow(numbers: Numbers) -> Any:
+    """`pa.array` would first import pandas, if that is installed, which can outlast the task."""
+    return pa.Array.from_buffers(pa.int64(), len(numbers), [None, pa.py_buffer(numbers)])

@@ -1,0 +1,223 @@
+"""Reading a piece of input: bytes, then blocks of lines, then records."""
+
+import codecs
+import json
+import pickle
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import accumulate, repeat
+from typing import IO, Any
+
+from mapreduce.errors import PermanentFailure, brief
+from mapreduce.protocol import left_out
+from mapreduce.protocol.spec import FileRange, InputFile
+from mapreduce.task.context import TaskContext
+from mapreduce.task.inputs.compression import codec_named, codec_shown, expanded
+from mapreduce.task.inputs.files import as_file, seekable_file
+from mapreduce.task.inputs.lines import (
+    BLOCK_BYTES,
+    LineBlock,
+    line_blocks,
+    lines_of,
+    too_long,
+    with_lf,
+)
+from mapreduce.task.inputs.unpacking import members, peeked
+from mapreduce.task.shuffle.runs import read_frames
+
+READ_BYTES = 4 << 20
+FIRST_OVERRUN_BYTES = 4 << 10
+
+Records = Iterable[tuple[int, Any]]  # Each with its offset.
+
+
+def keeps_ascii(encoding: str) -> bool:
+    """Whether lines can be found before decoding. They cannot in UTF-16 or EBCDIC."""
+    return b"\r\n".decode(encoding, "replace") == "\r\n"
+
+
+def readers(task: TaskContext, ranges: Iterable[FileRange]) -> Iterator["RecordReader"]:
+    """A reader for the text of each piece or, if that is an archive, of each file in it."""
+
+    def leave_out(name: str) -> None:
+        task.report(left_out.FILES, name)
+        task.result.left_data_out = True
+
+    for file_range in ranges:
+        file, stored = file_range.file, _stored(task, file_range)
+        task.path, task.offset = file.name, None
+        if file_range.end - file_range.start < file.size:  # Only plain text is ever split.
+            end = file_range.end if file_range.end < file.size else None
+            yield RecordReader(task, file.name, stored, file_range.start, end)
+        else:
+            for member in members(file.name, stored, partial(_seekable, task, file), leave_out):
+                yield RecordReader(task, member.name, member.data)
+
+
+def raw_readers(task: TaskContext, ranges: Iterable[FileRange]) -> Iterator["RecordReader"]:
+    """For code that parses whole files itself. Only a name such as .gz has a file expanded."""
+    for file_range in ranges:
+        name = file_range.file.name
+        head, data = peeked(_stored(task, file_range))
+        if codec := codec_named(name):
+            data = expanded(name, codec_shown(name, head) or codec, data)
+        yield RecordReader(task, name, data)
+
+
+def _stored(task: TaskContext, file_range: FileRange) -> Iterator[bytes]:
+    """Bytes from the piece's start to the file's end, fetched only as they are asked for.
+
+    What lies past the piece is on another server and only its first line is wanted, so
+    reads there start small.
+    """
+    file, offset, end = file_range.file, file_range.start, file_range.end
+    overrun = FIRST_OVERRUN_BYTES
+    while offset < file.size:
+        length = min(READ_BYTES, max(end - offset, 0) + overrun, file.size - offset)
+        if offset >= end:
+            overrun = min(4 * overrun, BLOCK_BYTES)
+        data = task.io.read(file, offset, length)
+        for at in range(0, length, BLOCK_BYTES):
+            yield bytes(data[at : at + BLOCK_BYTES])
+            task.advance(min(BLOCK_BYTES, length - at, max(end - offset - at, 0)))
+        offset += length
+
+
+def _seekable(task: TaskContext, file: InputFile) -> IO[bytes]:
+    def read(offset: int, length: int) -> bytes | memoryview:
+        task.advance(length)
+        return task.io.read(file, offset, length)
+
+    return seekable_file(file.size, read)
+
+
+class RecordReader:
+    """Turns one file's bytes into records. If it is given a split, `data` begins at `start`."""
+
+    def __init__(
+        self,
+        task: TaskContext,
+        name: str,
+        data: Iterator[bytes],
+        start: int = 0,
+        end: int | None = None,
+    ) -> None:
+        self.name = name
+        self._task = task
+        self._data = data
+        self._start = start
+        self._end = end
+        task.path, task.offset = name, None
+        self._settings = task.spec.settings
+        self._encoding = self._settings.encoding
+
+    def blocks(self) -> Iterator[LineBlock]:
+        data = self._data
+        if not keeps_ascii(self._encoding):
+            data, self._encoding = self._as_utf8(data, self._encoding), "utf-8"
+        limit = self._settings.max_record_bytes
+        for block in line_blocks(
+            data, self._start, self._end, name=self.name, max_line_bytes=limit
+        ):
+            self._task.offset = block.offset
+            yield block
+
+    def text(self, block: LineBlock) -> str:
+        """The block, decoded, with each line ending in LF alone."""
+        try:
+            return with_lf(block.data).decode(self._encoding, self._settings.encoding_errors)
+        except UnicodeDecodeError:
+            self._decoded(block)  # Fails too, and with the offset as it is in the file.
+            raise
+
+    def lines(self, as_bytes: bool) -> Iterator[Records]:
+        for block in self.blocks():
+            yield self._lines_of(block, as_bytes)
+
+    def lines_with_endings(self) -> Iterator[Records]:
+        errors = self._settings.encoding_errors
+        for block in self.blocks():
+            stored = block.data.splitlines(keepends=True)
+            try:
+                lines = list(map(bytes.decode, stored, repeat(self._encoding), repeat(errors)))
+            except UnicodeDecodeError:
+                self._decoded(block)  # Fails too, and with the offset as it is in the file.
+                raise
+            yield zip(accumulate(map(len, stored), initial=block.offset), lines, strict=False)
+
+    def delimited(self, delimiter: bytes) -> Iterator[Records]:
+        """Records of bytes that end in a delimiter of the user's, from a file that is not split."""
+        offset, held = 0, bytearray()
+        for data in self._data:
+            searched = max(len(held) - len(delimiter), 0)
+            held += data
+            if not offset and held.startswith(codecs.BOM_UTF8):
+                offset, searched = len(codecs.BOM_UTF8), 0
+                del held[:offset]
+            if held.find(delimiter, searched) >= 0:
+                *records, rest = bytes(held).split(delimiter)
+                offsets = accumulate((len(r) + len(delimiter) for r in records), initial=offset)
+                yield list(zip(offsets, records, strict=False))
+                self._task.offset = offset = offset + len(held) - len(rest)
+                held = bytearray(rest)
+            if len(held) > self._settings.max_record_bytes:
+                record = f"{self.name}: the record at offset {offset}"
+                raise PermanentFailure(too_long(record, self._settings.max_record_bytes))
+        if held:
+            yield [(offset, bytes(held))]
+
+    def whole(self, as_bytes: bool) -> str | bytes:
+        contents = bytearray()
+        for data in self._data:
+            contents += data
+            if len(contents) > self._settings.max_record_bytes:
+                raise PermanentFailure(too_long(self.name, self._settings.max_record_bytes))
+        block = LineBlock(0, bytes(contents))
+        del contents
+        return block.data if as_bytes else self._decoded(block).removeprefix("\ufeff")
+
+    def json_lines(self) -> Records:
+        for lines in self.lines(as_bytes=False):
+            for offset, line in lines:
+                try:
+                    value = json.loads(line)
+                except (ValueError, RecursionError) as error:
+                    if line.strip():
+                        self._task.reject(offset, f"{brief(line)} is not JSON ({error})")
+                else:
+                    yield offset, value
+
+    def pairs(self) -> Iterator[list[tuple[Any, Any]]]:
+        """What the previous step of a chain put out."""
+        return map(pickle.loads, read_frames(as_file(self._data).read))
+
+    def _lines_of(self, block: LineBlock, as_bytes: bool = False) -> Records:
+        lines = lines_of(block.data) if as_bytes else self.text(block).split("\n")[:-1]
+        return zip(block.offsets(), lines, strict=True)
+
+    def _decoded(self, block: LineBlock) -> str:
+        try:
+            return block.data.decode(self._encoding, self._settings.encoding_errors)
+        except UnicodeDecodeError as error:
+            raise self._undecodable(error, block.offset + len(block.data)) from None
+
+    def _as_utf8(self, data: Iterator[bytes], encoding: str) -> Iterator[bytes]:
+        decoder = codecs.getincrementaldecoder(encoding)(self._settings.encoding_errors)
+        end = 0
+        try:
+            for file_range in data:
+                end += len(file_range)
+                yield decoder.decode(file_range).encode("utf-8", "surrogateescape")
+            yield decoder.decode(b"", final=True).encode("utf-8", "surrogateescape")
+        except UnicodeDecodeError as error:
+            raise self._undecodable(error, end) from None
+        except UnicodeError as error:  # How Python before 3.13 reports UTF-16 without a BOM.
+            raise PermanentFailure(f"{self.name}: {error}; try --encoding {encoding}-le") from None
+
+    def _undecodable(self, error: UnicodeDecodeError, end: int) -> PermanentFailure:
+        return PermanentFailure(
+            f"{self.name}: byte 0x{error.object[error.start]:02x} at offset "
+            f"{end - len(error.object) + error.start} is not {self._settings.encoding} text; name "
+            "the right encoding with --encoding, pass --encoding-errors replace, or set "
+            "takes_bytes = True in the job"
+        )

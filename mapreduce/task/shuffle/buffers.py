@@ -1,0 +1,131 @@
+"""The map side of the shuffle: gather pairs in memory, and spill them as sorted runs.
+
+Pairs are grouped in a dict as they come. Sorting, hashing and encoding then happen once for each
+distinct key, not once for each pair, which is most of why this is fast.
+
+The loops that add pairs run once for every pair of a job, so they do the least they can. Memory is
+reckoned from the data alone, so every attempt of a task spills at the same places.
+"""
+
+import operator
+from collections.abc import Callable
+from itertools import chain
+from typing import Any
+
+from mapreduce.job import Pairs
+from mapreduce.task.context import TaskContext
+from mapreduce.task.shuffle.keys import Partitioner, check_keys, unusable
+from mapreduce.task.shuffle.pairs import SCALARS, snapshot, weight
+from mapreduce.task.shuffle.spill import MapBuffer
+
+KEY_BYTES = 200  # A dict entry, a list, and places in the lists that a spill makes.
+PLACE_BYTES = 9  # In a list that grows.
+
+_MIXED = object()
+
+
+class GroupingBuffer(MapBuffer):
+    """Keeps every value, in order of arrival.
+
+    Often they are all the very same 1 or None. For as long as that lasts it keeps a count for each
+    key in place of a list, which spares each pair two misses of the processor's cache.
+    """
+
+    _bytes_per_pair = PLACE_BYTES
+    _only: Any = _MIXED
+
+    def _add(self, pairs: Pairs, room_bytes: int) -> int:
+        pairs = iter(pairs)
+        if not self._held:
+            key, value = next(pairs)
+            self._only = value if type(value) in SCALARS else _MIXED
+            pairs = chain([(key, value)], pairs)
+        return (self._list if self._only is _MIXED else self._count)(pairs, room_bytes)
+
+    def _count(self, pairs: Pairs, room_bytes: int) -> int:
+        counts, only = self._held, self._only
+        for key, value in pairs:
+            if value is not only:
+                for earlier, count in counts.items():
+                    counts[earlier] = [only] * count
+                self._only = _MIXED
+                return self._list(chain([(key, value)], pairs), room_bytes)
+            try:
+                counts[key] += 1
+            except KeyError:
+                counts[key] = 1
+                if (room_bytes := room_bytes - KEY_BYTES - weight(key)) < 0:
+                    break
+            except TypeError:
+                raise unusable(key) from None
+        return room_bytes
+
+    def _list(self, pairs: Pairs, room_bytes: int) -> int:
+        groups = self._held
+        shared = None
+        for key, value in pairs:
+            if value is not shared:
+                if type(value) in SCALARS:
+                    shared = value
+                    room_bytes -= value.__sizeof__() + 8
+                else:
+                    value, size = snapshot(value)
+                    room_bytes -= size
+            try:
+                groups[key].append(value)
+            except KeyError:
+                groups[key] = [value]
+                room_bytes -= KEY_BYTES + weight(key)
+            except TypeError:
+                raise unusable(key) from None
+            if room_bytes < 0:
+                break
+        return room_bytes
+
+    def _groups(self, keys: list[Any]) -> list[list[Any]]:
+        held = map(self._held.__getitem__, keys)
+        return list(held if self._only is _MIXED else map([self._only].__mul__, held))
+
+
+class FoldingBuffer(MapBuffer):
+    """Keeps one value for each key: the sum, least or greatest so far."""
+
+    def __init__(self, task: TaskContext, partition: Partitioner, fold: Callable[..., Any]) -> None:
+        super().__init__(task, partition)
+        self._fold = fold
+
+    def _add(self, pairs: Pairs, room_bytes: int) -> int:
+        key = None
+        try:
+            if self._fold is sum:
+                totals = self._held
+                for key, value in pairs:
+                    if (total := totals.get(key)) is not None:
+                        totals[key] = total + value
+                    else:
+                        totals[key] = 0 + value  # As `sum` begins.
+                        room_bytes -= KEY_BYTES + weight(key) + weight(value)
+                        if room_bytes < 0:
+                            break
+            else:
+                bests, progress_ticks = (
+                    self._held,
+                    operator.lt if self._fold is min else operator.gt,
+                )
+                for key, value in pairs:
+                    if key not in bests:
+                        room_bytes -= KEY_BYTES + weight(key)
+                    elif progress_ticks(value, bests[key]):
+                        room_bytes += weight(bests[key])
+                    else:
+                        continue
+                    bests[key], size = snapshot(value)
+                    if (room_bytes := room_bytes - size) < 0:
+                        break
+        except TypeError:
+            check_keys([key])  # If the key is at fault, say so.
+            raise
+        return room_bytes
+
+    def _groups(self, keys: list[Any]) -> list[list[Any]]:
+        return [[value] for value in map(self._held.__getitem__, keys)]

@@ -1,0 +1,161 @@
+"""Sorted runs on disk.
+
+A map attempt has one output file. Each time its buffer fills it spills: it appends one run for
+each reducer. A run is a series of frames,
+
+    body length (4) | CRC32C of the body (4) | body
+
+made by the mapper and checked by the reducer, so the disk and the network are both covered. A
+body is one batch: a pickled list of rising keys, with a list of values for each. A key with many
+values carries on into the next batch, so no frame need be large.
+
+Pickle is what lets a value arrive as the type it left as. Only tasks unpickle, and they run the
+submitter's code anyway.
+"""
+
+import io
+import os
+import pickle
+import struct
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Iterator
+from itertools import accumulate
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from crc32c import crc32c
+
+from dfs.protocol.errors import Damaged
+from mapreduce.errors import MapOutputLost, PermanentFailure
+from mapreduce.shipping.class_ids import PicklerWithIds
+from mapreduce.task.context import SortedRun
+
+FRAME_BYTES = 128 << 10
+MAX_FRAME_VALUES = 16384
+
+_HEADER = struct.Struct(">II")
+
+
+class KeyBatch(NamedTuple):
+    keys: list[Any]
+    groups: list[list[Any]]
+
+
+class _Overflow(Exception):
+    pass
+
+
+class _FrameBuffer(io.BytesIO):
+    """Stops a pickler early. One large value that many keys share takes its full size for each."""
+
+    def write(self, data: Any) -> int:
+        if self.tell() + memoryview(data).nbytes > 4 * FRAME_BYTES:
+            raise _Overflow
+        return super().write(data)
+
+
+def pickled(value: object, buffer: io.BytesIO | None = None) -> bytes:
+    buffer = buffer or io.BytesIO()
+    try:
+        try:
+            _dump(pickle.Pickler(buffer, protocol=5), value)
+        except (pickle.PicklingError, AttributeError):  # Perhaps a class has no name to go by.
+            buffer.seek(0)
+            buffer.truncate()
+            _dump(PicklerWithIds(buffer, protocol=5), value)
+    except (pickle.PicklingError, TypeError, AttributeError, ValueError, RecursionError) as error:
+        raise PermanentFailure(
+            f"a key or value cannot leave its task ({error}); "
+            "yield str, bytes, numbers, tuples, lists and dicts"
+        ) from None
+    return buffer.getvalue()
+
+
+def _dump(pickler: pickle.Pickler, value: object) -> None:
+    pickler.fast = True  # Keeping no memo of shared objects is several times faster.
+    pickler.dump(value)
+
+
+def frame(body: bytes) -> bytes:
+    return _header(body) + body
+
+
+def _header(body: bytes) -> bytes:
+    return _HEADER.pack(len(body), crc32c(body))
+
+
+def read_frames(read: Callable[[int], bytes]) -> Iterator[bytes]:
+    while header := read(_HEADER.size):
+        length, checksum = _HEADER.unpack(header.ljust(_HEADER.size, b"\xff"))
+        body = read(length)
+        if not body or len(body) < length or crc32c(body) != checksum:
+            raise Damaged("a frame of intermediate data does not match its checksum")
+        yield body
+
+
+def read_run(run: SortedRun, advance: Callable[[int], None] = lambda _: None) -> Iterator[bytes]:
+    """The bodies of a run's frames."""
+    offset, end = run.offset, run.offset + run.length
+
+    def read(length: int) -> bytes:
+        nonlocal offset
+        data = os.pread(file.fileno(), min(length, end - offset), offset)
+        offset += len(data)
+        advance(len(data))
+        return data
+
+    with run.path.open("rb", buffering=0) as file:
+        try:
+            yield from read_frames(read)
+            if offset < end:
+                raise Damaged("intermediate data ends early")
+        except Damaged as error:
+            if run.attempt:
+                raise MapOutputLost(f"{run.attempt}: {error}", [run.attempt]) from None
+            raise
+
+
+def decode_batch(body: bytes) -> KeyBatch:
+    return KeyBatch(*pickle.loads(body))
+
+
+def encode_batch(batch: KeyBatch) -> Iterator[bytes]:
+    """Cut a batch of any size into bodies of about FRAME_BYTES."""
+    keys, groups = batch
+    starts = list(accumulate(map(len, groups), initial=0))
+    done, count = 0, 64
+    while done < starts[-1]:
+        stop = min(done + count, starts[-1])
+        first, last = bisect_right(starts, done) - 1, bisect_left(starts, stop) - 1
+        part = groups[first : last + 1]
+        for index in {first, last}:
+            skip = max(done - starts[index], 0)
+            part[index - first] = groups[index][skip : stop - starts[index]]
+        try:
+            buffer = _FrameBuffer() if stop - done > 1 else None
+            body = pickled((keys[first : last + 1], part), buffer)
+        except _Overflow:
+            count = max((stop - done) // 4, 1)
+        else:
+            count = min(max((stop - done) * FRAME_BYTES // len(body), 1), MAX_FRAME_VALUES)
+            yield body
+            done = stop
+
+
+class RunWriter:
+    """Appends runs to one file."""
+
+    def __init__(self, path: Path, claim: Callable[[int], None]) -> None:
+        self._path = path
+        self._claim = claim
+        self.size = 0
+        self.largest_frame_bytes = 0
+
+    def write(self, bodies: Iterable[bytes]) -> SortedRun:
+        start = self.size
+        with self._path.open("ab") as file:
+            for body in bodies:
+                self._claim(_HEADER.size + len(body))
+                self.size += file.write(_header(body)) + file.write(body)
+                self.largest_frame_bytes = max(self.largest_frame_bytes, len(body))
+        return SortedRun(self._path, start, self.size - start)

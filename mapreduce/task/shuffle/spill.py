@@ -1,0 +1,98 @@
+"""The map side of the shuffle: sort, partition, combine and spill (MapReduce 3.1, 4.1 to 4.3).
+
+A map gathers its pairs in memory, grouped by key. When the buffer is full, and again at the end, it
+spills: it writes one sorted run for each reducer to the local disk. Memory use is estimated from
+the data alone, so every attempt of a task spills at the same places.
+"""
+
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from itertools import accumulate, compress, islice, repeat
+from typing import Any
+
+from mapreduce.job import Pairs
+from mapreduce.task.context import MAP_OUTPUT, TaskContext
+from mapreduce.task.shuffle.keys import Partitioner, check_keys, in_order
+from mapreduce.task.shuffle.pairs import checked_pair
+from mapreduce.task.shuffle.runs import KeyBatch, RunWriter, encode_batch
+
+SLICE_PAIRS = 4096  # Pairs are counted this many at a time.
+
+
+class MapBuffer(ABC):
+    """Holds a map's pairs until they are spilled. `buffers.py` has the two ways to hold them."""
+
+    _bytes_per_pair = 0
+
+    def __init__(
+        self,
+        task: TaskContext,
+        partition: Partitioner,
+        combine: Callable[[KeyBatch], KeyBatch] = lambda batch: batch,
+    ) -> None:
+        self._task = task
+        self._partition = partition
+        self._combine = combine
+        self._output = MapOutputFile(task)
+        self._held: dict[Any, Any] = {}
+        self._room_bytes = task.buffer_bytes
+
+    def __len__(self) -> int:
+        return len(self._held)
+
+    def collect(self, pairs: Pairs) -> None:
+        """Take all of a map's pairs, and leave them on disk in sorted runs."""
+        pairs = iter(pairs)
+        self._task.counters.setdefault("map_output_records", 0)
+        for first in pairs:
+            count = self._add_slice(first, pairs)  # The mapper runs, and may change counters.
+            self._task.counters["map_output_records"] += count
+            if self._room_bytes < 0:
+                self._spill()
+        if self._held:
+            self._spill()
+
+    def _spill(self) -> None:
+        """Sort the keys, partition them, run the combiner, and write a run for each reducer."""
+        keys = list(self._held)
+        check_keys(keys)
+        partitions = self._partition(in_order(keys))
+        batches = (KeyBatch(part, self._groups(part)) for part in partitions)
+        self._output.spill(encode_batch(self._combine(b)) if b.keys else () for b in batches)
+        self._held.clear()
+        self._room_bytes = self._task.buffer_bytes
+
+    def _add_slice(self, first: tuple[Any, Any], others: Pairs) -> int:
+        """Add one pair, and up to `SLICE_PAIRS` more while there is room. Returns how many."""
+        tally = repeat(True, SLICE_PAIRS)  # What is left of it tells how many pairs came.
+        self._room_bytes = self._add([checked_pair(first)], self._room_bytes)
+        if self._room_bytes >= 0:
+            some = compress(islice(others, SLICE_PAIRS), tally)
+            self._room_bytes = self._add(some, self._room_bytes)
+        count = 1 + SLICE_PAIRS - operator.length_hint(tally)
+        self._room_bytes -= count * self._bytes_per_pair
+        return count
+
+    @abstractmethod
+    def _add(self, pairs: Pairs, room_bytes: int) -> int:
+        """Take pairs until they or the room run out, and return the room that is left."""
+
+    @abstractmethod
+    def _groups(self, keys: list[Any]) -> list[list[Any]]:
+        """The values that are held for each of these keys."""
+
+
+class MapOutputFile:
+    """The one file to which a map attempt appends all its spills."""
+
+    def __init__(self, task: TaskContext) -> None:
+        self._result = task.result
+        self._writer = RunWriter(task.scratch.folder / MAP_OUTPUT, task.scratch.claim)
+
+    def spill(self, runs: Iterable[Iterable[bytes]]) -> None:
+        """Append a run for each reducer, and note in the attempt's result where each one lies."""
+        writer = self._writer
+        offsets = accumulate((writer.write(run).length for run in runs), initial=writer.size)
+        self._result.spills.append(list(offsets))
+        self._result.largest_frame_bytes = writer.largest_frame_bytes

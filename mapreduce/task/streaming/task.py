@@ -1,0 +1,194 @@
+"""A Streaming task: the shuffle of a Python job, with programs in place of its methods."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import chain, groupby, islice, repeat, starmap
+from operator import itemgetter
+from typing import Any
+
+from mapreduce.job import Pairs
+from mapreduce.protocol.spec import StreamingProgram
+from mapreduce.task.context import TaskContext
+from mapreduce.task.inputs.lines import with_lf
+from mapreduce.task.inputs.reader import RecordReader, readers
+from mapreduce.task.output import write_part
+from mapreduce.task.shuffle.buffers import GroupingBuffer
+from mapreduce.task.shuffle.keys import by_function
+from mapreduce.task.shuffle.merge import merged
+from mapreduce.task.shuffle.runs import KeyBatch
+from mapreduce.task.shuffle.values import grouped
+from mapreduce.task.streaming import fields
+from mapreduce.task.streaming.aggregate import aggregated
+from mapreduce.task.streaming.conf import Conf
+from mapreduce.task.streaming.environment import task_environment
+from mapreduce.task.streaming.records import LineFormat, Record
+from mapreduce.task.streaming.user_program import UserProgram
+
+AGGREGATE = "aggregate"
+CACHED_KEYS = 4096
+
+Blocks = Iterator[Iterable[Record]]  # Records, many at a time.
+
+
+class StreamingTask:
+    def __init__(self, task: TaskContext) -> None:
+        assert isinstance(task.spec.program, StreamingProgram)
+        self._task = task
+        self._program = task.spec.program
+        self._conf = conf = Conf(self._program.conf)
+        self._environment = task_environment(task, self._program)
+        sort_bytes = conf.number("mapreduce.task.io.sort.mb", least=1) << 20
+        task.buffer_bytes = min(task.buffer_bytes, sort_bytes)
+
+        self._input_format = conf.java_class("mapred.input.format.class")
+        self._delimiter = conf.separator("textinputformat.record.delimiter")
+        self._hash, self._rank = fields.partitioner(conf), fields.comparator(conf)
+        if not self._program.mapper and self._input_format != "KeyValueTextInputFormat":
+            # The keys are then offsets, which Hadoop hashes and sorts as numbers.
+            self._hash, self._rank = lambda key: int(key) & 0x7FFFFFFF, int
+
+    def map(self) -> None:
+        task, mapper = self._task, self._program.mapper
+        blocks = self._through(mapper, "map", self._mapper_stdin()) if mapper else self._input()
+        if not task.assignment.reducers:
+            self._write(blocks, "map" if mapper else None)
+            task.counters["map_output_records"] += task.counters["output_records"]
+            return
+        partition = by_function(self._reducer_of, task.assignment.reducers)
+        buffer = GroupingBuffer(task, partition, self._combined)
+        buffer.collect(self._for_shuffle(chain.from_iterable(blocks)))
+
+    def reduce(self) -> None:
+        reducer = self._program.reducer
+        blocks = self._reduced(reducer, merged(self._task), final=True)
+        if (
+            not self._task.assignment.segments
+        ):  # Hadoop starts the reducer, and drops what it prints.
+            blocks = (() for _ in blocks)
+        self._write(blocks, "reduce" if reducer not in (None, AGGREGATE) else None)
+
+    # Input
+
+    def _mapper_stdin(self) -> Iterator[bytes]:
+        conf, into = self._conf, LineFormat.into(self._conf, "map")
+        values_only = self._input_format == "TextInputFormat"
+        if conf.text("stream.map.input.ignoreKey"):
+            values_only = conf.flag("stream.map.input.ignoreKey")
+        if not values_only or into.keys_only:
+            yield from map(into.write, self._input())
+        elif self._input_format == "KeyValueTextInputFormat" or self._delimiter:
+            for records in self._input():
+                yield b"".join(value + b"\n" for _, value in records)
+        else:
+            for block in chain.from_iterable(reader.blocks() for reader in self._readers()):
+                lines = with_lf(block.data)
+                self._task.offset = block.offset + len(block.data)
+                self._task.counters["map_input_records"] += lines.count(b"\n")
+                yield lines
+
+    def _readers(self) -> Iterator[RecordReader]:
+        return readers(self._task, self._task.assignment.ranges)
+
+    def _input(self) -> Blocks:
+        tab = self._conf.separator("mapreduce.input.keyvaluelinerecordreader.key.value.separator")
+        for lines in chain.from_iterable(
+            reader.delimited(self._delimiter) if self._delimiter else reader.lines(as_bytes=True)
+            for reader in self._readers()
+        ):
+            if self._input_format == "KeyValueTextInputFormat":
+                records = [line.partition(tab[:1] or b"\t")[::2] for _, line in lines]
+            else:
+                records = [(b"%d" % offset, line) for offset, line in lines]
+            self._task.counters["map_input_records"] += len(records)
+            yield records
+
+    # Shuffle. Under a comparator, keys that differ may tie and must then keep their input order,
+    # so the shuffle's key is (reducer, rank), and its value is the whole record.
+
+    def _for_shuffle(self, records: Iterable[Record], reducer: int | None = None) -> Pairs:
+        rank, reducers = self._rank, self._task.assignment.reducers
+        if not rank:
+            return records
+
+        @functools.lru_cache(CACHED_KEYS)
+        def shuffle_key(key: bytes) -> tuple[int, Any]:
+            return self._hash(key) % reducers if reducer is None else reducer, rank(key)
+
+        return ((shuffle_key(record[0]), record) for record in records)
+
+    def _reducer_of(self, key: Any) -> int:
+        return int(key[0]) if self._rank else self._hash(key) % self._task.assignment.reducers
+
+    def _unranked(self, batch: KeyBatch) -> KeyBatch:
+        if not self._rank:
+            return batch
+        plain = KeyBatch([], [])
+        for key, records in groupby(chain.from_iterable(batch.groups), itemgetter(0)):
+            plain.keys.append(key)
+            plain.groups.append([value for _, value in records])
+        return plain
+
+    def _combined(self, batch: KeyBatch) -> KeyBatch:
+        """One reducer's share of a spill, through the combiner, and in order again."""
+        if not self._program.combiner:
+            return batch
+        records = chain.from_iterable(self._reduced(self._program.combiner, [batch], final=False))
+        groups = defaultdict(list)
+        for key, value in self._for_shuffle(records, self._reducer_of(batch.keys[0])):
+            groups[key].append(value)
+        keys = sorted(groups)
+        return KeyBatch(keys, [groups[key] for key in keys])
+
+    def _reduced(self, command: str | None, batches: Iterable[KeyBatch], *, final: bool) -> Blocks:
+        batches = map(self._unranked, batches)
+        if command == AGGREGATE:
+            keys = grouped(batches, self._task) if final else _groups(batches)
+            return (aggregated(key, values, final=final) for key, values in keys)
+        groups = self._followed(batches) if final else _groups(batches)
+        if not command:
+            return (zip(repeat(key), values) for key, values in groups)
+        into = LineFormat.into(self._conf, "reduce")
+        stdin = chain.from_iterable(starmap(into.write_group, groups))
+        return self._through(command, "reduce", stdin)
+
+    def _followed(self, batches: Iterable[KeyBatch]) -> Iterator[tuple[bytes, list[bytes]]]:
+        """The groups, counted, and with the task's place kept up to date."""
+        task = self._task
+        for keys, groups in batches:
+            task.counters["reduce_input_groups"] += len(keys) - (keys[0] == task.key)
+            for task.key, values in zip(keys, groups, strict=True):
+                yield task.key, values
+
+    # Programs and output
+
+    def _through(self, command: str, stage: str, stdin: Iterable[bytes]) -> Blocks:
+        strict = self._conf.flag("stream.non.zero.exit.is.failure")
+        printed = UserProgram(self._task, command, self._environment, strict).run(stdin)
+        return map(LineFormat.out_of(self._conf, stage).parse, printed)
+
+    def _write(self, blocks: Blocks, printed_by: str | None) -> None:
+        task, conf = self._task, self._conf
+        keys_only = bool(printed_by) and conf.keys_only(f"stream.{printed_by}.output")
+        out = LineFormat(
+            conf.separator("mapreduce.output.textoutputformat.separator"), 1, keys_only
+        )
+
+        def written() -> Iterator[bytes]:
+            for data in filter(None, map(out.write, blocks)):
+                task.counters["output_records"] += data.count(b"\n")
+                task.progress_ticks += 1
+                yield data
+
+        data = written()
+        first = list(islice(data, 1))
+        if first or not self._program.lazy_output:
+            write_part(task, chain(first, data), conf.compression())
+        assert task.assignment.folder
+        task.result.files = task.io.names(
+            task.assignment.folder
+        )  # The program may have added some.
+
+
+def _groups(batches: Iterable[KeyBatch]) -> Iterator[tuple[bytes, list[bytes]]]:
+    return chain.from_iterable(starmap(zip, batches))

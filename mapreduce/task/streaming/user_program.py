@@ -1,0 +1,152 @@
+"""Running the user's program: feed its stdin, read its stdout, and watch its stderr.
+
+All three must move at once, or a full pipe would stop the other two, so two of them get a thread.
+"""
+
+import codecs
+import contextlib
+import errno
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import IO
+
+from mapreduce.errors import InvalidJob, PermanentFailure, TaskFailed, how_it_ended
+from mapreduce.task.context import TaskContext
+from mapreduce.task.inputs.files import as_file
+from mapreduce.task.inputs.lines import whole_lines
+from mapreduce.task.streaming.pipes import read_until_exit, write_until_exit
+
+LAST_LINES = 10
+MAX_STDERR_LINE_BYTES = 2000
+
+_GREP = re.compile(r"(z|bz|xz|g|u|pcre2?)?[ef]?grep|rg")
+_COUNTER = re.compile(r"reporter:counter:([^,]*),([^,]*),([-+]?[0-9]{1,19})")
+# How Python's stderr ends when it dies for want of an import, or of its script.
+_MISSING = re.compile(r"(^ .*\n(ModuleNotFound|Import)Error: .*|: can't open file .*)\Z", re.M)
+_NOT_FOUND_BY_SHELL = 127
+
+
+def split_command(command: str) -> list[str]:
+    """Words as a shell would find them, except that a backslash is just a character."""
+    words = shlex.shlex(command, posix=True)
+    words.whitespace_split, words.escape, words.commenters = True, "", ""
+    try:
+        found = list(words)
+    except ValueError:
+        raise InvalidJob(f"the command {command!r} has a quote that is never closed") from None
+    if not found:
+        raise InvalidJob("a command is empty; give a program to run, such as cat")
+    return found
+
+
+class UserProgram:
+    def __init__(
+        self, task: TaskContext, command: str, environment: dict[str, str], strict: bool
+    ) -> None:
+        self._task = task
+        self._command = command
+        self._environment = environment
+        self._strict = strict  # Whether a non-zero exit is a failure.
+        self._stderr: deque[str] = deque(maxlen=LAST_LINES)
+
+    def run(self, stdin: Iterable[bytes]) -> Iterator[bytes]:
+        """Yield what the program prints, in blocks of whole lines."""
+        with self._start() as process, ThreadPoolExecutor(2) as threads:
+            assert process.stdout and process.stderr
+            feeding = threads.submit(self._feed, process, stdin)
+            watching = threads.submit(
+                self._watch, as_file(read_until_exit(process, process.stderr))
+            )
+            try:
+                printed = read_until_exit(process, process.stdout)
+                limit = self._task.spec.settings.max_record_bytes
+                for block in whole_lines(printed, 0, f"the output of `{self._command}`", limit):
+                    self._task.progress_ticks += 1
+                    yield block
+                process.wait()
+            finally:
+                process.kill()
+                process.stdout.close()
+            feeding.result()
+            watching.result()
+        self._judge(process.returncode)
+
+    def _start(self) -> "subprocess.Popen[bytes]":
+        name, *arguments = split_command(self._command)
+        search = os.pathsep.join([os.curdir, self._environment["PATH"]])
+        program = shutil.which(name, path=search) or name
+        if not Path(program).is_file():
+            raise PermanentFailure(
+                f"there is no program {name} on {self._task.io.name}; "
+                f"install it there, or send it along with -files {name}"
+            )
+        # Naming the interpreter makes a script's first line harmless, even with CRLF or a BOM.
+        if _is_users_python(program):
+            return self._spawn(["python", program, *arguments])
+        try:
+            return self._spawn([program, *arguments])
+        except OSError as error:
+            if error.errno == errno.ENOEXEC:  # A script with no #! line.
+                return self._spawn(["sh", program, *arguments])
+            raise PermanentFailure(
+                f"{name} cannot start on {self._task.io.name} ({error.strerror}); check that its "
+                "#! line names a program there, and does not end in a Windows line end"
+            ) from None
+
+    def _spawn(self, words: list[str]) -> "subprocess.Popen[bytes]":
+        pipe = subprocess.PIPE
+        return subprocess.Popen(words, stdin=pipe, stdout=pipe, stderr=pipe, env=self._environment)
+
+    def _feed(self, process: "subprocess.Popen[bytes]", data: Iterable[bytes]) -> None:
+        assert process.stdin
+        # A program may stop reading, as `head` does. Its exit status says whether that was well.
+        with contextlib.suppress(BrokenPipeError), process.stdin as pipe:
+            for _ in write_until_exit(process, pipe, data):
+                self._task.progress_ticks += 1
+
+    def _watch(self, stderr: IO[bytes]) -> None:
+        task = self._task
+        while data := stderr.readline(MAX_STDERR_LINE_BYTES):
+            task.progress_ticks += 1
+            line = data.decode(errors="replace").rstrip()
+            if line.startswith("reporter:status:"):
+                task.note = line.removeprefix("reporter:status:").strip()
+            elif counter := _COUNTER.fullmatch(line):
+                task.counters[f"{counter[1].lstrip()}.{counter[2]}"] += int(counter[3])
+            else:
+                if line.startswith("reporter:"):
+                    line = f"ignored, as it is not reporter:counter:GROUP,NAME,AMOUNT: {line}"
+                self._stderr.append(line)
+                print(line, file=sys.stderr)
+
+    def _judge(self, status: int) -> None:
+        name = Path(split_command(self._command)[0]).name
+        if status == 0 or not self._strict or (status == 1 and _GREP.fullmatch(name)):
+            return
+        ending = how_it_ended(status)
+        place = (
+            f", having been given input up to {self._task.place()}" if self._task.place() else ""
+        )
+        said = "".join(f"\n  {line}" for line in self._stderr)
+        lacks_python_code = status in (1, 2) and _MISSING.search("\n".join(self._stderr))
+        missing = status == _NOT_FOUND_BY_SHELL or lacks_python_code
+        raise (PermanentFailure if missing else TaskFailed)(
+            f"`{self._command}` {ending}{place}{said}"
+        )
+
+
+def _is_users_python(program: str) -> bool:
+    """Installed tools that happen to be written in Python keep their own interpreters."""
+    if Path(program).is_absolute() and not program.endswith(".py"):
+        return False
+    with Path(program).open("rb") as file:
+        first_line = file.readline(200).removeprefix(codecs.BOM_UTF8)
+    return b"python" in first_line if first_line.startswith(b"#!") else program.endswith(".py")

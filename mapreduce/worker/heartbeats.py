@@ -1,0 +1,97 @@
+"""A worker's side of the conversation with the job master.
+
+A worker decides nothing and remembers nothing across a restart. It says what it holds, does what
+the answer tells it, and reports each attempt's end until it is heard.
+"""
+
+import asyncio
+import math
+from collections.abc import Callable
+from typing import Protocol
+
+from dfs.client.connection import ClusterConnection
+from dfs.protocol.errors import AccessDenied, DfsError
+from dfs.protocol.ports import Host
+from dfs.protocol.tasks import cancel
+from mapreduce.protocol.master_link import JobMasterLink
+from mapreduce.protocol.messages import ReportOutcome, WorkerCommands, WorkerHeartbeat, WorkerInfo
+from mapreduce.protocol.spec import AttemptOutcome, AttemptProgress, JobSpec, TaskAssignment
+
+
+class AttemptRunner(Protocol):
+    """What runs attempts: real processes, or the simulator's stand-ins."""
+
+    async def run(self, spec: JobSpec, assignment: TaskAssignment) -> AttemptOutcome:
+        """If cancelled, it stops the attempt before it returns."""
+
+    def progress(self, assignment: TaskAssignment) -> AttemptProgress: ...
+    async def drop(self, job: str) -> None: ...
+
+
+class WorkerNode:
+    def __init__(
+        self, host: Host, namenode_url: str, info: WorkerInfo, runner: AttemptRunner
+    ) -> None:
+        self._host = host
+        self._master = JobMasterLink(ClusterConnection(host, namenode_url, info.chunkserver))
+        self._info = info
+        self._runner = runner
+        self._specs: dict[str, JobSpec] = {}
+        self._attempts: dict[str, tuple[TaskAssignment, asyncio.Task[None]]] = {}
+        self.joined = asyncio.Event()
+        self.heard_at = -math.inf  # When the job master last answered.
+
+    async def run(self) -> None:
+        try:
+            while True:
+                progress = {n: self._runner.progress(o) for n, (o, _) in self._attempts.items()}
+                beat = WorkerHeartbeat(self._info, progress, list(self._specs))
+                try:
+                    commands = await self._master.call(beat, math.inf)
+                except AccessDenied:
+                    raise
+                except DfsError as error:
+                    self._host.events.emit("heartbeat failed", str(error))
+                    await asyncio.sleep(self._host.timers.heartbeat_seconds)
+                else:
+                    self.joined.set()
+                    self.heard_at = self._host.clock.now()
+                    await self._obey(commands)
+        finally:
+            await self._stop(lambda _: True)
+
+    async def _obey(self, commands: WorkerCommands) -> None:
+        await self._stop(
+            lambda assignment: (
+                assignment.attempt in commands.stop or assignment.job in commands.drop
+            )
+        )
+        for job in commands.drop:
+            await self._runner.drop(job)
+            del self._specs[job]
+            self._host.events.emit("job dropped", task=job)
+        self._specs |= commands.specs
+        for assignment in commands.start:
+            self._attempts[assignment.attempt] = (
+                assignment,
+                asyncio.create_task(self._attempt(assignment)),
+            )
+
+    async def _stop(self, chosen: Callable[[TaskAssignment], bool]) -> None:
+        names = [name for name, (assignment, _) in self._attempts.items() if chosen(assignment)]
+        await cancel(*(self._attempts.pop(name)[1] for name in names))
+
+    async def _attempt(self, assignment: TaskAssignment) -> None:
+        """It stays on the list until the job master, having had the report, says to stop it."""
+        self._host.events.emit("attempt started", task=assignment.attempt)
+        outcome = await self._runner.run(self._specs[assignment.job], assignment)
+        self._host.events.emit(
+            "attempt ended", outcome.error.rpartition("\n")[2], task=assignment.attempt
+        )
+        try:
+            await self._master.call(ReportOutcome(outcome), math.inf)
+        except DfsError as error:
+            failed = AttemptOutcome(
+                assignment.job, assignment.attempt, error=f"its report was refused: {error}"
+            )
+            await self._master.call(ReportOutcome(failed), math.inf)

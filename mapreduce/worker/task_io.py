@@ -1,0 +1,56 @@
+"""An attempt's way to the world, on a worker: the file system, and other workers' map output."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from dfs.client import reads
+from dfs.client.connection import ClusterConnection
+from dfs.client.file_writer import ChunkBuffer, FileWriter
+from dfs.client.uploads import Upload
+from dfs.filesystem import FileSystem
+from dfs.protocol import paths
+from mapreduce.protocol.spec import InputFile
+from mapreduce.task.context import SortedRun, TaskContext
+from mapreduce.worker.shuffle import fetch_map_output
+
+
+def job_upload(link: ClusterConnection, path: str) -> tuple[Upload, str]:
+    """The upload that an attempt's file lies in, and the file's name within it."""
+    upload_id, _, name = path.removeprefix(f"{paths.UPLOADS}/").partition("/")
+    return Upload(link, upload_id), name
+
+
+class WorkerIO:
+    scheme = "dfs://"
+
+    def __init__(self, name: str, fs: FileSystem, memory_bytes: int) -> None:
+        self._memory_bytes = memory_bytes
+        self.name = name
+        self._fs = fs
+
+    def read(self, file: InputFile, offset: int, length: int) -> memoryview:
+        assert file.layout
+        return self._fs.run(reads.read(self._fs.client.link, file.layout, offset, length))
+
+    def write(self, path: str, data: Iterable[bytes]) -> None:
+        """The chunks belong to the job's own upload, so a killed attempt leaves none behind it."""
+        fs = self._fs
+        upload, name = job_upload(fs.client.link, path)
+        file = fs.client.new_file(name, None, None)
+        buffer = ChunkBuffer(min(file.chunk_size, self._memory_bytes // 4))
+        writer = FileWriter(upload, file)
+        for piece in data:
+            buffer.add(piece, lambda chunk: fs.run(writer.write(chunk)))
+        fs.run(writer.finish(buffer.take()))
+
+    def names(self, folder: str) -> list[str]:
+        entries = self._fs.listdir(folder, exact=False) if self._fs.exists(folder) else []
+        return [paths.name(entry.path) for entry in entries]
+
+    def fetch(self, task: TaskContext) -> list[SortedRun]:
+        """Copy the reducer's runs into one local file. After that, no worker's death matters."""
+        if path := task.assignment.prefetched_file:
+            return [
+                SortedRun(Path(path), part.offset, part.length) for part in task.assignment.segments
+            ]
+        return self._fs.run(fetch_map_output(self._fs.client.link, task))
