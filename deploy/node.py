@@ -3,11 +3,10 @@
 import asyncio
 import contextlib
 import fcntl
-import importlib
 import os
 import signal
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from pathlib import Path
 
 import uvloop
@@ -26,18 +25,18 @@ from dfs.runtime.host import NodeConfig
 from dfs.runtime.http_client import parse_url
 from dfs.runtime.keys import Keys
 
-GRACE_SECONDS = 3.0  # For the calls under way when it is asked to stop.
-MODULES = {
-    "namenode": "namenode.process",
-    "chunkserver": "chunkserver.process",
-    "jobmaster": "mapreduce.master.process",
-    "worker": "mapreduce.worker.process",
-    "gateway": "gateway.with_jobs",
-}
+GRACE_SECONDS = 3.0  # How long calls under way may go on once the node is asked to stop.
+
+# What a role does for as long as its node lives, such as `namenode.process.serve`.
+Serve = Callable[[NodeConfig], Coroutine[object, object, None]]
 
 
-def run(role: str, settings: NodeSettings, ready_file: Path | None) -> None:
-    # A worker's tasks inherit its environment, and have no business with these.
+def run(role: str, serve: Serve, settings: NodeSettings, ready_file: Path | None) -> None:
+    """Run a node in this process until it is asked to stop.
+
+    Once it is serving, it makes `ready_file` and tells systemd, if systemd started it.
+    """
+    # These leave the environment, because a worker's tasks would inherit them.
     notify_socket = os.environ.pop("NOTIFY_SOCKET", "")
     os.environ.pop("DFS_DATABASE", None)
     os.umask(0o077)  # Its log and its database name every file, wherever they are put.
@@ -54,12 +53,13 @@ def run(role: str, settings: NodeSettings, ready_file: Path | None) -> None:
     config = configure(role, settings, ready)
     descriptors.prepare_node(config.id)
     try:
-        uvloop.run(_until_stopped(config))
+        uvloop.run(_serve_until_stopped(serve, config))
     finally:
         logs.finish()
 
 
 def configure(role: str, settings: NodeSettings, ready: Callable[[], None]) -> NodeConfig:
+    """Check a node's settings, lock its folder and open its log."""
     if not (settings.id and settings.dir):
         raise InvalidArgument(
             f"a {role} needs an id and a dir; give --id and --dir, "
@@ -101,6 +101,7 @@ def configure(role: str, settings: NodeSettings, ready: Callable[[], None]) -> N
 
 
 def _keys(settings: NodeSettings) -> Keys:
+    """Gather the token and the TLS files with which the node proves that it is of the cluster."""
     token = os.environ.get("DFS_TOKEN", "").strip()
     if not (token or settings.token_file):
         raise AccessDenied("a node needs the cluster's token; give --token-file or set DFS_TOKEN")
@@ -120,17 +121,18 @@ def _claim(folder: Path) -> Path:
     return folder
 
 
-async def _until_stopped(config: NodeConfig) -> None:
+async def _serve_until_stopped(serve: Serve, config: NodeConfig) -> None:
+    """Serve until SIGTERM or SIGINT, and then give the calls under way time to finish."""
     loop, monitor = asyncio.get_running_loop(), config.monitor
-    node = loop.create_task(importlib.import_module(MODULES[config.role]).serve(config))
-    chores = [loop.create_task(config.keys.watch_forever(config.host()))]
+    node = loop.create_task(serve(config))
+    background = [loop.create_task(config.keys.watch_forever(config.host()))]
 
     def stop() -> None:
-        if len(chores) == 1:
-            chores.append(loop.create_task(monitor.wind_down(GRACE_SECONDS)))
-            chores[-1].add_done_callback(lambda _: node.cancel())
-        else:  # Asked twice.
-            chores[-1].cancel()
+        if len(background) == 1:
+            background.append(loop.create_task(monitor.wind_down(GRACE_SECONDS)))
+            background[-1].add_done_callback(lambda _: node.cancel())
+        else:  # A second request ends the grace period at once.
+            background[-1].cancel()
 
     for request_to_stop in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(request_to_stop, stop)
@@ -138,4 +140,4 @@ async def _until_stopped(config: NodeConfig) -> None:
         with contextlib.suppress(asyncio.CancelledError):
             await node
     finally:
-        await cancel(*chores)
+        await cancel(*background)

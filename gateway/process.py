@@ -6,7 +6,6 @@ page's own files need neither.
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import fastapi
@@ -16,7 +15,9 @@ from fastapi.staticfiles import StaticFiles
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from dfs.client.discovery import URL_FILE
+from deploy.local.cluster import LocalCluster
+from deploy.local.folder import ClusterFolder
+from dfs.client.discovery import URL_FILE, home
 from dfs.protocol import paths
 from dfs.protocol.errors import DfsError, InvalidArgument, as_dfs_error
 from dfs.protocol.messages.cluster import RegisterService
@@ -26,14 +27,12 @@ from dfs.runtime.host import NodeConfig
 from dfs.runtime.http_server import status_code
 from gateway import SERVICE
 from gateway.core import Core, reply
-from gateway.dashboard import cluster
+from gateway.dashboard import cluster, controls, jobs
 from gateway.dashboard.access import Access, SignedOut
 from gateway.dashboard.files import Files
 from gateway.webhdfs.app import WebHdfs
 from gateway.webhdfs.call import PREFIX
 from gateway.webhdfs.errors import remote_exception
-
-Plugin = Callable[[Core], fastapi.APIRouter]  # Routes for what `dfs` itself knows nothing of.
 
 # Only our own scripts run, no string can become markup, and no other site can frame the page.
 POLICY = (
@@ -51,11 +50,12 @@ HEADERS = [
 ]
 
 
-def make_app(core: Core, plugins: Sequence[Plugin]) -> ASGIApp:
+def make_app(core: Core, local: LocalCluster | None) -> ASGIApp:
     app = fastapi.FastAPI(openapi_url=None)
     access, files, webhdfs = Access(core.host), Files(core), WebHdfs(core)
+    nodes = controls.routes(local, core) if local else controls.without_controls()
     app.include_router(access.routes)
-    for routes in (cluster.routes(core), files.routes, *(plugin(core) for plugin in plugins)):
+    for routes in (cluster.routes(core), files.routes, jobs.routes(core), nodes):
         app.include_router(routes, prefix="/api", dependencies=[fastapi.Depends(access.caller)])
     app.get("/download/{ticket}")(files.download)
     app.mount("/", StaticFiles(directory=Path(__file__).parent / "dashboard/static", html=True))
@@ -105,12 +105,17 @@ async def _announce_forever(core: Core, url: str) -> None:
         await wait_for_event(news, pause)
 
 
-async def serve(config: NodeConfig, plugins: Sequence[Plugin]) -> None:
+async def serve(config: NodeConfig) -> None:
     core = Core(config.host(), config.namenode_url, config.dir)
-    app = make_app(core, plugins)
+    app = make_app(core, _local_cluster(config))
     with config.listen() as endpoint:
         url = endpoint.url
         write_private_file(config.dir / URL_FILE, url.encode())  # For when the namenode is down.
         core.host.events.emit("gateway started", url=url)
         config.ready()
         await gather_or_cancel(_announce_forever(core, url), endpoint.serve_gateway(app, _refuse))
+
+
+def _local_cluster(config: NodeConfig) -> LocalCluster | None:
+    """The local cluster that this gateway is a node of, if it is one of a local cluster's."""
+    return LocalCluster(home()) if config.dir == ClusterFolder(home()).nodes / config.id else None

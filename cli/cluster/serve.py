@@ -1,22 +1,14 @@
 """`dfs serve`: one role, in the foreground."""
 
-import enum
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from cli.cluster import PANEL
+from cli.cluster.roles import NodeRole, load_role
 
 commands = typer.Typer()
-
-
-class NodeRole(enum.StrEnum):
-    namenode = enum.auto()
-    chunkserver = enum.auto()
-    jobmaster = enum.auto()
-    worker = enum.auto()
-    gateway = enum.auto()
 
 
 def _setting(key: str, meaning: str, **more: Any) -> Any:
@@ -79,4 +71,5 @@ def serve(
     }
     if not (config or folder) and settings.DEFAULT_FILE.exists():
         config = settings.DEFAULT_FILE
-    run(role.value, settings.load(role, config, given), ready_file)
+    node_settings = settings.load(role, config, given)
+    run(role.value, load_role(role), node_settings, ready_file)

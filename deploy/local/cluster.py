@@ -33,6 +33,8 @@ from dfs.protocol.messages.cluster import ClusterStatus, Configure, GetClusterSt
 from dfs.protocol.tasks import result_or_error
 from dfs.runtime.disk import make_private_folder, write_private_file
 
+# This is run, never imported, as systemd runs `dfs serve`. Only it knows the code of every role.
+SUPERVISOR_PROGRAM = "cli.cluster.supervise"
 START_SECONDS = 120.0
 POLL_SECONDS = 0.02
 
@@ -204,7 +206,7 @@ class LocalCluster:
         ):
             if lock is not None:
                 process = subprocess.Popen(
-                    [sys.executable, "-P", "-m", "deploy.local.supervisor", self.home, str(lock)],
+                    [sys.executable, "-P", "-m", SUPERVISOR_PROGRAM, self.home, str(lock)],
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,

@@ -1,6 +1,6 @@
 """The parent of a local cluster's nodes. It starts them when asked, and stops them when stopped.
 
-It imports each role once and forks its nodes, which so start at once and share their code's memory.
+It imports each role once and forks its nodes, so they start at once and share their code's memory.
 That is safe because it never has a thread, an event loop or an open database of its own.
 
 A master or gateway that dies unasked is started again. A chunkserver or worker is not: the cluster
@@ -9,7 +9,6 @@ is meant to cope without it, and whoever killed it probably wants to watch.
 
 import contextlib
 import gc
-import importlib
 import multiprocessing
 import os
 import signal
@@ -21,53 +20,59 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 from urllib.parse import quote
 
-from deploy import node as server
 from deploy.local import watchdog
 from deploy.local.config import FIRST_NAMENODE, GATEWAY, LocalClusterConfig, LocalNode
 from deploy.local.folder import STOP_SECONDS, SUPERVISOR, ClusterFolder, write_pid
+from deploy.node import Serve, run
 from deploy.settings import NodeSettings
 from dfs.client.discovery import TOKEN_FILE
 from dfs.protocol.text import describe_error
 
 POLL_SECONDS = 0.1
 RESTART_SECONDS = 0.5
-RESTARTED = ("nn", "jm", "gw")
+RESTARTED_PREFIXES = ("nn", "jm", "gw")  # Namenodes, the job master and the gateway.
 WATCHDOG = "watchdog"
 REQUESTS_TO_STOP = (signal.SIGTERM, signal.SIGINT)
 
 
 class Supervisor:
-    def __init__(self, layout: ClusterFolder, lock: int) -> None:
+    """Forks the nodes of a local cluster, as the marker files in its folder ask."""
+
+    def __init__(self, layout: ClusterFolder, lock: int, load_role: Callable[[str], Serve]) -> None:
         self._layout = layout
         self._lock = lock  # The descriptor of its own pid file.
+        self._load_role = load_role
         self._children: dict[str, BaseProcess] = {}
         self._restart_at: dict[str, float] = {}
         self._stopping = False
-        self._complaint = ""
+        self._last_error = ""
 
     def run(self) -> None:
         config = self._layout.config()
         for request_to_stop in REQUESTS_TO_STOP:
             signal.signal(request_to_stop, self._stop)
         try:
-            # With its folder gone nobody could find the cluster to stop it.
+            # It also ends if its folder is deleted, since nobody could then find it to stop it.
             while not self._stopping and (markers := self._markers()):
-                self._tend(markers)
+                self._look_after_nodes(markers)
                 if config.shadows and WATCHDOG not in self._children:
                     self._fork(WATCHDOG, partial(watchdog.watch, self._layout, config))
                 time.sleep(POLL_SECONDS)
         finally:
             self._stop_children()
 
-    def _tend(self, markers: list[str]) -> None:
-        """A marker that cannot be written, as on a full disk, must not stop the nodes that run."""
+    def _look_after_nodes(self, markers: list[str]) -> None:
+        """Notice the nodes that have died, and start those that are asked for.
+
+        A marker that cannot be written, as on a full disk, must not stop the nodes that run.
+        """
         try:
-            self._reap()
+            self._collect_dead_nodes()
             if any(name.endswith(".start") for name in markers):
                 self._start_requested()
         except OSError as error:
-            if self._complaint != (complaint := str(error)):
-                self._complaint = complaint
+            if self._last_error != (message := str(error)):
+                self._last_error = message
                 with contextlib.suppress(OSError):
                     os.write(sys.stderr.fileno(), f"cannot start a node: {error}\n".encode())
 
@@ -75,16 +80,18 @@ class Supervisor:
         self._stopping = True
 
     def _markers(self) -> list[str]:
+        """List the marker files, or nothing if the cluster's folder has been deleted."""
         with contextlib.suppress(FileNotFoundError):
             if f"{SUPERVISOR}.pid" in (names := os.listdir(self._layout.run)):  # noqa: PTH208
                 return names
         return []
 
-    def _reap(self) -> None:
+    def _collect_dead_nodes(self) -> None:
+        """Forget the children that have ended, and ask for a restart of those that get one."""
         layout, now = self._layout, time.monotonic()
         for name in [name for name, child in self._children.items() if not child.is_alive()]:
             self._children.pop(name).close()
-            if name.startswith(RESTARTED) and layout.marker(name, "ready").exists():
+            if name.startswith(RESTARTED_PREFIXES) and layout.marker(name, "ready").exists():
                 self._restart_at[name] = now + RESTART_SECONDS
         for name in [name for name, time_due in self._restart_at.items() if time_due <= now]:
             if not layout.marker(name, "killed").exists() and name not in self._children:
@@ -99,11 +106,11 @@ class Supervisor:
                 continue
             if layout.pid(node.id):
                 request.unlink()
-            elif node.id not in self._children and not self._waits_for_the_first(node):
+            elif node.id not in self._children and not self._waits_for_first_namenode(node):
                 self._start(config, node)
 
-    def _waits_for_the_first(self, node: LocalNode) -> bool:
-        """So that it is nn1 that begins as the active one."""
+    def _waits_for_first_namenode(self, node: LocalNode) -> bool:
+        """Whether to hold a shadow back for now, so that nn1 becomes the active namenode."""
         is_starting = not self._layout.marker(FIRST_NAMENODE, "ready").exists()
         return node.is_shadow and is_starting and FIRST_NAMENODE in self._children
 
@@ -111,16 +118,20 @@ class Supervisor:
         """Start a node that holds the lock on its pid file, unless one already does."""
         layout = self._layout
         with contextlib.suppress(ImportError):  # The node will meet it too, and report it.
-            importlib.import_module(server.MODULES[node.role])
+            self._load_role(node.role)
         with layout.claim(node.id) as lock:
             if lock is not None:
                 layout.marker(node.id, "ready").unlink(missing_ok=True)
                 layout.marker(node.id, "paused").unlink(missing_ok=True)
-                child = self._fork(node.id, partial(_serve, layout, config, node))
+                child = self._fork(
+                    node.id, partial(_run_node, layout, config, node, self._load_role)
+                )
                 write_pid(lock, child.pid or 0)
                 layout.marker(node.id, "start").unlink()
 
     def _fork(self, name: str, work: Callable[[], None]) -> BaseProcess:
+        """Run `work` in a child process that has a session of its own."""
+
         def detached() -> None:
             os.close(self._lock)
             os.setsid()
@@ -132,8 +143,9 @@ class Supervisor:
             work()
 
         child = multiprocessing.get_context("fork").Process(target=detached, name=name)
-        gc.freeze()  # Or a child's collector would touch, and so copy, every page that we have.
-        signal.pthread_sigmask(signal.SIG_BLOCK, REQUESTS_TO_STOP)  # Our handler would lose one.
+        gc.freeze()  # Otherwise a child's collector would touch, and so copy, all our pages.
+        # A signal that reached the child while it still had our handler would be lost.
+        signal.pthread_sigmask(signal.SIG_BLOCK, REQUESTS_TO_STOP)
         child.start()
         signal.pthread_sigmask(signal.SIG_UNBLOCK, REQUESTS_TO_STOP)
         self._children[name] = child
@@ -149,8 +161,13 @@ class Supervisor:
             child.join()
 
 
-def _serve(layout: ClusterFolder, config: LocalClusterConfig, node: LocalNode) -> None:
-    """Do what `dfs serve` would."""
+def _run_node(
+    layout: ClusterFolder,
+    config: LocalClusterConfig,
+    node: LocalNode,
+    load_role: Callable[[str], Serve],
+) -> None:
+    """Be one node, in a forked child, as `dfs serve` would."""
     with (layout.logs / f"{node.id}.err").open("ab") as errors:
         os.dup2(errors.fileno(), sys.stdout.fileno())
         os.dup2(errors.fileno(), sys.stderr.fileno())
@@ -167,11 +184,6 @@ def _serve(layout: ClusterFolder, config: LocalClusterConfig, node: LocalNode) -
         fast_timers=config.fast_timers,
     )
     try:
-        server.run(node.role, settings, layout.marker(node.id, "ready"))
+        run(node.role, load_role(node.role), settings, layout.marker(node.id, "ready"))
     except OSError as error:
         sys.exit(describe_error(error))
-
-
-if __name__ == "__main__":
-    gc.set_threshold(20_000)  # As in cli/__main__.py.
-    Supervisor(ClusterFolder(Path(sys.argv[1])), lock=int(sys.argv[2])).run()

@@ -19,7 +19,7 @@ from gateway.dashboard.cluster import verify_replicas
 Action = Literal["kill", "pause", "start", "restart"]
 
 
-def none(core: Core) -> fastapi.APIRouter:
+def without_controls() -> fastapi.APIRouter:
     router = fastapi.APIRouter()
 
     @router.get("/nodes")

@@ -35,7 +35,7 @@ def join(tmp_path):
         wishes = {"name": None, "address": None, "rack": None, "data": None, "force": False}
         if not (config := tmp_path / "etc/cairn.toml").exists():
             wishes |= {"name": "x", "data": tmp_path / "a $b%c"}
-        host = joining.Joining(bundle, config, joining.Wishes(list(roles), **wishes | given))
+        host = joining.JoinPlan(bundle, config, joining.JoinOptions(list(roles), **wishes | given))
         host.units = host.write(user)
         return host
 

@@ -7,19 +7,19 @@ import time
 import pytest
 from msgspec.structs import replace
 
-from cli.cluster import doctor
+from deploy import doctor
 from dfs.client.discovery import ClientConfig
 from dfs.runtime import sockets
 from tests.support import wait_for
 
 
 @pytest.fixture
-def rounds(cluster):
-    rounds = doctor.visit(cluster.fs.config)
-    rounds.status.log_copies = {"cs1": 1}
-    for url, node in rounds.vitals.items():
-        rounds.vitals[url] = replace(node, disk=node.id, free_bytes=node.capacity_bytes)
-    return rounds
+def checkup(cluster):
+    checkup = doctor.visit(cluster.fs.config)
+    checkup.status.log_copies = {"cs1": 1}
+    for url, node in checkup.vitals.items():
+        checkup.vitals[url] = replace(node, disk=node.id, free_bytes=node.capacity_bytes)
+    return checkup
 
 
 def test_a_local_cluster_is_well_but_for_its_one_disk(cluster):
@@ -50,21 +50,21 @@ def test_a_wrong_token_is_the_one_finding(cluster):
         ({"id": "cs9"}, "problem", "address"),
     ],
 )
-def test_each_flaw_is_found(rounds, change, level, check):
-    assert not doctor.diagnose(rounds, is_local=False)
-    [url] = [url for url, name in rounds.names.items() if name == "cs1"]
-    rounds.vitals[url] = replace(rounds.vitals[url], **change)
-    finding, *_ = doctor.diagnose(rounds, is_local=False)
+def test_each_flaw_is_found(checkup, change, level, check):
+    assert not doctor.diagnose(checkup, is_local=False)
+    [url] = [url for url, name in checkup.names.items() if name == "cs1"]
+    checkup.vitals[url] = replace(checkup.vitals[url], **change)
+    finding, *_ = doctor.diagnose(checkup, is_local=False)
     assert (finding.level, finding.check) == (level, check)
     assert "cs1" in f"{finding.nodes} {finding.message}"
 
 
-def test_a_missing_worker_is_noticed_and_a_retired_chunkserver_is_not(rounds):
-    [url] = [url for url, name in rounds.names.items() if name == "w2"]
-    del rounds.names[url], rounds.vitals[url]
-    retired = rounds.status.servers[0]
+def test_a_missing_worker_is_noticed_and_a_retired_chunkserver_is_not(checkup):
+    [url] = [url for url, name in checkup.names.items() if name == "w2"]
+    del checkup.names[url], checkup.vitals[url]
+    retired = checkup.status.servers[0]
     retired.state, retired.draining, retired.in_use = "dead", True, 0
-    [finding] = doctor.diagnose(rounds, is_local=False)
+    [finding] = doctor.diagnose(checkup, is_local=False)
     assert (finding.check, finding.nodes) == ("jobs", ["cs2"])
 
 
