@@ -1,15 +1,9 @@
-"""The active namenode, put together from its parts."""
+"""The active namenode, put together from its parts. `routes.py` says which part answers what."""
 
 import asyncio
-import functools
 from collections.abc import Awaitable, Callable
-from typing import Any
 
-from dfs.protocol.auth import Principal
-from dfs.protocol.errors import DfsError, Unavailable
-from dfs.protocol.messages import cluster, files, survey
-from dfs.protocol.ports import Host, Routes
-from dfs.protocol.requests import Request
+from dfs.protocol.ports import Host
 from dfs.protocol.tasks import gather_or_cancel
 from namenode.admin.status import Admin
 from namenode.admin.survey import Surveyor
@@ -37,18 +31,6 @@ from namenode.recovery.rollback import Rollback
 
 EPOCH_IDS = 1 << 28  # A handle then has 60 bits. Any more, and Python takes 16 bytes more for each.
 
-# The requests whose answers say that something has been done for good.
-CHANGES = (
-    files.Mutating,
-    files.AllocateChunks,
-    files.GetAppendLease,
-    files.SealChunk,
-    cluster.CollectGarbage,
-)
-
-# The requests about files that are not refused while too few chunkservers can take the log.
-NEED_NO_QUORUM = (files.Reading, files.RenewUpload, files.CountConfirmed, files.SalvageChunk)
-
 
 class ActiveNamenode:
     """One epoch of the namenode, from taking the role until a write to the log fails."""
@@ -58,80 +40,27 @@ class ActiveNamenode:
     ) -> None:
         log = OpLog(host, role, state)
         self.core = core = Core(host, state, log)
-        self._checkpoints = Checkpoints(host, store, compactor, log, state)
-        self.full_disk = FullDisk(host.name, store, self._checkpoints)
-        self._fencing = fencing = Fencing(core)
-        lookups = Lookups(state, core.location, fencing.true_length, core.look_for)
-        namespace = Namespace(core, fencing)
-        uploads = Uploads(core, fencing)
-        appends = Appends(core, fencing)
-        self._rewrites = rewrites = Rewrites(core, fencing)
-        self._garbage = garbage = Garbage(core, uploads)
-        self._repair = Repair(core, fencing)
-        self.membership = membership = Membership(core, self._repair, garbage)
-        rollback = Rollback(core, self._repair)
-        self.copies = LogCopies(core, store, self._checkpoints)
-        backups = Backups(core, store, self._checkpoints, membership, self.copies)
-        self.admin = admin = Admin(
-            core, store, self._checkpoints, membership, self._repair, self.copies, self.full_disk
+        self.checkpoints = Checkpoints(host, store, compactor, log, state)
+        self.full_disk = FullDisk(host.name, store, self.checkpoints)
+        self.fencing = fencing = Fencing(core)
+        self.lookups = Lookups(state, core.location, fencing.true_length, core.look_for)
+        self.namespace = Namespace(core, fencing)
+        self.uploads = Uploads(core, fencing)
+        self.appends = Appends(core, fencing)
+        self.rewrites = Rewrites(core, fencing)
+        self.garbage = garbage = Garbage(core, self.uploads)
+        self.repair = Repair(core, fencing)
+        self.membership = membership = Membership(core, self.repair, garbage)
+        self.rollback = Rollback(core, self.repair)
+        self.copies = LogCopies(core, store, self.checkpoints)
+        self.backups = Backups(core, store, self.checkpoints, membership, self.copies)
+        self.admin = Admin(
+            core, store, self.checkpoints, membership, self.repair, self.copies, self.full_disk
         )
-        self._surveyor = surveyor = Surveyor(core, store)
+        self.surveyor = Surveyor(core, store)
+        self.balancer = Balancer(core)
         state.on_chunk = core.servers.on_change = self._notice
         core.servers.on_first_report = garbage.notice
-
-        self.routes: Routes = {
-            files.Stat: lookups.stat,
-            files.ListFolder: lookups.list_folder,
-            files.Locate: lookups.locate,
-            files.LocateChunk: lookups.locate_chunk,
-            files.MakeFolder: namespace.make_folder,
-            files.MakeFolders: namespace.make_folders,
-            files.MakeFile: namespace.make_file,
-            files.Rename: namespace.rename,
-            files.SetAttributes: namespace.set_attributes,
-            files.SetTreeAttributes: namespace.set_tree_attributes,
-            files.Splice: namespace.splice,
-            files.Delete: namespace.delete,
-            files.Undelete: namespace.undelete,
-            files.Snapshot: namespace.snapshot,
-            files.SetReplication: namespace.set_replication,
-            files.BeginUpload: uploads.begin,
-            files.RenewUpload: uploads.renew,
-            files.AllocateChunks: uploads.allocate,
-            files.AddFiles: uploads.add_files,
-            files.FinishUpload: uploads.finish,
-            files.CountConfirmed: uploads.count_confirmed,
-            files.AbortUpload: uploads.abort,
-            files.GetAppendLease: appends.lease,
-            files.SealChunk: appends.settle,
-            files.PlanWrite: rewrites.plan,
-            files.WriteAt: rewrites.write,
-            files.SalvageChunk: appends.salvage,
-            cluster.Register: membership.register,
-            cluster.Heartbeat: membership.heartbeat,
-            cluster.ReportLogPosition: membership.hear_witness,
-            cluster.RegisterService: membership.announce,
-            cluster.Drain: membership.drain,
-            cluster.LeaveSafeMode: rollback.release,
-            cluster.SalvageUnclaimed: rollback.salvage,
-            cluster.ReadBackup: backups.read,
-            cluster.StageBackup: backups.stage,
-            cluster.PrepareRestore: backups.prepare,
-            cluster.Restore: backups.restore,
-            cluster.ListHidden: garbage.list_hidden,
-            cluster.CollectGarbage: garbage.collect,
-            cluster.Balance: Balancer(core).balance,
-            cluster.GetClusterInfo: admin.greet,
-            cluster.GetClusterStatus: admin.describe,
-            cluster.Configure: admin.configure,
-            cluster.ReadEvents: admin.read_events,
-            cluster.ReadLog: admin.read_log,
-            cluster.TakeCheckpoint: admin.checkpoint,
-            survey.Survey: surveyor.overview,
-            survey.SurveyFile: surveyor.survey_file,
-            survey.ReadStory: surveyor.read_story,
-            survey.SearchLog: surveyor.search_log,
-        }
 
         number = state.epoch.number + 1 if state.epochs else 1
         while (epoch_id := host.rng.randrange(1, EPOCH_IDS)) in state.epochs:
@@ -141,55 +70,25 @@ class ActiveNamenode:
         )
 
     def _notice(self, handle: int) -> None:
-        self._repair.notice(handle)
-        self._garbage.notice(handle)
-        self._surveyor.tally.notice(handle)
-
-    async def answer(self, request: Request[Any], caller: Principal) -> object:
-        """No answer, not even an error, leaves before all that it could reveal is durable."""
-        log, reply = self.core.log, None
-        route = self.routes[type(request)]
-        work = self.full_disk.guard(request, functools.partial(route, request, caller))
-        await log.confirm_role()
-        try:
-            if type(request).__module__ == files.__name__:
-                self.membership.check_is_the_clusters()
-                if not isinstance(request, NEED_NO_QUORUM):
-                    self.core.quorum.require_enough_servers()
-            if isinstance(request, files.Mutating) and not isinstance(request, files.Delete):
-                await log.once(request.request_id, request.age_seconds, work)
-            else:  # A batch of deletions remembers an outcome for each path.
-                reply = await work()
-        except DfsError as error:
-            await self._await_log(request, promises=not isinstance(error, Unavailable))
-            raise
-        await self._await_log(request, promises=True)
-        return reply
-
-    async def _await_log(self, request: Request[Any], *, promises: bool) -> None:
-        """A change waits for the log's copies, and fails without them. The rest can do without."""
-        log = self.core.log
-        if promises and isinstance(request, CHANGES) and not isinstance(request, cluster.Restore):
-            await log.durable()
-        elif isinstance(request, cluster.Register | cluster.Heartbeat):  # The copies need these.
-            await log.stored()
-        else:
-            await self.core.quorum.before_a_read(await log.stored())
-            await log.confirm_role()
+        """Tell the parts that watch chunks that this one, or one of its replicas, has changed."""
+        self.repair.notice(handle)
+        self.garbage.notice(handle)
+        self.surveyor.tally.notice(handle)
 
     async def run(self) -> None:
+        """Write the log and do the background work, until the role is lost."""
         timers = self.core.host.timers
         try:
             await gather_or_cancel(
                 self.core.log.write_forever(),
-                self._repair.run(),
+                self.repair.run(),
                 self.copies.run(),
                 self._every(timers.heartbeat_seconds / 2, self.membership.check_pulses),
-                self._every(timers.heartbeat_seconds, self._fencing.close_idle),
-                self._every(timers.heartbeat_seconds, self._repair.retry_due),
-                self._every(timers.suspect_after_seconds, self._garbage.scan),
-                self._every(timers.suspect_after_seconds, self._rewrites.trim_old_chunks),
-                self._every(timers.suspect_after_seconds, self._checkpoints.take_when_due),
+                self._every(timers.heartbeat_seconds, self.fencing.close_idle),
+                self._every(timers.heartbeat_seconds, self.repair.retry_due),
+                self._every(timers.suspect_after_seconds, self.garbage.scan),
+                self._every(timers.suspect_after_seconds, self.rewrites.trim_old_chunks),
+                self._every(timers.suspect_after_seconds, self.checkpoints.take_when_due),
             )
         finally:
             self.core.channels.close()

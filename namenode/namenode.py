@@ -6,34 +6,31 @@ It runs on real ports or on simulated ones.
 import asyncio
 import contextlib
 import functools
+from collections.abc import Awaitable
 from typing import Any
 
 from dfs.protocol.auth import Principal
 from dfs.protocol.errors import NotActive, Unavailable
-from dfs.protocol.messages import cluster, files, survey
 from dfs.protocol.messages.cluster import LogPosition, ReportLogPosition
 from dfs.protocol.ports import Host, Routes
-from dfs.protocol.requests import Request
 from dfs.protocol.tasks import gather_or_cancel, result_or_error
 from dfs.protocol.tracing import followed
+from namenode import answering
 from namenode.active import ActiveNamenode
 from namenode.core import Core
 from namenode.log.checkpoints import Compactor, compact
 from namenode.log.replay import Replay, recover
 from namenode.log.role import Role
 from namenode.log.store import LogStore
+from namenode.routes import TABLE, Row
 from namenode.shadow import Shadow
 
 POLLS_PER_HEARTBEAT = 4
-REQUESTS = [
-    kind
-    for module in (cluster, files, survey)
-    for kind in vars(module).values()
-    if isinstance(kind, type) and issubclass(kind, Request) and not kind.__subclasses__()
-]
 
 
 class Namenode:
+    """One namenode process, which follows the log, takes the role when it can, and answers."""
+
     def __init__(
         self, host: Host, store: LogStore, url: str, compactor: Compactor | None = None
     ) -> None:
@@ -41,14 +38,16 @@ class Namenode:
         self._host = host
         self._store = store
         self._replay: Replay | None = None
-        self._furthest: LogPosition | None = (
-            None  # Once durable. An active namenode is to vouch for it.
-        )
+        # The highest durable log position seen. The active namenode checks it, to detect a
+        # rollback of the database.
+        self._furthest: LogPosition | None = None
         self._shadow = Shadow(host)
         self.role = Role(host, store, url)
         self.service: ActiveNamenode | None = None  # While it is active.
-        self.trouble = ""  # With the database.
-        self.routes: Routes = dict.fromkeys(REQUESTS, followed(host, self._answer))
+        self.trouble = ""  # Why the database could not be used at the last try, if so.
+        self.routes: Routes = {
+            row.request: followed(host, functools.partial(self._answer, row)) for row in TABLE
+        }
 
     @property
     def position(self) -> int:
@@ -81,6 +80,7 @@ class Namenode:
                 await self._replay.state.deferred.finish()
 
     async def _take_turns(self) -> None:
+        """Be a shadow, then active until the role is lost, then a shadow again, for ever."""
         while True:
             pause = self._host.timers.heartbeat_seconds
             try:
@@ -93,21 +93,25 @@ class Namenode:
             await asyncio.sleep(pause)
 
     async def _serve(self, service: ActiveNamenode) -> None:
-        """Its memory is kept for the shadow that it becomes, unless that is ahead of the log."""
+        """Be the active namenode. Afterwards the metadata is kept, unless ahead of the log."""
         try:
             await service.run()
         finally:
             last, self.service = service.core.log.last_written, None
-            self._note(service.core)
+            self._remember_position(service.core)
             self._replay = Replay(service.core.state, last) if last else None
             self._shadow.peers = [s.peer for s in service.core.servers.by_id.values() if s.session]
 
-    def _note(self, core: Core) -> None:
-        """What was noted before has been accounted for, once this epoch is in the log."""
+    def _remember_position(self, core: Core) -> None:
+        """Remember how far the log reached, for the next active namenode to check.
+
+        An epoch that never got into the log has not checked the earlier position, so that stays.
+        """
         if core.log.durable_position >= core.state.epoch.first_position:
             self._furthest = core.durable_point().mark
 
     async def _catch_up(self) -> Replay:
+        """Apply the new log entries or, if the log does not continue ours, load it afresh."""
         if not (self._replay and await self._replay.catch_up(self._store)):
             if self._replay and self._replay.state.epochs:
                 self._furthest = self._replay.state.mark
@@ -118,6 +122,7 @@ class Namenode:
         return self._replay
 
     async def _watch_the_active(self) -> None:
+        """As a shadow, learn the chunkservers from the active namenode, and report our position."""
         while True:
             if not self.service and (row := self.role.seen) and row.holder:
                 await self._shadow.learn_from(row.url)
@@ -126,23 +131,28 @@ class Namenode:
                     self._furthest = self._furthest if error or mark != self._furthest else None
             await asyncio.sleep(self._host.timers.heartbeat_seconds)
 
-    async def _answer(self, request: Request[Any], caller: Principal) -> object:
-        if self.service and isinstance(request, cluster.GetClusterInfo | cluster.GetClusterStatus):
+    async def _answer(self, row: Row[Any], request: Any, caller: Principal) -> object:
+        """Answer as the active namenode, or as a shadow, or say why neither is possible."""
+        if (active := self.service) and row.rules.fails_if_log_hangs:
             # A caller's first question must not wait in silence for a write that has hung.
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(self.role.stall_seconds):
-                    self._require_no_stall()
-                    return await self.service.answer(request, caller)
-        if self.service:
-            self._require_no_stall()
-            return await self.service.answer(request, caller)
+                    return await self._answer_as_active(active, row, request, caller)
+        if active := self.service:
+            return await self._answer_as_active(active, row, request, caller)
         state = self._replay.state if self._replay else None
-        if isinstance(request, files.Reading) and request.may_lag and state and not state.is_new:
-            return await self._shadow.answer(state, request, caller)
+        if row.shadow and request.may_lag and state and not state.is_new:
+            return await row.shadow(self._shadow, state, request, caller)
         self._require_no_stall()
         if self.trouble:
             raise NotActive(f"{self._host.name} is not active: {self.trouble}")
         raise NotActive(f"{self._host.name} is a shadow")
+
+    def _answer_as_active(
+        self, active: ActiveNamenode, row: Row[Any], request: Any, caller: Principal
+    ) -> Awaitable[object]:
+        self._require_no_stall()
+        return answering.answer(active, row.rules, row.handler(active), request, caller)
 
     def _require_no_stall(self) -> None:
         if stall := self.role.stall():

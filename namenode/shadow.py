@@ -27,36 +27,55 @@ T = TypeVar("T")
 
 
 class Shadow:
+    """The handlers of the requests that a namenode can answer while it is not active."""
+
     def __init__(self, host: Host) -> None:
         self._host = host
         self.channels = Channels(host)
         self.peers: list[Peer] = []
 
     async def learn_from(self, active_url: str) -> None:
+        """Ask the active namenode for the chunkservers' addresses. On failure, keep the old."""
         with contextlib.suppress(DfsError):
             status = await self._host.call(
                 active_url, GetClusterStatus(), self._host.timers.heartbeat_seconds
             )
             self.peers = [s.peer for s in status.servers if s.peer.address] or self.peers
 
-    async def answer(self, state: Metadata, request: Request[object], caller: Principal) -> object:
-        lookups = Lookups(state, _unlocated, self._length)
-        match request:
-            case GetClusterInfo():
-                warning = f"{self._host.name} is a shadow, whose answers may be a little old"
-                return ClusterInfo(state.settings, self._host.timers, {}, [warning])
-            case files.Stat():
-                return await lookups.stat(request, caller)
-            case files.ListFolder():
-                return await lookups.list_folder(request, caller)
-            case files.LocateChunk():
-                return (await self._located([await lookups.locate_chunk(request, caller)]))[0]
-        assert isinstance(request, files.Locate)
-        layouts = await lookups.locate(request, caller)
+    async def cluster_info(
+        self, state: Metadata, request: GetClusterInfo, caller: Principal
+    ) -> ClusterInfo:
+        warning = f"{self._host.name} is a shadow, whose answers may be a little old"
+        return ClusterInfo(state.settings, self._host.timers, {}, [warning])
+
+    async def stat(
+        self, state: Metadata, request: files.Stat, caller: Principal
+    ) -> list[files.Status | None]:
+        return await self._lookups(state).stat(request, caller)
+
+    async def list_folder(
+        self, state: Metadata, request: files.ListFolder, caller: Principal
+    ) -> files.ListingPage:
+        return await self._lookups(state).list_folder(request, caller)
+
+    async def locate_chunk(
+        self, state: Metadata, request: files.LocateChunk, caller: Principal
+    ) -> ChunkLocation:
+        chunk = await self._lookups(state).locate_chunk(request, caller)
+        return (await self._located([chunk]))[0]
+
+    async def locate(
+        self, state: Metadata, request: files.Locate, caller: Principal
+    ) -> list[files.FileLayout]:
+        layouts = await self._lookups(state).locate(request, caller)
         located = iter(await self._located([c for layout in layouts for c in layout.chunks]))
         return [replace(each, chunks=[next(located) for _ in each.chunks]) for each in layouts]
 
+    def _lookups(self, state: Metadata) -> Lookups:
+        return Lookups(state, _unlocated, self._length)
+
     async def _located(self, chunks: list[ChunkLocation]) -> list[ChunkLocation]:
+        """Fill in where these chunks lie, by asking every chunkserver which of them it holds."""
         if chunks and not self.peers:
             raise NotActive(f"{self._host.name} has yet to learn where the chunkservers are")
         by_handle = {chunk.handle: chunk for chunk in chunks}
@@ -68,11 +87,12 @@ class Shadow:
         return [replace(by_handle[chunk.handle], offset=chunk.offset) for chunk in chunks]
 
     async def _length(self, chunk: Chunk) -> int:
-        """Only a primary answers. Without one, the length in the log is the latest sure one."""
+        """An open chunk's length, from its primary or, if none answers, from the log."""
         replies = await self._ask_all(GetCommittedLength(chunk.handle, chunk.version))
         return max((length for _, length in replies), default=chunk.length)
 
     async def _ask_all(self, request: Request[T]) -> list[tuple[Peer, T]]:
+        """The answers of those chunkservers that give one in time."""
         replies = []
 
         async def ask(peer: Peer) -> None:

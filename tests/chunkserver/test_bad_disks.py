@@ -9,7 +9,7 @@ from chunkserver.replica import journal_file
 from chunkserver.reserve import RESERVE_FILE
 from dfs.client.fsck import fsck
 from dfs.protocol.errors import InvalidArgument, NoSpace
-from dfs.protocol.messages.cluster import Drain, Heartbeat, TakeCheckpoint
+from dfs.protocol.messages.cluster import Drain, TakeCheckpoint
 from dfs.protocol.timers import Timers
 from simulator.cluster import LIMITS, NAMENODE
 from simulator.trials.sick_node import AILMENTS
@@ -212,14 +212,14 @@ async def test_a_refused_record_leaves_no_file(sim):
 
 async def test_the_events_of_an_unanswered_heartbeat_are_recorded_once(sim):
     await up(sim)
-    routes, beats = sim.namenodes[NAMENODE].service.routes, []
-    heartbeat = routes[Heartbeat]
+    membership, beats = sim.namenodes[NAMENODE].service.membership, []
+    heartbeat = membership.heartbeat
 
     def counting(request, caller):
         beats.extend(event for event in request.events if event.what == "something happened")
         return heartbeat(request, caller)
 
-    routes[Heartbeat] = counting
+    membership.heartbeat = counting
     sim.fabric.cut(NAMENODE, "cs1")
     sim.chunkservers["cs1"]._host.events.emit("something happened")
     await asyncio.sleep(10)

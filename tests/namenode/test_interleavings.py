@@ -105,7 +105,7 @@ async def test_a_survey_does_not_take_a_retired_holder_from_repair(sim):
     client = await up(sim, servers=3, racks=1, replication=2)
     await client.write("/a", b"x" * 4096 * 12)
     await asyncio.sleep(5)
-    tally = sim.namenodes["nn1"].service._surveyor.tally
+    tally = sim.namenodes["nn1"].service.surveyor.tally
     await tally.update()
     sim.cut_power("cs1")
     await asyncio.sleep(
@@ -161,7 +161,7 @@ async def collecting_slowly(sim, monkeypatch):
         await client.write(f"/{number}", b"x")
         await client.delete(f"/{number}")
     request = CollectGarbage(sim.core.state.position)
-    route = sim.namenodes["nn1"].service.routes[CollectGarbage]
+    route = sim.namenodes["nn1"].service.garbage.collect
     collecting = asyncio.ensure_future(route(request, None))
     for _ in range(3):
         await asyncio.sleep(0)

@@ -1,0 +1,157 @@
+"""The table of requests: all that a namenode can be asked, who answers it, and under which rules.
+
+Each request has one row here, and nothing else decides how it is treated. `answering.py` applies
+the rules, and both doors, frames and HTTP, are made from these rows. The requests themselves, with
+their tags and the types of their answers, are in `dfs/protocol/messages/`.
+"""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from typing import Any, Generic, TypeVar
+
+from dfs.protocol.auth import Principal
+from dfs.protocol.messages import cluster, files, survey
+from dfs.protocol.requests import Request
+from namenode.active import ActiveNamenode
+from namenode.answering import Remembered, Rules, WaitsFor
+from namenode.full_disk import OnFullDisk
+from namenode.metadata.state import Metadata
+from namenode.shadow import Shadow
+
+Q = TypeVar("Q", bound=Request[Any])
+
+
+@dataclass(frozen=True)
+class Row(Generic[Q]):
+    """All that is declared about one kind of request."""
+
+    request: type[Q]
+    handler: Callable[[ActiveNamenode], Callable[[Q, Principal], Awaitable[object]]]
+    rules: Rules
+    # How a shadow answers it, if the caller accepts an answer that may be a little old.
+    shadow: Callable[[Shadow, Metadata, Q, Principal], Awaitable[object]] | None = None
+    # Whether people and tools can send it as JSON. The steps of a longer protocol cannot be.
+    http: bool = True
+
+
+# The usual sets of rules. A row that differs from its set says how.
+
+READ_CLUSTER = Rules()
+READ_FILES = Rules(needs_matching_log=True)
+FIRST_QUESTION = Rules(fails_if_log_hangs=True)
+
+# A change that is harmless to repeat, and so needs no request id.
+CHANGE_CHUNKS = Rules(
+    mutates=True,
+    needs_matching_log=True,
+    needs_log_copies=True,
+    on_full_disk=OnFullDisk.REFUSED,
+    waits_for=WaitsFor.LOG_COPIES,
+)
+CHANGE_FILES = replace(CHANGE_CHUNKS, remembered=Remembered.BY_REQUEST_ID)
+CHANGE_CLUSTER = Rules(
+    mutates=True, remembered=Remembered.BY_REQUEST_ID, waits_for=WaitsFor.LOG_COPIES
+)
+
+# Chunkservers must be able to join before any of them can hold a copy of the log.
+FROM_CHUNKSERVER = Rules(mutates=True, waits_for=WaitsFor.DATABASE)
+# Work whose answer promises nothing: it is lost without harm, or is checked afterwards.
+NO_PROMISE = Rules(mutates=True)
+NO_PROMISE_ON_FILES = replace(NO_PROMISE, needs_matching_log=True)
+
+TABLE: list[Row[Any]] = [
+    # Looking up files (GFS 2.4)
+    Row(files.Stat, lambda n: n.lookups.stat, READ_FILES, Shadow.stat),
+    Row(files.ListFolder, lambda n: n.lookups.list_folder, READ_FILES, Shadow.list_folder),
+    Row(files.Locate, lambda n: n.lookups.locate, READ_FILES, Shadow.locate),
+    Row(files.LocateChunk, lambda n: n.lookups.locate_chunk, READ_FILES, Shadow.locate_chunk),
+    # Changing the namespace (GFS 4.1)
+    Row(files.MakeFolder, lambda n: n.namespace.make_folder, CHANGE_FILES),
+    Row(files.MakeFolders, lambda n: n.namespace.make_folders, CHANGE_FILES),
+    Row(files.MakeFile, lambda n: n.namespace.make_file, CHANGE_FILES),
+    Row(files.Rename, lambda n: n.namespace.rename, CHANGE_FILES),
+    Row(files.SetAttributes, lambda n: n.namespace.set_attributes, CHANGE_FILES),
+    Row(files.SetTreeAttributes, lambda n: n.namespace.set_tree_attributes, CHANGE_FILES),
+    Row(files.SetReplication, lambda n: n.namespace.set_replication, CHANGE_FILES),
+    Row(files.Splice, lambda n: n.namespace.splice, CHANGE_FILES, http=False),
+    Row(files.Snapshot, lambda n: n.namespace.snapshot, CHANGE_FILES),
+    Row(files.Undelete, lambda n: n.namespace.undelete, CHANGE_FILES),
+    Row(
+        files.Delete,
+        lambda n: n.namespace.delete,
+        replace(CHANGE_FILES, remembered=Remembered.BY_HANDLER, on_full_disk=OnFullDisk.DELETES),
+    ),
+    # The steps of a put
+    Row(files.BeginUpload, lambda n: n.uploads.begin, CHANGE_FILES, http=False),
+    Row(files.RenewUpload, lambda n: n.uploads.renew, NO_PROMISE_ON_FILES, http=False),
+    Row(files.AllocateChunks, lambda n: n.uploads.allocate, CHANGE_CHUNKS, http=False),
+    Row(files.AddFiles, lambda n: n.uploads.add_files, CHANGE_FILES, http=False),
+    Row(files.FinishUpload, lambda n: n.uploads.finish, CHANGE_FILES, http=False),
+    Row(files.CountConfirmed, lambda n: n.uploads.count_confirmed, READ_FILES, http=False),
+    Row(
+        files.AbortUpload,
+        lambda n: n.uploads.abort,
+        replace(CHANGE_FILES, on_full_disk=OnFullDisk.FREES_ROOM),
+        http=False,
+    ),
+    # The steps of a record append (GFS 3.3), and of a write at an offset (GFS 3.1)
+    Row(files.GetAppendLease, lambda n: n.appends.lease, CHANGE_CHUNKS, http=False),
+    Row(
+        files.SealChunk,
+        lambda n: n.appends.settle,
+        replace(CHANGE_CHUNKS, on_full_disk=OnFullDisk.ALLOWED),
+        http=False,
+    ),
+    Row(files.SalvageChunk, lambda n: n.appends.salvage, NO_PROMISE_ON_FILES, http=False),
+    Row(
+        files.PlanWrite,
+        lambda n: n.rewrites.plan,
+        replace(CHANGE_CHUNKS, waits_for=WaitsFor.LOG_COPIES_BRIEFLY),
+        http=False,
+    ),
+    Row(files.WriteAt, lambda n: n.rewrites.write, CHANGE_FILES, http=False),
+    # From other nodes
+    Row(cluster.Register, lambda n: n.membership.register, FROM_CHUNKSERVER, http=False),
+    Row(cluster.Heartbeat, lambda n: n.membership.heartbeat, FROM_CHUNKSERVER, http=False),
+    Row(cluster.ReportLogPosition, lambda n: n.membership.hear_witness, NO_PROMISE, http=False),
+    Row(cluster.RegisterService, lambda n: n.membership.announce, NO_PROMISE, http=False),
+    # Looking at the cluster
+    Row(cluster.GetClusterInfo, lambda n: n.admin.greet, FIRST_QUESTION, Shadow.cluster_info),
+    Row(cluster.GetClusterStatus, lambda n: n.admin.describe, FIRST_QUESTION),
+    Row(cluster.ReadEvents, lambda n: n.admin.read_events, READ_CLUSTER),
+    Row(cluster.ReadLog, lambda n: n.admin.read_log, READ_CLUSTER),
+    Row(cluster.ListHidden, lambda n: n.garbage.list_hidden, READ_CLUSTER),
+    Row(survey.Survey, lambda n: n.surveyor.overview, READ_CLUSTER),
+    Row(survey.SurveyFile, lambda n: n.surveyor.survey_file, READ_CLUSTER),
+    Row(survey.ReadStory, lambda n: n.surveyor.read_story, READ_CLUSTER),
+    Row(survey.SearchLog, lambda n: n.surveyor.search_log, READ_CLUSTER),
+    # An operator's commands
+    Row(cluster.Configure, lambda n: n.admin.configure, CHANGE_CLUSTER),
+    Row(cluster.Drain, lambda n: n.membership.drain, CHANGE_CLUSTER),
+    Row(cluster.Balance, lambda n: n.balancer.balance, NO_PROMISE),
+    Row(cluster.TakeCheckpoint, lambda n: n.admin.checkpoint, NO_PROMISE),
+    Row(
+        cluster.CollectGarbage,
+        lambda n: n.garbage.collect,
+        replace(CHANGE_CLUSTER, remembered=Remembered.NO, on_full_disk=OnFullDisk.FREES_ROOM),
+    ),
+    # Backups, restores and safe mode
+    Row(cluster.ReadBackup, lambda n: n.backups.read, READ_CLUSTER, http=False),
+    Row(cluster.StageBackup, lambda n: n.backups.stage, NO_PROMISE, http=False),
+    Row(cluster.PrepareRestore, lambda n: n.backups.prepare, NO_PROMISE, http=False),
+    Row(
+        cluster.Restore,  # It replaces the log, so there is no copy of this one to wait for.
+        lambda n: n.backups.restore,
+        replace(
+            CHANGE_CLUSTER, on_full_disk=OnFullDisk.REFUSED, waits_for=WaitsFor.LOG_COPIES_BRIEFLY
+        ),
+        http=False,
+    ),
+    Row(cluster.LeaveSafeMode, lambda n: n.rollback.release, CHANGE_CLUSTER, http=False),
+    Row(
+        cluster.SalvageUnclaimed,
+        lambda n: n.rollback.salvage,
+        replace(CHANGE_CLUSTER, on_full_disk=OnFullDisk.REFUSED),
+        http=False,
+    ),
+]

@@ -1,0 +1,47 @@
+"""The tables of requests are complete, and agree with the classes that they list."""
+
+import importlib
+import pkgutil
+
+from dfs.protocol import messages
+from dfs.protocol.messages import cluster, files, survey
+from dfs.protocol.requests import Request, tag_of
+from namenode.answering import Remembered, WaitsFor
+from namenode.routes import TABLE
+
+
+def requests_in(*modules):
+    """Without the abstract ones, such as `Mutating`."""
+    return {
+        kind
+        for module in modules
+        for kind in vars(module).values()
+        if isinstance(kind, type) and issubclass(kind, Request) and not kind.__subclasses__()
+    }
+
+
+def test_every_request_to_the_namenode_has_one_row():
+    listed = [row.request for row in TABLE]
+    assert set(listed) == requests_in(cluster, files, survey)
+    assert len(listed) == len(set(listed))
+
+
+def test_every_request_states_a_tag_of_its_own():
+    """A class that states none inherits its parent's."""
+    names = [module.name for module in pkgutil.iter_modules(messages.__path__)]
+    kinds = requests_in(*(importlib.import_module(f"{messages.__name__}.{n}") for n in names))
+    assert len({tag_of(kind) for kind in kinds} - {tag_of(Request)}) == len(kinds)
+
+
+def test_a_row_agrees_with_the_fields_of_its_request():
+    for row in TABLE:
+        is_remembered = row.rules.remembered is not Remembered.NO
+        assert is_remembered == issubclass(row.request, files.Mutating), row
+        assert bool(row.shadow) == issubclass(row.request, files.Reading), row
+
+
+def test_a_remembered_change_is_answered_only_once_the_log_is_on_chunkservers():
+    remembered = [row for row in TABLE if row.rules.remembered is not Remembered.NO]
+    assert all(row.rules.mutates and not row.shadow for row in remembered)
+    hasty = [row.request for row in remembered if row.rules.waits_for is not WaitsFor.LOG_COPIES]
+    assert hasty == [cluster.Restore]
