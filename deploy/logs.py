@@ -17,10 +17,12 @@ LOG_BYTES = 10 << 20
 OLD_LOGS = 2
 MAX_WAITING_RECORDS = 10_000
 FINISH_SECONDS = 2.0
-BAD_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO)
+BAD_DISK_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO)
 
 
-class _EachLineDated(logging.Formatter):
+class _DatedLinesFormatter(logging.Formatter):
+    """Puts the time before every line of a record, since one record holds many events."""
+
     def formatMessage(self, record: logging.LogRecord) -> str:
         time = self.formatTime(record)
         return "\n".join(f"{time} {line}" for line in record.message.split("\n"))
@@ -34,7 +36,7 @@ class _LogFile(logging.handlers.RotatingFileHandler):
         try:
             self.stream = self._open()
         except OSError as error:
-            if error.errno not in BAD_DISK:  # A wrong path is the operator's to mend, at once.
+            if error.errno not in BAD_DISK_ERRNOS:  # A wrong path should stop the start.
                 raise
 
     def handleError(self, record: logging.LogRecord) -> None:
@@ -45,7 +47,7 @@ class _LogFile(logging.handlers.RotatingFileHandler):
         raise  # The handler calls this while it handles the error.
 
 
-class _InBackground(logging.Handler):
+class _BackgroundHandler(logging.Handler):
     """Passes records to a thread, which writes them with another handler."""
 
     def __init__(self, target: logging.Handler) -> None:
@@ -87,18 +89,21 @@ class _InBackground(logging.Handler):
 def finish() -> None:
     """Give the records that wait a moment to be written. A forked node must call this itself."""
     for handler in logging.root.handlers:
-        if isinstance(handler, _InBackground):
+        if isinstance(handler, _BackgroundHandler):
             handler.finish()
 
 
-class Log:
-    """The events of one turn of the event loop are written as one record, since a record costs
-    more than most of the changes that it would tell of."""
+class NodeLog:
+    """Writes a node's events to a file, or to stderr.
+
+    The events of one turn of the event loop are written as one record, because a record costs more
+    than most of the changes that it tells of.
+    """
 
     def __init__(self, path: str | None) -> None:
         handler = _LogFile(path) if path else logging.StreamHandler()
-        handler.setFormatter(_EachLineDated())
-        logging.basicConfig(handlers=[_InBackground(handler)])
+        handler.setFormatter(_DatedLinesFormatter())
+        logging.basicConfig(handlers=[_BackgroundHandler(handler)])
         self._logger = logging.getLogger("cairn")
         self._logger.setLevel(logging.INFO)
         self._unwritten: list[object] = []

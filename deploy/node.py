@@ -95,7 +95,7 @@ def configure(role: str, settings: NodeSettings, ready: Callable[[], None]) -> N
         capacity_bytes=None if capacity is None else parse_size(str(capacity)),
         database=settings.database,
         dir=_claim(Path(settings.dir)),
-        log=logs.Log(settings.log).add,
+        log=logs.NodeLog(settings.log).add,
         ready=ready,
     )
 

@@ -1,5 +1,8 @@
-"""A node's settings. The top of the file, its role's table, the environment and the command line
-each override the one before, and all use the same names."""
+"""A node's settings, and where they come from.
+
+The top of the file, its role's table, the environment and the command line each override the one
+before. All four use the same names.
+"""
 
 import contextlib
 import ipaddress
@@ -29,6 +32,8 @@ Line = Annotated[str, Meta(min_length=1, pattern=r"\A[^\0\n]+\Z")]
 
 
 class NodeSettings(msgspec.Struct, forbid_unknown_fields=True):
+    """What the operator says about one node. docs/hosts.md describes each field."""
+
     id: Annotated[str, Meta(pattern=rf"\A{NAME}\Z")] | None = None
     dir: Line | None = None
     rack: Annotated[str, Meta(min_length=1, max_length=MAX_RACK_CHARS)] = "rack1"
@@ -51,13 +56,17 @@ def read_file(path: Path) -> dict[str, Any]:
 
 
 def check_tables(values: dict[str, Any], path: Path) -> None:
+    """Refuse a settings file that has an unknown key or a bad value, under any role."""
     _checked({key: value for key, value in values.items() if key not in PORTS}, f"{path}")
     for role in PORTS:
         _checked(values.get(role, {}), f"{path}, under [{role}]")
 
 
 def load(role: str, path: Path | None, given: dict[str, object]) -> NodeSettings:
-    """`given` has what the environment or the command line says, and None for the rest."""
+    """Gather the settings of one role from the file at `path` and from `given`.
+
+    `given` has what the environment or the command line says, and None for the rest.
+    """
     values = of_role(role, read_file(path), path) if path else {}
     if os.environ.get("DFS_TOKEN"):
         values.pop("token_file", None)
@@ -80,7 +89,7 @@ def of_role(role: str, written: dict[str, Any], path: Path) -> dict[str, Any]:
 
 
 def parse_address(text: str) -> tuple[str, int | None]:
-    """A name or address at which a host can be reached, and a port if one follows it."""
+    """Split `HOST[:PORT]`. A wildcard such as 0.0.0.0 is refused, since nobody can reach it."""
     bare_ipv6 = text.count(":") > 1 and "[" not in text
     match = _ADDRESS.fullmatch(f"[{text.lower()}]" if bare_ipv6 else text.lower())
     if match and 0 < int(match[3] or 1) < 65536:

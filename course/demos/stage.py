@@ -21,7 +21,8 @@ from rich.console import Console
 from cli.shared.output import print_table
 from course.explain import formats, wording
 from course.explain.recording import POLL_SECONDS, Feed, Recording
-from deploy.local.cluster import LocalCluster, comes_true
+from deploy.local.cluster import LocalCluster
+from deploy.local.processes import comes_true
 from dfs.filesystem import FileSystem
 from dfs.protocol.errors import Unreachable
 from dfs.protocol.events import Event, short_name

@@ -1,1 +1,1 @@
-"""Nodes as processes of their own, and a cluster of them on many machines."""
+"""A cluster on machines of its own: creating its secrets, joining hosts, connecting users."""

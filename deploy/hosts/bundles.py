@@ -26,6 +26,11 @@ Text = Annotated[str, msgspec.Meta(min_length=1)]
 
 
 class Bundle(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The secrets with which a host joins a cluster, or a user connects to it.
+
+    A user's bundle lacks the CA's key and the database.
+    """
+
     url: Text
     token: Text
     ca: Text
@@ -48,7 +53,7 @@ def new_token() -> str:
 
 
 def read(path: Path) -> Bundle:
-    """`-` is stdin, which keeps the bundle off the disk of a host that is reached by SSH."""
+    """Read a bundle from a file, or from stdin for `-`, which keeps it off a remote host's disk."""
     if str(path) != "-":
         return read_toml(path, Bundle)
     text = secret_text(sys.stdin.buffer.read(MAX_SECRET_BYTES + 1), "stdin")
@@ -56,7 +61,7 @@ def read(path: Path) -> Bundle:
 
 
 def write(folder: Path, bundle: Bundle) -> None:
-    """The rest is made from the first file, so running the command again mends any of it."""
+    """Write all the files. The others are made from join.toml, so writing again mends them."""
     make_private_folder(folder)
     write_private_file(folder / JOIN_FILE, toml(msgspec.structs.asdict(bundle)))
     write_private_file(folder / CLIENT_FILE, toml(bundle.for_clients()))
@@ -65,7 +70,7 @@ def write(folder: Path, bundle: Bundle) -> None:
 
 
 def toml(values: Mapping[str, Any]) -> bytes:
-    """Plain values, then one level of tables. Empty strings are left out."""
+    """Encode plain values, then one level of tables, as TOML. Empty strings are left out."""
     lines = [
         f"{key} = {json.dumps(value, ensure_ascii=False)}\n".encode()
         for key, value in values.items()

@@ -45,30 +45,31 @@ def unit_name(role: str) -> str:
 
 
 def unit(role: str, user: str, config: Path, folder: Path) -> bytes:
+    """The text of the unit that runs one role."""
     text = UNIT.format(
         role=role,
         user=user,
-        home=_word(f"HOME={folder}"),
-        python=_word(sys.executable),
-        config=_word(config).replace("$", "$$"),
-        folder=_word(folder),
+        home=_quoted(f"HOME={folder}"),
+        python=_quoted(sys.executable),
+        config=_quoted(config).replace("$", "$$"),
+        folder=_quoted(folder),
     )
     return text.encode()
 
 
 def user_of(folder: Path) -> str | None:
-    """Whom the units in this folder run as."""
+    """The user that the units in this folder run as, if there are any."""
     units = "".join(path.read_text() for path in sorted(folder.glob(unit_name("*"))))
     return next(iter(re.findall(r"(?m)^User=(.+)$", units)), None)
 
 
 def add_user(user: str) -> None:
-    """This leaves alone a user that exists."""
+    """Make a system user, unless one of that name exists."""
     _run("systemd-sysusers", "--inline", f"u {user} - Cairn")
 
 
 def check_can_run(user: str) -> None:
-    """A Python in someone's home folder is the usual reason why not."""
+    """Check that the user can run Cairn, which fails if Python is in someone's home folder."""
     command, group = [sys.executable, "-P", "-c", "import cli"], pwd.getpwnam(user).pw_gid
     try:
         subprocess.run(
@@ -82,12 +83,12 @@ def check_can_run(user: str) -> None:
 
 
 def start(units: list[Path]) -> None:
-    """Those that are running already go on as they are."""
+    """Enable the units and start them. Those that are running already go on as they are."""
     _run("systemctl", "enable", *map(str, units))
     _run("systemctl", "start", *(path.name for path in units))
 
 
-def _word(path: object) -> str:
+def _quoted(path: object) -> str:
     return '"{}"'.format(str(path).replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%"))
 
 

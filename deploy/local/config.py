@@ -12,11 +12,13 @@ GATEWAY = "gw1"
 
 
 class LocalClusterConfig(msgspec.Struct):
+    """The nodes and settings of a local cluster, which last from one start to the next."""
+
     chunkservers: dict[int, str] = {}  # The rack of each, by its number.
-    last_number: int = 0  # The name of a removed server is not given out again.
+    last_number: int = 0  # The highest ever given out, so that no name is used twice.
     racks: int = 2
-    port: int = DEFAULT_PORT  # As asked for: 0 means any.
-    bound_port: int = DEFAULT_PORT
+    port: int = DEFAULT_PORT  # The first namenode's, as it was asked for: 0 means any.
+    bound_port: int = DEFAULT_PORT  # The port that it then got.
     shadows: int = 0
     shadow_ports: list[int] = []
     gateway_port: int = 0
@@ -33,11 +35,11 @@ class LocalClusterConfig(msgspec.Struct):
         return ",".join(f"http://127.0.0.1:{port}" for port in self.namenodes().values())
 
     def namenodes(self) -> dict[str, int]:
-        """The port of each."""
+        """The port of each namenode, by its name."""
         return {f"nn{n}": port for n, port in enumerate([self.bound_port, *self.shadow_ports], 1)}
 
-    def host(self, number: int) -> list[str]:
-        """A chunkserver and the worker beside it."""
+    def nodes_numbered(self, number: int) -> list[str]:
+        """The names of the chunkserver with this number, and of the worker beside it."""
         return [node.id for node in self.nodes() if node.id in (f"cs{number}", f"w{number}")]
 
     def nodes(self) -> list["LocalNode"]:
@@ -53,11 +55,13 @@ class LocalClusterConfig(msgspec.Struct):
 
 
 class LocalNode(NamedTuple):
+    """One node that the local cluster is meant to have, whether it is running or not."""
+
     id: str
     role: str
     rack: str | None
 
     @property
     def is_shadow(self) -> bool:
-        """At the start, that is."""
+        """Whether it starts as a shadow. It may become the active namenode later."""
         return self.role == "namenode" and self.id != FIRST_NAMENODE

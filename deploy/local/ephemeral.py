@@ -1,4 +1,4 @@
-"""A cluster that lasts for one command, and longer only if it holds the one copy of a result."""
+"""The cluster of `dfs run --ephemeral`, which lasts for one job."""
 
 import contextlib
 import shlex
@@ -17,7 +17,11 @@ from mapreduce.submit.engines.staging import RESULT_PREFIX
 
 @contextlib.contextmanager
 def ephemeral_cluster(note: Callable[[str], None]) -> Iterator[FileSystem]:
-    """Its folder is not in /tmp, which may be memory, or be emptied before a result is rescued."""
+    """Start a cluster, yield a connection to it, and remove it afterwards.
+
+    It is kept if it may hold the only copy of a result, and `note` is told how to reach it. That is
+    why its folder is not in /tmp, which may be memory, or be emptied before the result is rescued.
+    """
     parent = platformdirs.user_data_path("cairn-ephemeral", ensure_exists=True)
     local = LocalCluster(Path(tempfile.mkdtemp("", "", parent)))
     keep = False

@@ -18,13 +18,14 @@ from pathlib import Path
 import msgspec
 
 from deploy.local.config import FIRST_NAMENODE, LocalClusterConfig
-from dfs.protocol.errors import Damaged, NoCluster
-from dfs.runtime.disk import write_private_file
+from dfs.client.discovery import TOKEN_FILE, URL_FILE
+from dfs.protocol.errors import Damaged, InvalidArgument, NoCluster
+from dfs.runtime.disk import make_private_folder, write_private_file
 from namenode.log.store import DATABASE_FILE
 
 SUPERVISOR = "supervisor"
 SPARE_BYTES = 256 << 10
-STOP_SECONDS = 5.0  # For a node that is asked to stop, before it is killed.
+STOP_SECONDS = 5.0  # How long a node that is asked to stop has before it is killed.
 
 
 def write_pid(descriptor: int, pid: int) -> None:
@@ -33,6 +34,8 @@ def write_pid(descriptor: int, pid: int) -> None:
 
 
 class ClusterFolder:
+    """The files of one local cluster, and the locks that show which of its nodes are alive."""
+
     def __init__(self, home: Path) -> None:
         self.home = home
         self.config_file = home / "cluster.json"
@@ -59,11 +62,12 @@ class ClusterFolder:
                 raise
             os.truncate(spare, max(0, spare.stat().st_size - SPARE_BYTES // 4))
             write_private_file(path, data)
-        # Take back what is free, such as the replaced file's space. Less than all will do.
+        # Refill the spare file from what is free now, such as the replaced file's space.
         with contextlib.suppress(OSError), spare.open("ab", buffering=0) as file:
             file.write(bytes(max(0, SPARE_BYTES - file.tell())))
 
     def marker(self, node: str, kind: str) -> Path:
+        """The path of one of a node's files in run/, such as its "pid" or "ready" file."""
         return self.run / f"{node}.{kind}"
 
     def is_paused(self, node: str) -> bool:
@@ -71,7 +75,10 @@ class ClusterFolder:
 
     @contextlib.contextmanager
     def claim(self, node: str) -> Iterator[int | None]:
-        """The locked descriptor of a node's pid file, for it to inherit, unless it is running."""
+        """Lock a node's pid file, and yield the descriptor for the new process to inherit.
+
+        It yields None if the node is already running.
+        """
         descriptor = os.open(self.marker(node, "pid"), os.O_RDWR | os.O_CREAT, 0o600)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -84,6 +91,7 @@ class ClusterFolder:
             os.close(descriptor)
 
     def pid(self, node: str) -> int | None:
+        """The node's process id, if it is running."""
         try:
             with self.marker(node, "pid").open() as file:
                 try:
@@ -93,3 +101,26 @@ class ClusterFolder:
         except FileNotFoundError:
             pass
         return None
+
+    def prepare(self) -> None:
+        """Make the folder, unless it holds someone else's files under the names that we use."""
+        ours = (self.home / TOKEN_FILE, self.home / URL_FILE, self.nodes, self.logs, self.run)
+        taken = [path for path in ours if path.exists()]  # Before another `up` can make them.
+        if taken and not (self.config_file.exists() or (self.nodes / FIRST_NAMENODE).exists()):
+            raise InvalidArgument(f"{taken[0]} is not a cluster's; set DFS_HOME to a new folder")
+        make_private_folder(self.home)
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Lock the folder, so that commands that change the cluster take turns."""
+        lock = os.open(self.home, os.O_RDONLY)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(lock)
+
+    def save(self, config: LocalClusterConfig) -> None:
+        self.write(self.config_file, msgspec.json.format(msgspec.json.encode(config)))
+        for folder in (self.nodes, self.logs, self.run):
+            make_private_folder(folder)

@@ -22,6 +22,7 @@ _NEED_RESTART = ("racks", "port", "shadows", "fast_timers", "capacity_bytes", "j
 def updated(
     old: LocalClusterConfig, given: dict[str, object], *, running: bool
 ) -> LocalClusterConfig:
+    """Apply what was given to a copy of the config, and refuse a change that cannot be made now."""
     given = {name: value for name, value in given.items() if value is not None}
     count = given.pop("chunkservers", len(old.chunkservers) or DEFAULT_CHUNKSERVERS)
     assert isinstance(count, int)
@@ -48,6 +49,7 @@ def updated(
 
 
 def add_chunkserver(config: LocalClusterConfig, rack: str | None) -> int:
+    """Add a chunkserver to the config, and return its number."""
     if len(config.chunkservers) >= MAX_CHUNKSERVERS:
         raise InvalidArgument(f"a local cluster can have at most {MAX_CHUNKSERVERS} chunkservers")
     if rack and (len(rack) > MAX_RACK_CHARS or not rack.isprintable()):
@@ -64,11 +66,14 @@ def _emptiest_rack(config: LocalClusterConfig) -> str:
 
 
 def with_ports(config: LocalClusterConfig) -> LocalClusterConfig:
-    """The namenode gets the port asked for. Others keep the last they used, if it is free."""
+    """Choose the ports for a start of the cluster.
+
+    The namenode gets the one that was asked for. The others keep their last, if it is free.
+    """
     taken: list[int] = []
 
-    def free(*wishes: int) -> int:
-        for port in [*filter(None, wishes), *random.sample(FREE_PORTS, 100)]:
+    def free(*preferred: int) -> int:
+        for port in [*filter(None, preferred), *random.sample(FREE_PORTS, 100)]:
             if port not in taken:
                 with contextlib.suppress(DfsError, OverflowError), sockets.listen(port):
                     taken.append(port)
@@ -84,7 +89,7 @@ def with_ports(config: LocalClusterConfig) -> LocalClusterConfig:
 
 
 def cluster_settings(config: LocalClusterConfig) -> ClusterSettings:
-    """A cluster of one or two servers keeps as many replicas as it can."""
+    """The settings for the namenode. A small cluster keeps as many replicas as it can."""
     default = ClusterSettings()
     retention = config.retention_seconds
     return ClusterSettings(

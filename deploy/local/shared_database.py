@@ -13,13 +13,18 @@ def _connect(database: Path, mode: str = "rw") -> contextlib.closing[sqlite3.Con
 
 
 def read_role(database: Path) -> RoleRow:
-    """Read-only, or closing the connection could delete the WAL, which is part of the reserve."""
+    """Read which namenode is the active one.
+
+    The connection is read-only. Otherwise closing it could delete SQLite's write-ahead log, which
+    is part of the space that the namenode reserves against a full disk.
+    """
     with contextlib.suppress(sqlite3.Error), _connect(database, "ro") as db:
         return RoleRow(*db.execute("SELECT holder, url, beat FROM role").fetchone() or ())
     return RoleRow()
 
 
 def is_locked(database: Path) -> bool:
+    """Whether some process is inside a write transaction just now."""
     try:
         with _connect(database) as db:
             db.execute("BEGIN IMMEDIATE")

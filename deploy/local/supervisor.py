@@ -38,8 +38,8 @@ REQUESTS_TO_STOP = (signal.SIGTERM, signal.SIGINT)
 class Supervisor:
     """Forks the nodes of a local cluster, as the marker files in its folder ask."""
 
-    def __init__(self, layout: ClusterFolder, lock: int, load_role: Callable[[str], Serve]) -> None:
-        self._layout = layout
+    def __init__(self, folder: ClusterFolder, lock: int, load_role: Callable[[str], Serve]) -> None:
+        self._folder = folder
         self._lock = lock  # The descriptor of its own pid file.
         self._load_role = load_role
         self._children: dict[str, BaseProcess] = {}
@@ -48,7 +48,7 @@ class Supervisor:
         self._last_error = ""
 
     def run(self) -> None:
-        config = self._layout.config()
+        config = self._folder.config()
         for request_to_stop in REQUESTS_TO_STOP:
             signal.signal(request_to_stop, self._stop)
         try:
@@ -56,7 +56,7 @@ class Supervisor:
             while not self._stopping and (markers := self._markers()):
                 self._look_after_nodes(markers)
                 if config.shadows and WATCHDOG not in self._children:
-                    self._fork(WATCHDOG, partial(watchdog.watch, self._layout, config))
+                    self._fork(WATCHDOG, partial(watchdog.watch, self._folder, config))
                 time.sleep(POLL_SECONDS)
         finally:
             self._stop_children()
@@ -82,52 +82,52 @@ class Supervisor:
     def _markers(self) -> list[str]:
         """List the marker files, or nothing if the cluster's folder has been deleted."""
         with contextlib.suppress(FileNotFoundError):
-            if f"{SUPERVISOR}.pid" in (names := os.listdir(self._layout.run)):  # noqa: PTH208
+            if f"{SUPERVISOR}.pid" in (names := os.listdir(self._folder.run)):  # noqa: PTH208
                 return names
         return []
 
     def _collect_dead_nodes(self) -> None:
         """Forget the children that have ended, and ask for a restart of those that get one."""
-        layout, now = self._layout, time.monotonic()
+        folder, now = self._folder, time.monotonic()
         for name in [name for name, child in self._children.items() if not child.is_alive()]:
             self._children.pop(name).close()
-            if name.startswith(RESTARTED_PREFIXES) and layout.marker(name, "ready").exists():
+            if name.startswith(RESTARTED_PREFIXES) and folder.marker(name, "ready").exists():
                 self._restart_at[name] = now + RESTART_SECONDS
         for name in [name for name, time_due in self._restart_at.items() if time_due <= now]:
-            if not layout.marker(name, "killed").exists() and name not in self._children:
-                layout.marker(name, "start").touch()
+            if not folder.marker(name, "killed").exists() and name not in self._children:
+                folder.marker(name, "start").touch()
             del self._restart_at[name]
 
     def _start_requested(self) -> None:
-        layout, config = self._layout, self._layout.config()
+        folder, config = self._folder, self._folder.config()
         for node in config.nodes():
-            request = layout.marker(node.id, "start")
+            request = folder.marker(node.id, "start")
             if not request.exists():
                 continue
-            if layout.pid(node.id):
+            if folder.pid(node.id):
                 request.unlink()
             elif node.id not in self._children and not self._waits_for_first_namenode(node):
                 self._start(config, node)
 
     def _waits_for_first_namenode(self, node: LocalNode) -> bool:
         """Whether to hold a shadow back for now, so that nn1 becomes the active namenode."""
-        is_starting = not self._layout.marker(FIRST_NAMENODE, "ready").exists()
+        is_starting = not self._folder.marker(FIRST_NAMENODE, "ready").exists()
         return node.is_shadow and is_starting and FIRST_NAMENODE in self._children
 
     def _start(self, config: LocalClusterConfig, node: LocalNode) -> None:
         """Start a node that holds the lock on its pid file, unless one already does."""
-        layout = self._layout
+        folder = self._folder
         with contextlib.suppress(ImportError):  # The node will meet it too, and report it.
             self._load_role(node.role)
-        with layout.claim(node.id) as lock:
+        with folder.claim(node.id) as lock:
             if lock is not None:
-                layout.marker(node.id, "ready").unlink(missing_ok=True)
-                layout.marker(node.id, "paused").unlink(missing_ok=True)
+                folder.marker(node.id, "ready").unlink(missing_ok=True)
+                folder.marker(node.id, "paused").unlink(missing_ok=True)
                 child = self._fork(
-                    node.id, partial(_run_node, layout, config, node, self._load_role)
+                    node.id, partial(_run_node, folder, config, node, self._load_role)
                 )
                 write_pid(lock, child.pid or 0)
-                layout.marker(node.id, "start").unlink()
+                folder.marker(node.id, "start").unlink()
 
     def _fork(self, name: str, work: Callable[[], None]) -> BaseProcess:
         """Run `work` in a child process that has a session of its own."""
@@ -162,28 +162,28 @@ class Supervisor:
 
 
 def _run_node(
-    layout: ClusterFolder,
+    folder: ClusterFolder,
     config: LocalClusterConfig,
     node: LocalNode,
     load_role: Callable[[str], Serve],
 ) -> None:
     """Be one node, in a forked child, as `dfs serve` would."""
-    with (layout.logs / f"{node.id}.err").open("ab") as errors:
+    with (folder.logs / f"{node.id}.err").open("ab") as errors:
         os.dup2(errors.fileno(), sys.stdout.fileno())
         os.dup2(errors.fileno(), sys.stderr.fileno())
     settings = NodeSettings(
         id=node.id,
-        dir=str(layout.nodes / node.id),
+        dir=str(folder.nodes / node.id),
         rack=node.rack or NodeSettings().rack,
         port=(config.namenodes() | {GATEWAY: config.gateway_port}).get(node.id),
-        database=f"sqlite:///{quote(str(layout.database))}" if node.is_shadow else None,
+        database=f"sqlite:///{quote(str(folder.database))}" if node.is_shadow else None,
         url=config.url,
-        token_file=str(layout.home / TOKEN_FILE),
+        token_file=str(folder.home / TOKEN_FILE),
         capacity=config.capacity_bytes or None,
-        log=str(layout.logs / f"{node.id}.log"),
+        log=str(folder.logs / f"{node.id}.log"),
         fast_timers=config.fast_timers,
     )
     try:
-        run(node.role, load_role(node.role), settings, layout.marker(node.id, "ready"))
+        run(node.role, load_role(node.role), settings, folder.marker(node.id, "ready"))
     except OSError as error:
         sys.exit(describe_error(error))

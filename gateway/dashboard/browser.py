@@ -18,7 +18,10 @@ PAGE_SECONDS = 30.0  # For the browser to start.
 
 
 def open_link(link: str) -> None:
-    """From a child, which outlives this command. Without TERM, `webbrowser` tries no lynx."""
+    """Open a link in the user's browser, from a child process that outlives this one.
+
+    The child gets no TERM, so that `webbrowser` does not start a text browser such as lynx.
+    """
     opener = subprocess.Popen(
         [sys.executable, "-P", "-m", __name__],
         env={k: v for k, v in os.environ.items() if k not in ("TERM", "DFS_TOKEN")},

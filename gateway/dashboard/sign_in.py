@@ -1,4 +1,7 @@
-"""`dfs ui`: open the dashboard, signed in."""
+"""Finding the gateway, and getting from it a link that signs a browser in to the dashboard.
+
+This is the caller's side of `access.py`. It runs in `dfs ui` and in demos, not in the gateway.
+"""
 
 from http import HTTPStatus
 
@@ -16,6 +19,7 @@ ASK_SECONDS = 30.0
 
 
 def gateway_url(target: ClientConfig) -> str:
+    """Find the URL of a cluster's gateway, or say how to start one."""
     if target.is_local:
         return _local_gateway(LocalCluster(home()))
     if target.gateway:
@@ -34,7 +38,10 @@ def open_dashboard(local: LocalCluster) -> str:
 
 
 def sign_in_link(url: str, credentials: Credentials, ca: str = "") -> str:
-    """The ticket follows the #, so that it is in no request line."""
+    """Ask the gateway for a ticket, and return a link that works once.
+
+    The ticket follows the #, so that the browser puts it in no request line.
+    """
     from dfs.client.loop_thread import LoopThread
     from dfs.runtime.network import RealNetwork, credential_headers
 

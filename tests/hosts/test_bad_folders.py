@@ -14,7 +14,7 @@ LOGGING = """
 import pathlib, sys
 from deploy import logs, node
 node._claim(folder := pathlib.Path(sys.argv[1]))
-log = logs.Log(str(folder / "log"))
+log = logs.NodeLog(str(folder / "log"))
 for line in sys.stdin:
     log.add(line.strip())
     logs.finish()

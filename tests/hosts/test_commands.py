@@ -222,7 +222,7 @@ def test_a_python_that_the_nodes_user_cannot_run_is_noticed(tmp_path, monkeypatc
 
 
 def test_a_log_file_is_rotated(tmp_path):
-    script = "from deploy.logs import Log; list(map(Log('log').add, ['x' * 2**20] * 50))"
+    script = "from deploy.logs import NodeLog as L; list(map(L('log').add, ['x' * 2**20] * 50))"
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["log", "log.1", "log.2"]
     assert all(path.stat().st_size <= logs.LOG_BYTES for path in tmp_path.iterdir())
@@ -231,7 +231,7 @@ def test_a_log_file_is_rotated(tmp_path):
 def test_events_that_are_written_together_each_get_a_dated_line(tmp_path):
     script = (
         "import uvloop, deploy.logs as logs\n"
-        "async def main(): list(map(logs.Log('log').add, ['one', '100%s']))\n"
+        "async def main(): list(map(logs.NodeLog('log').add, ['one', '100%s']))\n"
         "uvloop.run(main())"
     )
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
