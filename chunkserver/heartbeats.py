@@ -95,13 +95,15 @@ class Heartbeats:
         request = Register(peer, folder, seen, max(recent, default=None), empty)
         request.has_log_copy = bool(self._store.logs.epochs)
         welcome = await self._host.call(url, request)
-        is_kept = seen and welcome.held and seen.cluster_id == welcome.mark.cluster_id
-        self._seen = seen if is_kept else welcome.mark
+        is_kept = seen and welcome.safe_mode and seen.cluster_id == welcome.log_position.cluster_id
+        self._seen = seen if is_kept else welcome.log_position
         await self._await_saved_mark()
-        if not self._saved.seen or self._saved.seen.cluster_id != welcome.mark.cluster_id:
+        if not self._saved.seen or self._saved.seen.cluster_id != welcome.log_position.cluster_id:
             cause = self._store.trouble()
             raise Refused(f"it cannot join without storing the cluster's id: {cause}")
-        self._session = SessionToken(welcome.mark.cluster_id, welcome.mark.epoch, welcome.session)
+        self._session = SessionToken(
+            welcome.log_position.cluster_id, welcome.log_position.epoch, welcome.session
+        )
         self._store.unreported = dict.fromkeys(self._store.replicas)
         self._owed = set(self._store.replicas)
         self._orphans.clear()
@@ -161,7 +163,7 @@ class Heartbeats:
         self._primary.renew(reply.renewed, asked_at)
         self._store.unreported |= dict.fromkeys(reply.recheck)
         self._orphans |= dict.fromkeys(reply.orphans)
-        self.note_seen(reply.mark)
+        self.note_seen(reply.log_position)
         self._store.chunk_size = reply.chunk_size
 
     def note_seen(self, mark: LogPosition | None) -> None:

@@ -123,8 +123,10 @@ def _check_cluster(checkup: Checkup) -> Iterator[Finding]:
     for name, cause in status.troubles.items():
         if not obstacles.get(name):  # Otherwise the node says it for itself.
             yield Finding("problem", "disk", [name], cause)
-    if status.strangers:
-        yield Finding("problem", "namenode", status.strangers, "its data is another cluster's")
+    if status.foreign_servers:
+        yield Finding(
+            "problem", "namenode", status.foreign_servers, "its data is another cluster's"
+        )
     late = {s.peer.id for s in members(status) if s.state != "live" or not s.reported}
     late -= {checkup.names[url] for url in checkup.silent}
     if late := late | set(status.awaited):

@@ -9,9 +9,11 @@ from namenode.admin.status import Admin
 from namenode.admin.survey import Surveyor
 from namenode.chunks.balance import Balancer
 from namenode.chunks.fencing import Fencing
+from namenode.chunks.locations import Locations
 from namenode.chunks.repair import Repair
+from namenode.chunkservers.heartbeats import HeartbeatHandler
 from namenode.chunkservers.membership import Membership
-from namenode.core import Core
+from namenode.context import NamenodeContext
 from namenode.files.appends import Appends
 from namenode.files.garbage import Garbage
 from namenode.files.lookups import Lookups
@@ -39,28 +41,43 @@ class ActiveNamenode:
         self, host: Host, store: LogStore, role: Role, compactor: Compactor, state: Metadata
     ) -> None:
         log = OpLog(host, role, state)
-        self.core = core = Core(host, state, log)
+        self.context = context = NamenodeContext(host, state, log)
         self.checkpoints = Checkpoints(host, store, compactor, log, state)
         self.full_disk = FullDisk(host.name, store, self.checkpoints)
-        self.fencing = fencing = Fencing(core)
-        self.lookups = Lookups(state, core.location, fencing.true_length, core.look_for)
-        self.namespace = Namespace(core, fencing)
-        self.uploads = Uploads(core, fencing)
-        self.appends = Appends(core, fencing)
-        self.rewrites = Rewrites(core, fencing)
-        self.garbage = garbage = Garbage(core, self.uploads)
-        self.repair = Repair(core, fencing)
-        self.membership = membership = Membership(core, self.repair, garbage)
-        self.rollback = Rollback(core, self.repair)
-        self.copies = LogCopies(core, store, self.checkpoints)
-        self.backups = Backups(core, store, self.checkpoints, membership, self.copies)
-        self.admin = Admin(
-            core, store, self.checkpoints, membership, self.repair, self.copies, self.full_disk
+        self.fencing = fencing = Fencing(context)
+        locations = Locations(context)
+        self.lookups = Lookups(
+            state, locations.for_client, fencing.true_length, locations.ask_unreported_servers
         )
-        self.surveyor = Surveyor(core, store)
-        self.balancer = Balancer(core)
-        state.on_chunk = core.servers.on_change = self._notice
-        core.servers.on_first_report = garbage.notice
+        self.namespace = Namespace(context, fencing)
+        self.uploads = Uploads(context, fencing)
+        self.appends = Appends(context, fencing)
+        self.rewrites = Rewrites(context, fencing)
+        self.garbage = garbage = Garbage(context, self.uploads)
+        self.repair = Repair(context, fencing)
+        self.membership = membership = Membership(
+            host, state, log, context.servers, context.safe_mode, context.foreign, self.repair
+        )
+        self.heartbeats = HeartbeatHandler(
+            host,
+            state,
+            log,
+            context.servers,
+            context.quorum,
+            context.leases,
+            membership,
+            garbage.orphans_on,
+        )
+        self.rollback = Rollback(context, self.repair)
+        self.copies = LogCopies(context, store, self.checkpoints)
+        self.backups = Backups(context, store, self.checkpoints, self.copies)
+        self.admin = Admin(
+            context, store, self.checkpoints, self.repair, self.copies, self.full_disk
+        )
+        self.surveyor = Surveyor(context, store)
+        self.balancer = Balancer(context)
+        state.on_chunk = context.servers.on_change = self._notice
+        context.servers.on_first_report = garbage.notice
 
         number = state.epoch.number + 1 if state.epochs else 1
         while (epoch_id := host.rng.randrange(1, EPOCH_IDS)) in state.epochs:
@@ -77,13 +94,13 @@ class ActiveNamenode:
 
     async def run(self) -> None:
         """Write the log and do the background work, until the role is lost."""
-        timers = self.core.host.timers
+        timers = self.context.host.timers
         try:
             await gather_or_cancel(
-                self.core.log.write_forever(),
+                self.context.log.write_forever(),
                 self.repair.run(),
                 self.copies.run(),
-                self._every(timers.heartbeat_seconds / 2, self.membership.check_pulses),
+                self._every(timers.heartbeat_seconds / 2, self.membership.detect_failures),
                 self._every(timers.heartbeat_seconds, self.fencing.close_idle),
                 self._every(timers.heartbeat_seconds, self.repair.retry_due),
                 self._every(timers.suspect_after_seconds, self.garbage.scan),
@@ -91,8 +108,10 @@ class ActiveNamenode:
                 self._every(timers.suspect_after_seconds, self.checkpoints.take_when_due),
             )
         finally:
-            self.core.channels.close()
-            self.core.state.on_chunk = lambda handle: None  # A shadow may carry on with the state.
+            self.context.orders.channels.close()
+            self.context.state.on_chunk = lambda handle: (
+                None
+            )  # A shadow may carry on with the state.
 
     async def _every(self, seconds: float, chore: Callable[[], Awaitable[None]]) -> None:
         while True:
@@ -100,4 +119,4 @@ class ActiveNamenode:
             try:
                 await chore()
             except OSError as error:
-                self.core.host.events.emit("trouble", str(error))
+                self.context.host.events.emit("trouble", str(error))

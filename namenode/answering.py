@@ -55,7 +55,7 @@ async def answer(
     caller: Principal,
 ) -> object:
     """Run a request's handler under its rules, and return the answer once it may be sent."""
-    log, reply = active.core.log, None
+    log, reply = active.context.log, None
     is_remembered = rules.remembered is Remembered.BY_REQUEST_ID
 
     async def work() -> object:
@@ -66,9 +66,9 @@ async def answer(
     await log.confirm_role()
     try:
         if rules.needs_matching_log:
-            active.membership.check_is_the_clusters()
+            active.context.foreign.require_log_matches_cluster()
         if rules.needs_log_copies:
-            active.core.quorum.require_enough_servers()
+            active.context.quorum.require_enough_servers()
         if is_remembered:
             await log.once(request.request_id, request.age_seconds, work)
         else:
@@ -83,9 +83,9 @@ async def answer(
 
 
 async def _wait_for_log(active: ActiveNamenode, waits_for: WaitsFor) -> None:
-    log = active.core.log
+    log = active.context.log
     if waits_for is WaitsFor.LOG_COPIES_BRIEFLY:
-        await active.core.quorum.before_a_read(await log.stored())
+        await active.context.quorum.before_a_read(await log.stored())
         await log.confirm_role()
     elif waits_for is WaitsFor.LOG_COPIES:
         await log.durable()

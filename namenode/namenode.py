@@ -17,7 +17,7 @@ from dfs.protocol.tasks import gather_or_cancel, result_or_error
 from dfs.protocol.tracing import followed
 from namenode import answering
 from namenode.active import ActiveNamenode
-from namenode.core import Core
+from namenode.context import NamenodeContext
 from namenode.log.checkpoints import Compactor, compact
 from namenode.log.replay import Replay, recover
 from namenode.log.role import Role
@@ -62,7 +62,7 @@ class Namenode:
                 self._host, self._store, self.role, self._compactor, replay.state
             )
             if self._furthest:
-                self.service.membership.witness(self._host.name, self._furthest)
+                self.service.context.safe_mode.detect_rollback(self._host.name, self._furthest)
 
     async def run(self) -> None:
         try:
@@ -97,24 +97,26 @@ class Namenode:
         try:
             await service.run()
         finally:
-            last, self.service = service.core.log.last_written, None
-            self._remember_position(service.core)
-            self._replay = Replay(service.core.state, last) if last else None
-            self._shadow.peers = [s.peer for s in service.core.servers.by_id.values() if s.session]
+            last, self.service = service.context.log.last_written, None
+            self._remember_position(service.context)
+            self._replay = Replay(service.context.state, last) if last else None
+            self._shadow.peers = [
+                s.peer for s in service.context.servers.by_id.values() if s.session
+            ]
 
-    def _remember_position(self, core: Core) -> None:
+    def _remember_position(self, context: NamenodeContext) -> None:
         """Remember how far the log reached, for the next active namenode to check.
 
         An epoch that never got into the log has not checked the earlier position, so that stays.
         """
-        if core.log.durable_position >= core.state.epoch.first_position:
-            self._furthest = core.durable_point().mark
+        if context.log.durable_position >= context.state.epoch.first_position:
+            self._furthest = context.log.stored_point().log_position
 
     async def _catch_up(self) -> Replay:
         """Apply the new log entries or, if the log does not continue ours, load it afresh."""
         if not (self._replay and await self._replay.catch_up(self._store)):
             if self._replay and self._replay.state.epochs:
-                self._furthest = self._replay.state.mark
+                self._furthest = self._replay.state.log_position
             self._replay = None
             loaded, _ = await self._store.latest_checkpoint() or (0, 0)
             self._replay = await recover(self._store)
@@ -126,9 +128,9 @@ class Namenode:
         while True:
             if not self.service and (row := self.role.seen) and row.holder:
                 await self._shadow.learn_from(row.url)
-                if mark := self._furthest:
-                    error = await result_or_error(self._host.call(row.url, ReportLogPosition(mark)))
-                    self._furthest = self._furthest if error or mark != self._furthest else None
+                if seen := self._furthest:
+                    error = await result_or_error(self._host.call(row.url, ReportLogPosition(seen)))
+                    self._furthest = self._furthest if error or seen != self._furthest else None
             await asyncio.sleep(self._host.timers.heartbeat_seconds)
 
     async def _answer(self, row: Row[Any], request: Any, caller: Principal) -> object:

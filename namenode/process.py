@@ -46,7 +46,7 @@ def _monitor(monitor: Monitor, node: Namenode, database: Database) -> None:
     def obstacle() -> str | None:
         if trouble := node.role.stall() or (node.service and node.service.full_disk.trouble()):
             return trouble
-        if node.service and (awaited := node.service.core.servers.awaited()):
+        if node.service and (awaited := node.service.context.servers.awaited()):
             return f"waiting for reports from {', '.join(awaited)}"
         if node.service:
             return None if node.role.is_held else "its database has not answered for a whole term"
@@ -58,7 +58,7 @@ def _monitor(monitor: Monitor, node: Namenode, database: Database) -> None:
         )
 
     def servers() -> dict[str, float]:
-        known = node.service.core.servers.by_id.values() if node.service else ()
+        known = node.service.context.servers.by_id.values() if node.service else ()
         return {"live": 0, "silent": 0, "dead": 0, **Counter(str(s.state) for s in known)}
 
     def disk_troubles() -> dict[str, float]:

@@ -95,10 +95,10 @@ TABLE: list[Row[Any]] = [
         http=False,
     ),
     # The steps of a record append (GFS 3.3), and of a write at an offset (GFS 3.1)
-    Row(files.GetAppendLease, lambda n: n.appends.lease, CHANGE_CHUNKS, http=False),
+    Row(files.GetAppendLease, lambda n: n.appends.get_lease, CHANGE_CHUNKS, http=False),
     Row(
         files.SealChunk,
-        lambda n: n.appends.settle,
+        lambda n: n.appends.seal,
         replace(CHANGE_CHUNKS, on_full_disk=OnFullDisk.ALLOWED),
         http=False,
     ),
@@ -112,12 +112,17 @@ TABLE: list[Row[Any]] = [
     Row(files.WriteAt, lambda n: n.rewrites.write, CHANGE_FILES, http=False),
     # From other nodes
     Row(cluster.Register, lambda n: n.membership.register, FROM_CHUNKSERVER, http=False),
-    Row(cluster.Heartbeat, lambda n: n.membership.heartbeat, FROM_CHUNKSERVER, http=False),
-    Row(cluster.ReportLogPosition, lambda n: n.membership.hear_witness, NO_PROMISE, http=False),
-    Row(cluster.RegisterService, lambda n: n.membership.announce, NO_PROMISE, http=False),
+    Row(cluster.Heartbeat, lambda n: n.heartbeats.heartbeat, FROM_CHUNKSERVER, http=False),
+    Row(
+        cluster.ReportLogPosition,
+        lambda n: n.context.safe_mode.check_shadows_position,
+        NO_PROMISE,
+        http=False,
+    ),
+    Row(cluster.RegisterService, lambda n: n.admin.register_service, NO_PROMISE, http=False),
     # Looking at the cluster
-    Row(cluster.GetClusterInfo, lambda n: n.admin.greet, FIRST_QUESTION, Shadow.cluster_info),
-    Row(cluster.GetClusterStatus, lambda n: n.admin.describe, FIRST_QUESTION),
+    Row(cluster.GetClusterInfo, lambda n: n.admin.get_info, FIRST_QUESTION, Shadow.cluster_info),
+    Row(cluster.GetClusterStatus, lambda n: n.admin.get_status, FIRST_QUESTION),
     Row(cluster.ReadEvents, lambda n: n.admin.read_events, READ_CLUSTER),
     Row(cluster.ReadLog, lambda n: n.admin.read_log, READ_CLUSTER),
     Row(cluster.ListHidden, lambda n: n.garbage.list_hidden, READ_CLUSTER),
@@ -147,7 +152,7 @@ TABLE: list[Row[Any]] = [
         ),
         http=False,
     ),
-    Row(cluster.LeaveSafeMode, lambda n: n.rollback.release, CHANGE_CLUSTER, http=False),
+    Row(cluster.LeaveSafeMode, lambda n: n.rollback.leave_safe_mode, CHANGE_CLUSTER, http=False),
     Row(
         cluster.SalvageUnclaimed,
         lambda n: n.rollback.salvage,

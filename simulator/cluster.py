@@ -15,7 +15,7 @@ from dfs.protocol.ports import Host
 from dfs.protocol.requests import Peer
 from dfs.protocol.timers import Timers
 from namenode.active import ActiveNamenode
-from namenode.core import Core
+from namenode.context import NamenodeContext
 from namenode.namenode import Namenode
 from simulator.world.database import Database, SimLogStore
 from simulator.world.disk import Platter, SimDisk
@@ -74,11 +74,11 @@ class SimCluster:
         self.chunkservers: dict[str, Chunkserver] = {}
 
     @property
-    def core(self) -> Core:
+    def context(self) -> NamenodeContext:
         """The state of the active namenode or, while none is active, of the last that was."""
         if (node := self.namenodes.get(self.database.role.holder)) and node.service:
             self._service = node.service
-        return self._service.core
+        return self._service.context
 
     # Putting it together
 
@@ -108,7 +108,7 @@ class SimCluster:
 
         await self.until(all_reported, "the chunkservers to report", every=0.1)
         self.check()
-        self.cluster_id = self.core.state.cluster_id
+        self.cluster_id = self.context.state.cluster_id
         return client
 
     def add_chunkserver(self, rack: str) -> str:
@@ -152,7 +152,7 @@ class SimCluster:
         """Raise any error that has escaped a node, or that its invariants reveal."""
         if self.fabric.bugs:
             raise self.fabric.bugs[0]
-        self.core.state.check_invariants()
+        self.context.state.check_invariants()
 
     async def _run_namenode(self, host: Host, machine: Machine) -> None:
         node = Namenode(host, SimLogStore(self.database, machine.process, self.rng), machine.name)

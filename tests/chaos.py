@@ -71,7 +71,7 @@ class Chaos:
         self.load.verify(fs)
 
         def only_wanted_replicas_remain():
-            fs.call(CollectGarbage((status := fs.call(GetClusterStatus())).mark.position))
+            fs.call(CollectGarbage((status := fs.call(GetClusterStatus())).log_position.position))
             return len(self.cluster.replica_files()) == 3 * status.chunks
 
         wait_for(only_wanted_replicas_remain, seconds=120)

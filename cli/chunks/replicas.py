@@ -162,7 +162,7 @@ def gc(
         if show:
             return _list_hidden(fs, json)
         request = cluster.CollectGarbage(
-            fs.call(cluster.GetClusterStatus()).mark.position if now else 0
+            fs.call(cluster.GetClusterStatus()).log_position.position if now else 0
         )
         batches = [fs.call(request)]
         while batches[-1].more:

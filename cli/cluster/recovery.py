@@ -89,7 +89,7 @@ def restore(
         return print_json(point)
     when = local_time(point.time, "%Y-%m-%d %H:%M:%S")
     verb = "Can restore" if dry_run else "Restored"
-    print(f"{verb} the log to entry {point.mark.position}, of {when}, from {point.source}")
+    print(f"{verb} the log to entry {point.log_position.position}, of {when}, from {point.source}")
     if not point.doubt:
         print("That is the end of the log: it has every change that was acknowledged")
     else:
@@ -151,7 +151,7 @@ def _read_backup(path: Path) -> bytes:
 
 def _lost_and_found(fs: "FileSystem") -> str:
     """A folder that has not been used, since every run logs something."""
-    return f"/lost+found/{fs.call(cluster.GetClusterStatus()).mark.position}"
+    return f"/lost+found/{fs.call(cluster.GetClusterStatus()).log_position.position}"
 
 
 def _is_local() -> bool:

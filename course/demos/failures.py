@@ -112,7 +112,7 @@ def master_recovery(stage: Stage) -> None:
     absent = stage.show_chunks("/new/c")[0].replicas[0].id
 
     stage.scene(f"Kill the namenode and {absent}, and start only the namenode")
-    before, position = list(fs.walk("/")), fs.call(GetClusterStatus()).mark.position
+    before, position = list(fs.walk("/")), fs.call(GetClusterStatus()).log_position.position
     stage.local.kill(["nn1", absent])
     stage.local.start(["nn1"])
     stage.await_events("registered", len(stage.servers()) - 1)

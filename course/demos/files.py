@@ -135,7 +135,7 @@ def snapshot(stage: Stage) -> None:
 
     stage.scene("Delete the original, and collect the garbage at once")
     fs.delete("/data")
-    fs.call(CollectGarbage(fs.call(GetClusterStatus()).mark.position))
+    fs.call(CollectGarbage(fs.call(GetClusterStatus()).log_position.position))
     stage.await_events("replica deleted", 3)
     stage.show(stage.events("deleted", "replica deleted"))
     stage.check(

@@ -32,7 +32,7 @@ async def _run(cluster: SimCluster, student: Student | None) -> list[Score]:
         return any(s.id == new and s.reported for s in servers.usable())
 
     client = await cluster.up(SERVERS, RACKS, ClusterSettings(MIN_CHUNK_BYTES))
-    servers = cluster.core.servers
+    servers = cluster.context.servers
     with mock.patch.object(placement, "choose", choose):
         await client.write("/first", bytes(FIRST_CHUNKS * MIN_CHUNK_BYTES))
         held = Counter(server.id for group in chosen for server in group)

@@ -12,7 +12,7 @@ from dfs.protocol.events import Event, short_name
 from dfs.protocol.messages.chunks import MIN_CHUNK_BYTES, ChunkLocation
 from dfs.protocol.messages.cluster import ClusterSettings
 from namenode.chunks import repair
-from namenode.chunks.replication import Census
+from namenode.chunks.health import Census
 from simulator.cluster import NAMENODE, SimCluster
 
 SERVERS = 8

@@ -183,7 +183,7 @@ class LocalCluster:
     def _have_joined(self, fs: FileSystem) -> bool:
         """Whether the namenode has a block report from every chunkserver that is running."""
         status = fs.call(GetClusterStatus())
-        if status.strangers:
+        if status.foreign_servers:
             raise WrongCluster(status.warnings[-1])
         awake = filter(self._processes.is_awake, self._processes.running(self.config()))
         running = {name for name in awake if name.startswith("cs")}

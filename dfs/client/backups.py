@@ -33,7 +33,7 @@ async def write_backup(link: ClusterConnection, file: File) -> int:
             bookmark = None
             continue
         file.write(file.size(), piece.data)
-        bookmark = piece.bookmark
+        bookmark = piece.cursor
         if piece.complete:
             file.sync()
             return bookmark.position
@@ -54,7 +54,7 @@ async def prepare_restore(
 
 
 async def restore_to(link: ClusterConnection, point: RestorePoint) -> None:
-    await link.call(Restore(point.mark), RetryBudget(link, WHOLE_STATE_SECONDS))
+    await link.call(Restore(point.log_position), RetryBudget(link, WHOLE_STATE_SECONDS))
 
 
 async def take_checkpoint(link: ClusterConnection) -> int:

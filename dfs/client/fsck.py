@@ -12,6 +12,7 @@ from dfs.client.reads import CHUNKS_IN_FLIGHT
 from dfs.protocol import paths
 from dfs.protocol.errors import DfsError, NotFound
 from dfs.protocol.events import handle_name
+from dfs.protocol.health import judge
 from dfs.protocol.messages.chunks import ChunkLocation, VerifyReplica
 from dfs.protocol.messages.cluster import GetClusterStatus
 from dfs.protocol.messages.files import FileLayout
@@ -62,13 +63,13 @@ async def fsck(client: Client, pattern: str, *, deep: bool) -> Report:
     # The whole cluster includes what unfinished uploads have written, though that is no file yet.
     uploading = await files_below(client, paths.UPLOADS) if pattern == "/" else []
     status = await client.link.call(GetClusterStatus())
-    racks = len({s.peer.rack for s in status.servers if s.usable and not s.usage.trouble})
+    racks = {s.peer.rack for s in status.servers if s.usable and not s.usage.trouble}
     handles: set[int] = set()
 
     async def check(item: tuple[FileLayout, ChunkLocation]) -> list[Problem]:
         layout, chunk = item
         handles.add(chunk.handle)
-        findings = _judge(chunk, layout.status.replication, racks, status.troubles)
+        findings = _findings(chunk, layout.status.replication, racks, status.troubles)
         findings |= await _inspect(client, chunk) if deep else {}
         return [
             Problem(layout.status.path, handle_name(chunk.handle), kind, detail)
@@ -94,20 +95,21 @@ async def _locate(client: Client, names: list[str]) -> list[FileLayout]:
             names = [s.path for s in await client.stat_all(names, exact=False) if s]
 
 
-def _judge(
-    chunk: ChunkLocation, replication: int, live_racks: int, troubles: dict[str, str]
+def _findings(
+    chunk: ChunkLocation, replication: int, usable_racks: set[str], troubles: dict[str, str]
 ) -> dict[Kind, str]:
     findings: dict[Kind, str] = {}
-    good = len(chunk.replicas)
+    verdict = judge([peer.rack for peer in chunk.replicas], replication, usable_racks)
     if chunk.damaged:
         findings["corrupt"] = f"{chunk.damaged} of its replicas damaged"
     sick = [f"{peer.id}: {troubles[peer.id]}" for peer in chunk.fallbacks if peer.id in troubles]
-    if not good and not chunk.damaged and not sick:
+    if verdict == "missing" and not chunk.damaged and not sick:
         findings["missing"] = "no live server has it"
-    elif good < replication:
-        findings["under_replicated"] = "; ".join([f"{good} of {replication} replicas", *sick])
-    elif len({peer.rack for peer in chunk.replicas}) < min(2, replication, live_racks):
+    elif verdict == "one rack":
         findings["under_replicated"] = "all its replicas are on one rack"
+    elif verdict != "healthy":
+        count = f"{len(chunk.replicas)} of {replication} replicas"
+        findings["under_replicated"] = "; ".join([count, *sick])
     return findings
 
 

@@ -78,7 +78,9 @@ async def verify_replicas(core: Core, handle: int) -> dict[str, bool]:
 
 async def _log_after(core: Core, after: int) -> list[cluster.LogLine]:
     """The namenode counts back from the end of its log, which may move on while we ask."""
-    count = min((await core.look(cluster.GetClusterStatus())).mark.position - after, MAX_BATCH)
+    count = min(
+        (await core.look(cluster.GetClusterStatus())).log_position.position - after, MAX_BATCH
+    )
     lines = await core.look(cluster.ReadLog(count)) if count > 0 else []
     if lines and lines[0].position > after + 1 and count < MAX_BATCH:
         lines = await core.look(cluster.ReadLog(MAX_BATCH))

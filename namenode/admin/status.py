@@ -14,15 +14,15 @@ from dfs.protocol.messages.cluster import (
     LogLine,
     ReadEvents,
     ReadLog,
+    RegisterService,
     ServerStatus,
     TakeCheckpoint,
 )
 from dfs.protocol.messages.files import MAX_BATCH, check_chunk_size, check_replication
+from namenode.chunks.health import Census
 from namenode.chunks.repair import Repair
-from namenode.chunks.replication import Census
-from namenode.chunkservers.membership import Membership
 from namenode.chunkservers.registry import Server
-from namenode.core import Core
+from namenode.context import NamenodeContext
 from namenode.full_disk import FullDisk
 from namenode.log.checkpoints import Checkpoints
 from namenode.log.replay import decode_entry
@@ -41,57 +41,60 @@ def log_line(row: Row) -> LogLine:
 class Admin:
     def __init__(
         self,
-        core: Core,
+        context: NamenodeContext,
         store: LogReader,
         checkpoints: Checkpoints,
-        membership: Membership,
         repair: Repair,
         copies: LogCopies,
         full_disk: FullDisk,
     ) -> None:
-        self._core = core
-        self._state = core.state
+        self._context = context
+        self._state = context.state
         self._store = store
         self._checkpoints = checkpoints
-        self._membership = membership
+        self._services: dict[str, str] = {}  # The URL of the job master and the like, by name.
         self._repair = repair
         self._copies = copies
         self._full_disk = full_disk
 
-    async def greet(self, request: GetClusterInfo, caller: Principal) -> ClusterInfo:
-        services, warnings = self._membership.services, self._membership.warnings()
-        return ClusterInfo(self._state.settings, self._core.host.timers, services, warnings)
+    async def get_info(self, request: GetClusterInfo, caller: Principal) -> ClusterInfo:
+        services, warnings = self._services, self._warnings()
+        return ClusterInfo(self._state.settings, self._context.host.timers, services, warnings)
 
-    async def describe(self, request: GetClusterStatus, caller: Principal) -> ClusterStatus:
+    async def get_status(self, request: GetClusterStatus, caller: Principal) -> ClusterStatus:
         return self.status()
 
     def status(self) -> ClusterStatus:
-        servers = self._core.servers.by_id.values()
+        servers = self._context.servers.by_id.values()
         return ClusterStatus(
-            self._core.host.name,
-            self._state.mark,
+            self._context.host.name,
+            self._state.log_position,
             self._state.epoch.number,
             self._state.settings,
             servers=[self._status(server) for server in servers],
-            services=self._membership.services,
-            awaited=self._core.servers.awaited(),
-            strangers=[request.peer.id for request in self._membership.strangers()],
+            services=self._services,
+            awaited=self._context.servers.awaited(),
+            foreign_servers=[request.peer.id for request in self._context.foreign.waiting()],
             chunks=len(self._state.chunks),
             repairs=self._repair.backlog(),
-            hidden_bytes=self._core.hidden_bytes(),
+            hidden_bytes=self._context.state.hidden_bytes,
             orphans=sum(len(server.orphans) for server in servers if server.takes_writes),
             log_copies=self._copies.positions(),
-            warnings=self._membership.warnings(),
+            warnings=self._warnings(),
             troubles=self._troubles(),
         )
 
+    def _warnings(self) -> list[str]:
+        reason = self._state.safe_mode_reason
+        return ([reason] if reason else []) + self._context.foreign.warnings()
+
     def _troubles(self) -> dict[str, str]:
-        core = self._core
-        live = (server for server in core.servers.by_id.values() if server.state == "live")
+        context = self._context
+        live = (server for server in context.servers.by_id.values() if server.state == "live")
         troubles = {s.id: str(s.usage.trouble) for s in live if s.usage.trouble}
-        shortage = "" if self._state.is_new else core.quorum.shortage()
+        shortage = "" if self._state.is_new else context.quorum.shortage()
         if own := self._full_disk.trouble() or shortage:
-            troubles[core.host.name] = own
+            troubles[context.host.name] = own
         return troubles
 
     def _status(self, server: Server) -> ServerStatus:
@@ -115,7 +118,7 @@ class Admin:
             return at_most if server.takes_writes else min(at_most, self._repair.backlog())
         if not server.takes_writes:  # It cannot delete, so what counts is what it is needed for.
             chunks = filter(None, map(state.chunks.get, server.replicas))
-            servers = self._core.servers
+            servers = self._context.servers
             return sum(len(Census.of(c, servers).good) < c.replication for c in chunks)
         return sum(
             handle in state.chunks or handle in state.allocated for handle in server.replicas
@@ -126,17 +129,21 @@ class Admin:
         check_replication(request.settings.replication)
         if not request.settings.retention_seconds >= 0:
             raise InvalidArgument("the retention cannot be negative")
-        self._membership.is_vouched_for = True
-        await self._core.log.commit(Configured(request.settings), request.request_id)
+        self._context.foreign.is_known_to_be_new = True
+        await self._context.log.commit(Configured(request.settings), request.request_id)
+
+    async def register_service(self, request: RegisterService, caller: Principal) -> None:
+        self._services[request.service] = request.url
+        self._context.host.events.collect_from(request.service, request.events)
 
     async def read_events(self, request: ReadEvents, caller: Principal) -> EventPage:
-        events, epoch = self._core.host.events, self._state.epoch.id
+        events, epoch = self._context.host.events, self._state.epoch.id
         after = request.position if request.epoch == epoch else 0
         return EventPage(epoch, events.position, events.since(after))
 
     async def read_log(self, request: ReadLog, caller: Principal) -> list[LogLine]:
         count = min(max(request.count, 0), MAX_BATCH)
-        end, lines = self._core.log.durable_position, list[LogLine]()
+        end, lines = self._context.log.durable_position, list[LogLine]()
         after = end - count
         while rows := await self._store.read(after, max(end - after, 0)):
             lines += map(log_line, rows)

@@ -19,14 +19,15 @@ from dfs.protocol.messages import survey
 from dfs.protocol.messages.chunks import FIRST_VERSION
 from dfs.protocol.messages.cluster import LogLine
 from dfs.protocol.messages.files import MAX_BATCH
-from dfs.protocol.messages.survey import MAX_VIEWS, ChunkView, Condition, Flaw, Health
+from dfs.protocol.messages.survey import MAX_VIEWS, ChunkView, Flaw, Health
 from dfs.protocol.requests import encode
 from dfs.protocol.tasks import in_slices
 from namenode.admin.status import log_line
+from namenode.chunks.health import Census, condition, counts_for_dashboard
 from namenode.chunkservers import placement
-from namenode.chunkservers.packed_replicas import Holding
-from namenode.chunkservers.registry import Server
-from namenode.core import Core
+from namenode.chunkservers.packed_replicas import ServerReplicas
+from namenode.chunkservers.registry import ServerRegistry
+from namenode.context import NamenodeContext
 from namenode.log.store import LogReader
 from namenode.metadata.nodes import Chunk
 
@@ -38,29 +39,23 @@ WORST_FIRST: tuple[Health, ...] = ("missing", "last", "short", "healthy")
 Flaws = tuple[tuple[str, Flaw], ...]  # Of one chunk's replicas, by server.
 
 
-def condition(server: Server, chunk: Chunk) -> Condition:
-    if server.state != "live":
-        return "unreachable"
-    if server.replicas[chunk.handle].damaged:
-        return "damaged"
-    return "good" if server.is_current(chunk) else "stale"
-
-
-def health(chunk: Chunk, good: list[Server], usable: list[Server]) -> Health:
-    if not good:
-        return "missing" if chunk.length or chunk.open else "healthy"
-    if len(good) < chunk.replication:
-        return "last" if len(good) == 1 else "short"
-    return "healthy" if placement.spans_racks(good, chunk.replication, usable) else "short"
+def _health(chunk: Chunk, servers: ServerRegistry) -> Health:
+    """The verdict on a chunk, in the dashboard's words."""
+    verdict = Census.of(chunk, servers, counts_for_dashboard).verdict(servers.usable())
+    if verdict == "missing" and not (chunk.length or chunk.open):
+        return "healthy"  # It is empty, so there is nothing to lose.
+    return "short" if verdict == "one rack" else verdict
 
 
 class Tally:
     """The chunks that are short of replicas or have a bad one."""
 
-    def __init__(self, core: Core) -> None:
-        self._core = core
+    def __init__(self, context: NamenodeContext) -> None:
+        self._context = context
         self._changed: dict[int, None] | None = None  # None: every chunk is to be judged.
-        self._servers: dict[int, tuple[Holding, bool, bool]] = {}  # Is it live, has it reported?
+        self._servers: dict[
+            int, tuple[ServerReplicas, bool, bool]
+        ] = {}  # Is it live, has it reported?
         self._racks = 0
         self._turn = asyncio.Lock()
         self.troubled: dict[Health, dict[int, Flaws]] = {kind: {} for kind in WORST_FIRST}
@@ -69,40 +64,40 @@ class Tally:
     def notice(self, handle: int) -> None:
         if self._changed is not None:
             self._changed[handle] = None
-            if len(self._changed) > len(self._core.state.chunks) + MAX_BATCH:
+            if len(self._changed) > len(self._context.state.chunks) + MAX_BATCH:
                 self._changed = None
 
     async def update(self) -> None:
-        core = self._core
+        context = self._context
         async with self._turn:
             servers = {
                 s.replicas.holder: (s.replicas, s.state == "live", s.reported)
-                for s in core.servers.by_id.values()
+                for s in context.servers.by_id.values()
                 if s.session
             }
-            racks = min(2, len(placement.racks(core.servers.usable())))
+            racks = min(2, len(placement.racks(context.servers.usable())))
             troubled = chain.from_iterable(map(list, self.troubled.values()))
-            due: Iterable[int] = chain(troubled, core.state.chunks)
+            due: Iterable[int] = chain(troubled, context.state.chunks)
             if self._changed is not None and (racks, servers.keys()) == (
                 self._racks,
                 self._servers.keys(),
             ):
                 moved = [now[0] for n, now in servers.items() if now[1:] != self._servers[n][1:]]
-                due = chain(self._changed, core.servers.sweep(moved))
+                due = chain(self._changed, context.servers.sweep(moved))
             self._changed, self._servers, self._racks = {}, servers, racks
             async for handles in in_slices(due):
-                usable = core.servers.usable()
                 for handle in handles:
-                    self._judge(handle, usable)
+                    self._recount(handle)
 
-    def _judge(self, handle: int, usable: list[Server]) -> None:
+    def _recount(self, handle: int) -> None:
         for chunks in self.troubled.values():
             for flaw in chunks.pop(handle, ()):
                 self.flaws[flaw] -= 1
-        if not (chunk := self._core.state.chunks.get(handle)):
+        if not (chunk := self._context.state.chunks.get(handle)):
             return
-        found = [(s, condition(s, chunk)) for s in self._core.servers.holders(handle)]
-        verdict = health(chunk, [server for server, kind in found if kind == "good"], usable)
+        servers = self._context.servers
+        found = [(s, condition(s, held, chunk)) for s, held in servers.replicas(handle).items()]
+        verdict = _health(chunk, servers)
         marked: Flaws = tuple((s.id, verdict if kind == "good" else kind) for s, kind in found)
         flaws = tuple(flaw for flaw in marked if flaw[1] != "healthy")
         if flaws or verdict != "healthy":
@@ -112,11 +107,11 @@ class Tally:
 
 
 class Surveyor:
-    def __init__(self, core: Core, store: LogReader) -> None:
-        self._core = core
-        self._state = core.state
+    def __init__(self, context: NamenodeContext, store: LogReader) -> None:
+        self._context = context
+        self._state = context.state
         self._store = store
-        self.tally = Tally(core)
+        self.tally = Tally(context)
 
     async def overview(self, request: survey.Survey, caller: Principal) -> survey.Overview:
         await self.tally.update()
@@ -128,9 +123,9 @@ class Surveyor:
         replicas: dict[str, dict[Flaw, int]] = {}
         for (server, kind), count in (+self.tally.flaws).items():
             replicas.setdefault(server, {})[kind] = count
-        timers, now = self._core.host.timers, self._core.host.clock.now()
+        timers, now = self._context.host.timers, self._context.host.clock.now()
         silent = (
-            server for server in self._core.servers.by_id.values() if server.state == "silent"
+            server for server in self._context.servers.by_id.values() if server.state == "silent"
         )
         dead_in = {
             server.id: max(server.heard_at + timers.dead_after_seconds - now, 0.0)
@@ -142,11 +137,11 @@ class Surveyor:
     def _sample(self) -> set[int]:
         state, few = self._state, MAX_VIEWS // 4
         sample: set[int] = set()
-        servers = self._core.servers.by_id.values()
+        servers = self._context.servers.by_id.values()
         share = max(few // max(len(servers), 1), 1)
         spread = (handle for s in servers for handle in islice(s.replicas.newest_first(), share))
         for handle in chain(
-            self._core.copying,
+            self._context.orders.copying,
             islice(state.open_chunks, few),
             islice(state.allocated, few),
             islice(chain(*self.tally.troubled.values()), few),
@@ -175,8 +170,8 @@ class Surveyor:
         view = next(iter(self._views([request.handle])), None)
         names = view.paths if view else []
         hidden = [h.path for n in names if (h := self._state.hidden.get(_hidden_id(n)))]
-        servers = {server.id for server in self._core.servers.holders(request.handle)}
-        events = self._core.host.events.since(0)
+        servers = {server.id for server in self._context.servers.holders(request.handle)}
+        events = self._context.host.events.since(0)
         own = [event for event in events if event.chunk == request.handle]
         servers.update(event.node for event in own)
         began = min((event.time for event in own), default=0.0)
@@ -198,7 +193,7 @@ class Surveyor:
         """Only entries whose bytes hold the handle's are decoded."""
         if not self._state.has_minted(request.handle):
             return []
-        needle, after, end = encode(request.handle), 0, self._core.log.durable_position
+        needle, after, end = encode(request.handle), 0, self._context.log.durable_position
         found = deque[LogLine](maxlen=MAX_STORY_STEPS)
         while after < end and (rows := await self._store.read(after, MAX_BATCH)):
             after = rows[-1].position
@@ -210,39 +205,40 @@ class Surveyor:
         return list(found)
 
     def _views(self, handles: Iterable[int]) -> list[ChunkView]:
-        state, usable = self._state, self._core.servers.usable()
+        state = self._state
         known = (
             handle for handle in handles if handle in state.chunks or handle in state.allocated
         )
         unfiled = FIRST_VERSION, 0, FIRST_VERSION
-        return [self._view(state.chunks.get(h) or Chunk(h, *unfiled), usable) for h in known]
+        return [self._view(state.chunks.get(h) or Chunk(h, *unfiled)) for h in known]
 
-    def _view(self, chunk: Chunk, usable: list[Server]) -> ChunkView:
-        core, handle = self._core, chunk.handle
-        now = core.host.clock.now()
-        holders = sorted(core.servers.holders(handle), key=lambda server: server.id)
-        good = [server for server in holders if condition(server, chunk) == "good"]
-        lease = core.leases.current(handle, now) if chunk.open or not chunk.files else None
+    def _view(self, chunk: Chunk) -> ChunkView:
+        context, handle = self._context, chunk.handle
+        now = context.host.clock.now()
+        holders = sorted(context.servers.holders(handle), key=lambda server: server.id)
+        lease = context.leases.current(handle, now) if chunk.open or not chunk.files else None
         return ChunkView(
             handle,
-            health(chunk, good, usable) if chunk.files else "writing",
+            _health(chunk, context.servers) if chunk.files else "writing",
             chunk.version,
             self._length(chunk),
             chunk.open,
             chunk.replication,
             [file.path for file in chunk.files[:MAX_PATHS]],
             [
-                survey.ReplicaView(server.id, condition(server, chunk), held.version, held.length)
+                survey.ReplicaView(
+                    server.id, condition(server, held, chunk), held.version, held.length
+                )
                 for server in holders
                 for held in [server.replicas[handle]]
             ],
-            survey.LeaseView(lease.primary.id, core.leases.left(handle, now)) if lease else None,
-            core.copying.get(handle),
+            survey.LeaseView(lease.primary.id, context.leases.left(handle, now)) if lease else None,
+            context.orders.copying.get(handle),
         )
 
     def _length(self, chunk: Chunk) -> int:
         growing = chunk.open or not chunk.files
-        holders = self._core.servers.live_current(chunk) if growing else []
+        holders = self._context.servers.live_current(chunk) if growing else []
         return min((s.replicas[chunk.handle].length for s in holders), default=chunk.length)
 
 

@@ -6,55 +6,59 @@ from collections.abc import Iterator
 from dfs.protocol.auth import Principal
 from dfs.protocol.messages.cluster import Balance, MovedReplicas
 from namenode.chunks import replication
-from namenode.chunks.replication import Census
+from namenode.chunks.health import Census
 from namenode.chunkservers import placement
 from namenode.chunkservers.registry import Server
-from namenode.core import Core
+from namenode.context import NamenodeContext
 from namenode.metadata.nodes import Chunk
 
 TOLERANCE = 0.1  # Servers whose fullness differs by less than this share of it count as level.
 
 
 class Balancer:
-    def __init__(self, core: Core) -> None:
-        self._core = core
+    def __init__(self, context: NamenodeContext) -> None:
+        self._context = context
         self._turn = asyncio.Lock()
 
     async def balance(self, request: Balance, caller: Principal) -> MovedReplicas:
         """One replica at a time, for about a heartbeat, so that a caller that leaves stops it."""
-        core, moved = self._core, MovedReplicas(0, 0)
-        core.check_started()
-        core.refuse_while_held()
+        context, moved = self._context, MovedReplicas(0, 0)
+        context.safe_mode.require_block_reports()
+        context.safe_mode.require_not_safe_mode()
         async with self._turn:
-            until = core.host.clock.now() + core.host.timers.heartbeat_seconds
-            while core.host.clock.now() < until and (move := next(self._moves(), None)):
+            until = context.host.clock.now() + context.host.timers.heartbeat_seconds
+            while context.host.clock.now() < until and (move := next(self._moves(), None)):
                 chunk, source, target = move
-                async with core.chunk_lock(chunk.handle):
-                    await replication.copy(core, chunk, target, f"to relieve {source.id}")
-                    await replication.trim(core, chunk, source)
+                async with context.chunk_lock(chunk.handle):
+                    await replication.copy(context, chunk, target, f"to relieve {source.id}")
+                    await replication.trim(context, chunk, source)
                 moved = MovedReplicas(moved.replicas + 1, moved.size + chunk.length)
         return moved
 
     def _moves(self) -> Iterator[tuple[Chunk, Server, Server]]:
-        servers = sorted(self._core.servers.usable(), key=placement.fullness)
+        servers = sorted(self._context.servers.usable(), key=placement.fullness)
         for source in reversed(servers):
             for target in servers:
                 if placement.fullness(target) >= placement.fullness(source) * (1 - TOLERANCE):
                     break
                 for handle in source.replicas:
-                    chunk = self._core.state.chunks.get(handle)
+                    chunk = self._context.state.chunks.get(handle)
                     if chunk and self._helps(chunk, source, target, servers):
                         yield chunk, source, target
 
     def _helps(self, chunk: Chunk, source: Server, target: Server, usable: list[Server]) -> bool:
         """A move must leave the target no fuller than the source, so balancing comes to an end."""
-        if chunk.open or chunk.handle in self._core.chunk_lock or chunk.handle in target.replicas:
+        if (
+            chunk.open
+            or chunk.handle in self._context.chunk_lock
+            or chunk.handle in target.replicas
+        ):
             return False
         if not 0 < chunk.length <= target.usage.free_bytes:
             return False
         if placement.fullness(target, chunk.length) > placement.fullness(source, -chunk.length):
             return False
-        good = Census.of(chunk, self._core.servers).good
+        good = Census.of(chunk, self._context.servers).good
         after = [target, *(server for server in good if server is not source)]
         return (
             source in good

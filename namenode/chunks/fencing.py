@@ -23,7 +23,7 @@ from namenode.chunks.open_length import hear
 from namenode.chunks.stale_replicas import set_aside_if_it_has_more
 from namenode.chunkservers import placement
 from namenode.chunkservers.registry import Server
-from namenode.core import Core
+from namenode.context import NamenodeContext
 from namenode.metadata.changes import ChunkClosed, VersionReserved
 from namenode.metadata.nodes import Chunk
 
@@ -33,8 +33,8 @@ Failures = dict[Server, str]  # The servers that a fence goes on without, and wh
 
 
 class Fencing:
-    def __init__(self, core: Core) -> None:
-        self._core = core
+    def __init__(self, context: NamenodeContext) -> None:
+        self._context = context
         self._frozen: list[list[str]] = []
         self._left_until: dict[int, float] = {}  # Idle chunks that could not be closed.
 
@@ -43,25 +43,25 @@ class Fencing:
 
         The caller holds the chunk's lock. To `salvage` is to make do with any one replica.
         """
-        core = self._core
-        core.check_started()
-        core.check_log_is_trusted()
-        core.leases.revoke(chunk.handle)
+        context = self._context
+        context.safe_mode.require_block_reports()
+        context.safe_mode.require_trusted_log()
+        context.leases.revoke(chunk.handle)
         members, least = await self._witnesses(chunk, salvage)
         failed = {s: s.obstacle() for s in members if not s.takes_writes}
         while True:
             members = [server for server in members if server not in failed]
             recruits = self._recruits(chunk, members, failed)
             self._check_enough(chunk, members, recruits, failed, salvage)
-            core.quorum.require_enough_servers()
+            context.quorum.require_enough_servers()
             # A number is tried once. A server that took it in silence is stale once the next is.
-            version = core.servers.highest_version(chunk) + 1
-            await core.log.commit(VersionReserved(chunk.handle, version), why=why)
+            version = context.servers.highest_version(chunk) + 1
+            await context.log.commit(VersionReserved(chunk.handle, version), why=why)
             lengths, refusals = await self._raise_version(chunk, members, version)
             length = max([least.length, *lengths.values()])
             refusals = refusals or await self._level(version, least, lengths, recruits)
             if not refusals:
-                await core.log.commit(ChunkClosed(chunk.handle, version, length))
+                await context.log.commit(ChunkClosed(chunk.handle, version, length))
                 return members + recruits
             failed |= refusals
 
@@ -70,8 +70,8 @@ class Fencing:
         holders = self._candidates(chunk)
         length, sources = chunk.length, holders
         if chunk.open:
-            hearing = await hear(self._core, chunk, holders)
-            self._core.state.chunk(chunk.handle)  # It raises if it has been collected meanwhile.
+            hearing = await hear(self._context, chunk, holders)
+            self._context.state.chunk(chunk.handle)  # It raises if it has been collected meanwhile.
             if salvage:
                 hearing.unheard = {}
             if (sure := hearing.least_to_keep()) is None:
@@ -83,28 +83,28 @@ class Fencing:
 
     def _candidates(self, chunk: Chunk) -> list[Server]:
         """After a rollback, replicas can show versions that the log has forgotten."""
-        servers = self._core.servers
+        servers = self._context.servers
         highest = servers.highest_version(chunk)
         floor = highest if highest > chunk.reserved else chunk.version
         return [s for s in servers.live_current(chunk) if s.replicas[chunk.handle].version >= floor]
 
     def _needed(self, chunk: Chunk) -> int:
         """What was appended on several servers is not settled on one, whatever `setrep` says."""
-        in_lease = self._core.state.appended_on.get(chunk.handle, ())
+        in_lease = self._context.state.appended_on.get(chunk.handle, ())
         return placement.quorum(max(chunk.replication, len(in_lease)))
 
     def _recruits(self, chunk: Chunk, members: list[Server], failed: Failures) -> list[Server]:
         """A survivor that is alone, or alone with its rack, is copied before it is relied on."""
-        core = self._core
-        core.state.chunk(chunk.handle)  # It raises if the chunk has been collected meanwhile.
+        context = self._context
+        context.state.chunk(chunk.handle)  # It raises if the chunk has been collected meanwhile.
         needed = self._needed(chunk)
-        if placement.is_safe(members, needed, core.servers.usable()):
+        if placement.is_safe(members, needed, context.servers.usable()):
             return []
-        others = [s for s in core.with_room(max(chunk.length, 1)) if s not in failed]
+        others = [s for s in context.placer.with_room(max(chunk.length, 1)) if s not in failed]
         if len(members) >= needed:
             others = [s for s in others if s.rack not in placement.racks(members)]
         count = max(needed - len(members), 1)
-        return placement.choose(others, count, core.host.rng, placed=members)
+        return placement.choose(others, count, context.host.rng, placed=members)
 
     def _check_enough(
         self,
@@ -114,16 +114,16 @@ class Fencing:
         failed: Failures,
         salvage: bool,
     ) -> None:
-        core, needed = self._core, 1 if salvage else self._needed(chunk)
+        context, needed = self._context, 1 if salvage else self._needed(chunk)
         if len(members + recruits) < needed:
-            full = {s.id: s.obstacle() for s in core.servers.usable() if s.usage.trouble}
-            causes = core.servers.obstacles() | full | {s.id: why for s, why in failed.items()}
+            full = {s.id: s.obstacle() for s in context.servers.usable() if s.usage.trouble}
+            causes = context.servers.obstacles() | full | {s.id: why for s, why in failed.items()}
             raise Unavailable(
                 f"{chunk.files[0].path}: closing chunk {handle_name(chunk.handle)} takes {needed} "
                 f"chunkservers that can write ({'; '.join(causes.values()) or 'none has room'}); "
                 "mend them, or see `dfs admin salvage --help`"
             )
-        if not members and core.leases.may_be_held(chunk.handle, core.host.clock.now()):
+        if not members and context.leases.may_be_held(chunk.handle, context.host.clock.now()):
             raise Unavailable(
                 f"{chunk.files[0].path}: no server of chunk {handle_name(chunk.handle)} can write "
                 f"({'; '.join(failed.values())}), so its lease has to run out"
@@ -133,11 +133,13 @@ class Fencing:
         self, chunk: Chunk, members: list[Server], version: int
     ) -> tuple[dict[Server, int], Failures]:
         """Return the length of each replica that took the version, and why any other did not."""
-        core, lengths, refusals = self._core, {}, {}
+        context, lengths, refusals = self._context, {}, {}
         committed = ReplicaState(chunk.handle, chunk.version, chunk.length)
         orders = (
             result_or_error(
-                core.call(s, Fence(core.session_token(s), chunk.handle, version, committed))
+                context.orders.send_now(
+                    s, Fence(context.orders.session_token(s), chunk.handle, version, committed)
+                )
             )
             for s in members
         )
@@ -145,7 +147,7 @@ class Fencing:
             if isinstance(reply, DfsError):
                 refusals[server] = str(reply)
             else:
-                core.servers.assume(server, chunk.handle, reply)
+                context.servers.assume(server, chunk.handle, reply)
                 lengths[server] = reply.length
         return lengths, refusals
 
@@ -153,7 +155,7 @@ class Fencing:
         self, version: int, least: ChunkLocation, lengths: dict[Server, int], recruits: list[Server]
     ) -> Failures:
         """Copy the longest history to whoever lacks it. Returns the servers to go on without."""
-        core, length = self._core, max([least.length, *lengths.values()])
+        context, length = self._context, max([least.length, *lengths.values()])
         longest = [server for server in lengths if lengths[server] == length]
         behind = [server for server in lengths if server not in longest]
         source = replace(least, fallbacks=[server.peer for server in behind])
@@ -162,8 +164,8 @@ class Fencing:
             source = replace(source, version=version, length=length, replicas=peers)
 
         async def copy(target: Server) -> None:
-            await set_aside_if_it_has_more(core, source, target)
-            await core.copy(source, target, version)
+            await set_aside_if_it_has_more(context, source, target)
+            await context.orders.copy_replica(source, target, version)
 
         targets = behind + recruits
         errors = zip(
@@ -178,22 +180,27 @@ class Fencing:
 
     async def close(self, chunk: Chunk, version: int, why: str) -> None:
         """See to it that nothing more is appended under this version."""
-        async with self._core.chunk_lock(chunk.handle):
+        async with self._context.chunk_lock(chunk.handle):
             if chunk.open and chunk.version == version:
                 await self.fence(chunk, why)
 
     async def true_length(self, chunk: Chunk) -> int:
         """An open chunk's length comes from its primary. Without one, it is closed first."""
-        core = self._core
-        if core.state.deletion_held:  # No fence may run, so its newest replicas are asked.
-            core.check_started()
+        context = self._context
+        if context.state.safe_mode_reason:  # No fence may run, so its newest replicas are asked.
+            context.safe_mode.require_block_reports()
             return (await self._witnesses(chunk, salvage=False))[1].length
-        async with core.chunk_lock(chunk.handle):  # A grant may be under way.
-            version, lease = chunk.version, core.leases.current(chunk.handle, core.host.clock.now())
+        async with context.chunk_lock(chunk.handle):  # A grant may be under way.
+            version, lease = (
+                chunk.version,
+                context.leases.current(chunk.handle, context.host.clock.now()),
+            )
         if lease and chunk.open:
             with contextlib.suppress(Unavailable):
-                primary = core.servers.by_id[lease.primary.id]
-                return await core.call(primary, GetCommittedLength(chunk.handle, version))
+                primary = context.servers.by_id[lease.primary.id]
+                return await context.orders.send_now(
+                    primary, GetCommittedLength(chunk.handle, version)
+                )
         try:
             await self.close(chunk, version, "its length is wanted and it has no primary")
         except Unavailable:
@@ -204,31 +211,31 @@ class Fencing:
 
     async def _length_without_a_fence(self, chunk: Chunk, version: int) -> int | None:
         """A fence has to be written, and a file stays readable when no disk takes writes."""
-        core = self._core
-        core.check_started()
-        async with core.chunk_lock(chunk.handle):
+        context = self._context
+        context.safe_mode.require_block_reports()
+        async with context.chunk_lock(chunk.handle):
             if not chunk.open or chunk.version != version:
                 return chunk.length
-            core.leases.revoke(chunk.handle)
-            return (await hear(core, chunk, self._candidates(chunk))).settled_length()
+            context.leases.revoke(chunk.handle)
+            return (await hear(context, chunk, self._candidates(chunk))).settled_length()
 
     async def close_idle(self) -> None:
         """Chunks whose leases have run out, so that their lengths are known without asking."""
-        core = self._core
-        now = core.host.clock.now()
-        core.leases.forget_expired(now)
+        context = self._context
+        now = context.host.clock.now()
+        context.leases.forget_expired(now)
         self._left_until = {h: until for h, until in self._left_until.items() if until > now}
         idle = [
             (chunk, chunk.version)
-            for handle, chunk in core.state.open_chunks.items()
-            if not core.leases.may_be_held(handle, now) and handle not in core.chunk_lock
+            for handle, chunk in context.state.open_chunks.items()
+            if not context.leases.may_be_held(handle, now) and handle not in context.chunk_lock
             if handle not in self._left_until
         ]
         await map_concurrently(idle, lambda pair: self._close_or_leave(*pair), limit=FENCES_AT_ONCE)
 
     async def _close_or_leave(self, chunk: Chunk, version: int) -> None:
         """A fence that fails halfway adds to the log and the journals, so it is seldom repeated."""
-        host, reserved = self._core.host, chunk.reserved
+        host, reserved = self._context.host, chunk.reserved
         error = await result_or_error(self.close(chunk, version, "its lease ran out"))
         if error and chunk.reserved > reserved:
             self._left_until[chunk.handle] = host.clock.now() + host.timers.dead_after_seconds
@@ -236,18 +243,18 @@ class Fencing:
     @contextlib.asynccontextmanager
     async def frozen(self, tops: list[str], why: str) -> AsyncIterator[None]:
         """Stop appends under paths, so that none lands in a file after it has moved or gone."""
-        core = self._core
+        context = self._context
 
         async def stop(chunk: Chunk) -> None:
             try:
                 await self.close(chunk, chunk.version, why)
             except Unavailable:
-                if core.leases.may_be_held(chunk.handle, core.host.clock.now()):
+                if context.leases.may_be_held(chunk.handle, context.host.clock.now()):
                     raise
 
         self._frozen.append(tops)
         try:
-            chunks = core.state.open_chunks.values()
+            chunks = context.state.open_chunks.values()
             affected = [chunk for chunk in chunks if _is_under(chunk.files[0].path, tops)]
             await map_concurrently(affected, stop, limit=FENCES_AT_ONCE)
             yield

@@ -13,7 +13,7 @@ from dfs.protocol.events import handle_name
 from dfs.protocol.messages.chunks import OpenReplicaReport, StopAppends
 from dfs.protocol.tasks import gather_or_cancel, result_or_error
 from namenode.chunkservers.registry import Server
-from namenode.core import Core
+from namenode.context import NamenodeContext
 from namenode.metadata.nodes import Chunk
 
 
@@ -59,11 +59,15 @@ class Hearing:
         )
 
 
-async def hear(core: Core, chunk: Chunk, holders: list[Server]) -> Hearing:
+async def hear(context: NamenodeContext, chunk: Chunk, holders: list[Server]) -> Hearing:
     """Have these servers stop appends to the chunk, and say how long it is."""
-    unheard, witnesses = _away(core, chunk), {}
-    requests = (StopAppends(core.session_token(s), chunk.handle, chunk.version) for s in holders)
-    replies = await gather_or_cancel(*map(result_or_error, map(core.call, holders, requests)))
+    unheard, witnesses = _away(context, chunk), {}
+    requests = (
+        StopAppends(context.orders.session_token(s), chunk.handle, chunk.version) for s in holders
+    )
+    replies = await gather_or_cancel(
+        *map(result_or_error, map(context.orders.send_now, holders, requests))
+    )
     for server, reply in zip(holders, replies, strict=True):
         if isinstance(reply, DfsError):
             unheard[server.id] = str(reply)
@@ -73,10 +77,10 @@ async def hear(core: Core, chunk: Chunk, holders: list[Server]) -> Hearing:
     return Hearing(witnesses, unheard)
 
 
-def _away(core: Core, chunk: Chunk) -> dict[str, str]:
+def _away(context: NamenodeContext, chunk: Chunk) -> dict[str, str]:
     """Those of the servers in the chunk's lease that are away. A log of format 1 names none."""
-    in_lease = core.state.appended_on.get(chunk.handle)
+    in_lease = context.state.appended_on.get(chunk.handle)
     if not in_lease:
-        in_lease = core.servers.absent() if chunk.replication > 1 else []
-    away = (core.servers.by_id[name] for name in in_lease)
+        in_lease = context.servers.absent() if chunk.replication > 1 else []
+    away = (context.servers.by_id[name] for name in in_lease)
     return {s.id: s.obstacle() for s in away if not (s.state == "live" and s.reported)}

@@ -15,11 +15,11 @@ from dfs.protocol.messages.files import MAX_REPLICATION
 from dfs.protocol.tasks import cancel, in_slices
 from namenode.chunks import replication
 from namenode.chunks.fencing import Fencing
-from namenode.chunks.replication import Census
+from namenode.chunks.health import Census
 from namenode.chunkservers import placement
-from namenode.chunkservers.packed_replicas import Holding
+from namenode.chunkservers.packed_replicas import ServerReplicas
 from namenode.chunkservers.registry import Server
-from namenode.core import Core
+from namenode.context import NamenodeContext
 from namenode.metadata.nodes import Chunk
 
 COPIES_PER_SERVER = 2
@@ -33,11 +33,13 @@ def urgency_of(census: Census) -> float:
 
 
 class Repair:
-    def __init__(self, core: Core, fencing: Fencing) -> None:
-        self._core = core
+    def __init__(self, context: NamenodeContext, fencing: Fencing) -> None:
+        self._context = context
         self._fencing = fencing
         self._changed: dict[int, None] = {}
-        self._unswept: dict[int, Holding] = {}  # All the chunks in these are to be looked at.
+        self._unswept: dict[
+            int, ServerReplicas
+        ] = {}  # All the chunks in these are to be looked at.
         self._looking = False
         self._queues: defaultdict[float, OrderedDict[int, None]] = defaultdict(OrderedDict)
         self._running: dict[int, asyncio.Task[None]] = {}
@@ -53,12 +55,12 @@ class Repair:
     def notice(self, handle: int) -> None:
         self._changed[handle] = None
 
-    def notice_holding(self, holding: Holding) -> None:
+    def notice_replicas(self, holding: ServerReplicas) -> None:
         if holding:
             self._unswept[holding.holder] = holding
 
     def notice_server(self, server: Server) -> None:
-        self.notice_holding(server.replicas)
+        self.notice_replicas(server.replicas)
         self._changed |= self._blocked | dict.fromkeys(self._retry_at)
         self._blocked, self._retry_at = {}, {}
 
@@ -68,7 +70,7 @@ class Repair:
         It may have come back with an older copy of its folder. Its report cannot show that,
         because the log does not know how long an open chunk is.
         """
-        state = self._core.state
+        state = self._context.state
         for handle, chunk in state.open_chunks.items():
             in_lease = state.appended_on.get(handle)  # A log of format 1 names no servers.
             if not in_lease or server.id in in_lease:
@@ -76,40 +78,40 @@ class Repair:
                 self.notice(handle)
 
     def notice_all(self) -> None:
-        for holding in self._core.servers.holdings():
-            self.notice_holding(holding)
+        for holding in self._context.servers.holdings():
+            self.notice_replicas(holding)
 
     def backlog(self) -> int:
         """About how many chunks wait, and 0 only if none does."""
         queued = sum(len(queue) for queue in self._queues.values())
         known = len(self._running) + len(self._retry_at) + len(self._changed) + queued
-        deferred = self._core.state.deferred.notes  # A setrep may have yet to reach some files.
+        deferred = self._context.state.deferred.notes  # A setrep may have yet to reach some files.
         return known or int(bool(self._unswept or deferred) or self._looking)
 
     async def run(self) -> None:
-        core = self._core
+        context = self._context
         try:
             while True:
                 with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(core.host.timers.heartbeat_seconds / 2):
+                    async with asyncio.timeout(context.host.timers.heartbeat_seconds / 2):
                         await self._wake.wait()
                 self._wake.clear()
                 for handle in [h for h, task in self._running.items() if task.done()]:
                     self._running.pop(handle).result()
-                if core.may_delete():
+                if context.safe_mode.may_delete():
                     await self._triage()
                     self._dispatch()
         finally:
             await cancel(*self._running.values())
 
     async def retry_due(self) -> None:
-        now = self._core.host.clock.now()
+        now = self._context.host.clock.now()
         for handle in [handle for handle, time_due in self._retry_at.items() if time_due <= now]:
             del self._retry_at[handle]
             self.notice(handle)
 
     async def _triage(self) -> None:
-        servers, self._looking = self._core.servers, True
+        servers, self._looking = self._context.servers, True
         changed = itertools.chain(self._changed, servers.sweep(self._unswept.values(), tidy=True))
         self._changed, self._unswept = {}, {}
         async for handles in in_slices(changed):
@@ -124,24 +126,24 @@ class Repair:
 
     def _urgency(self, handle: int, usable: list[Server]) -> float | None:
         """The lower, the sooner. None if there is nothing that can be done."""
-        core = self._core
-        chunk = core.state.chunks.get(handle)
+        context = self._context
+        chunk = context.state.chunks.get(handle)
         if chunk and chunk.open and self._in_doubt.get(handle) == chunk.version:
             return 1  # For all that is known, only one replica is whole.
         self._in_doubt.pop(handle, None)
         if not chunk:
             return None
-        census = Census.of(chunk, core.servers)
-        if census.is_short(usable):
-            if not core.servers.live_current(chunk):
+        census = Census.of(chunk, context.servers)
+        if census.needs_copy(usable):
+            if not context.servers.live_current(chunk):
                 return None
             if any(census.targets(usable)):
                 return urgency_of(census)
             self._blocked[handle] = None
-        return TRIM_URGENCY if census.victim() and core.servers.live_current(chunk) else None
+        return TRIM_URGENCY if census.victim() and context.servers.live_current(chunk) else None
 
     def _dispatch(self) -> None:
-        limit = max(2, len(self._core.servers.usable()))
+        limit = max(2, len(self._context.servers.usable()))
         for urgency in sorted(self._queues):
             queue = self._queues[urgency]
             while queue and len(self._running) < limit:
@@ -154,43 +156,43 @@ class Repair:
 
     async def _attend(self, handle: int) -> None:
         """Make one move, then look again: another chunk may be more urgent by then."""
-        core = self._core
+        context = self._context
         try:
-            async with core.chunk_lock(handle):
-                if self._urgency(handle, core.servers.usable()) is None:
+            async with context.chunk_lock(handle):
+                if self._urgency(handle, context.servers.usable()) is None:
                     return
-                chunk = core.state.chunk(handle)
+                chunk = context.state.chunk(handle)
                 if handle in self._in_doubt:
                     await self._fencing.fence(chunk, "one of its servers has registered again")
                 elif chunk.open:
                     self._check_can_move(chunk)  # Or its appends would be cut short for nothing.
                     await self._fencing.fence(chunk, "it needs repair")
-                await self._move(core.state.chunk(handle))
+                await self._move(context.state.chunk(handle))
             self.notice(handle)
         except DfsError as error:
             self._failures[handle] = failures = self._failures.get(handle, 0) + 1
-            pause = core.host.timers.heartbeat_seconds * 2 ** min(failures, MAX_DOUBLINGS)
-            self._retry_at[handle] = core.host.clock.now() + pause
-            core.host.events.emit("repair put off", str(error), chunk=handle)
+            pause = context.host.timers.heartbeat_seconds * 2 ** min(failures, MAX_DOUBLINGS)
+            self._retry_at[handle] = context.host.clock.now() + pause
+            context.host.events.emit("repair put off", str(error), chunk=handle)
 
     def _targets(self, chunk: Chunk, census: Census) -> list[Server]:
-        return list(census.targets(self._core.with_room(max(chunk.length, 1))))
+        return list(census.targets(self._context.placer.with_room(max(chunk.length, 1))))
 
     def _check_can_move(self, chunk: Chunk) -> None:
-        census = Census.of(chunk, self._core.servers)
+        census = Census.of(chunk, self._context.servers)
         if not (census.victim() or self._targets(chunk, census)):
             raise Unavailable("no server has room for another replica")
 
     async def _move(self, chunk: Chunk) -> None:
-        core = self._core
-        census = Census.of(chunk, core.servers)
-        if census.is_short(core.servers.usable()):
+        context = self._context
+        census = Census.of(chunk, context.servers)
+        if census.needs_copy(context.servers.usable()):
             candidates = self._targets(chunk, census)
-            if targets := placement.choose(candidates, 1, core.host.rng, placed=census.good):
+            if targets := placement.choose(candidates, 1, context.host.rng, placed=census.good):
                 why = f"{len(census.good)} of {census.replication} replicas are good"
                 async with self._slots[targets[0].id]:
-                    return await replication.copy(core, chunk, targets[0], why)
+                    return await replication.copy(context, chunk, targets[0], why)
             self._check_can_move(chunk)
         if victim := census.victim():
-            await replication.trim(core, chunk, victim)
+            await replication.trim(context, chunk, victim)
         return None

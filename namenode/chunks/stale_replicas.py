@@ -6,27 +6,30 @@ or after two disks lost their ends. So such a replica is hidden, like a deleted 
 """
 
 from dfs.protocol.messages.chunks import ChunkLocation, CompareStale, SetAside
+from namenode.chunks.handles import new_handle
 from namenode.chunkservers.registry import Server
-from namenode.core import Core
+from namenode.context import NamenodeContext
 from namenode.metadata.changes import ReplicaSetAside
 
 
-async def set_aside_if_it_has_more(core: Core, current: ChunkLocation, server: Server) -> bool:
+async def set_aside_if_it_has_more(
+    context: NamenodeContext, current: ChunkLocation, server: Server
+) -> bool:
     """Returns whether it was set aside. The caller holds the chunk's lock."""
     handle = current.handle
-    if handle not in server.replicas or server.is_current(core.state.chunk(handle)):
+    if handle not in server.replicas or server.is_current(context.state.chunk(handle)):
         return False
-    if not (stale := await core.ask(server, CompareStale(current))):
+    if not (stale := await context.orders.send(server, CompareStale(current))):
         return False
     # The hidden file is logged first, or the bytes would pass for garbage under their new handle.
-    hidden = core.state.chunks.get(server.setting_aside.get(handle, 0))
+    hidden = context.state.chunks.get(server.setting_aside.get(handle, 0))
     if not hidden or hidden.length != stale.length:
         why = f"{server.id}'s stale replica has bytes that the chunk lacks"
-        async with core.new_handle() as new_handle:
-            core.log.record(ReplicaSetAside(handle, new_handle, stale.length), why=why)
-        server.setting_aside[handle] = new_handle
-    order = SetAside(core.session_token(server), stale, server.setting_aside[handle])
-    core.servers.assume(server, order.new_handle, await core.ask(server, order))
-    core.servers.assume(server, handle, None)
+        async with new_handle(context) as hidden_handle:
+            context.log.record(ReplicaSetAside(handle, hidden_handle, stale.length), why=why)
+        server.setting_aside[handle] = hidden_handle
+    order = SetAside(context.orders.session_token(server), stale, server.setting_aside[handle])
+    context.servers.assume(server, order.new_handle, await context.orders.send(server, order))
+    context.servers.assume(server, handle, None)
     del server.setting_aside[handle]
     return True

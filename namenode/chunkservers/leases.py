@@ -7,9 +7,12 @@ when the namenode may stop waiting for a primary that it cannot reach.
 
 from dataclasses import dataclass
 
-from dfs.protocol.messages.chunks import Lease
-
-CLOCK_MARGIN = 0.25  # Of a term: a primary's clock may run slower than the namenode's.
+from dfs.protocol.messages.chunks import GrantAppendLease, GrantWriteLeases, Lease
+from dfs.protocol.ports import Host
+from dfs.protocol.requests import Request
+from namenode.chunkservers.orders import OrderSender
+from namenode.chunkservers.registry import Server, ServerRegistry
+from namenode.log.role import CLOCK_MARGIN
 
 
 @dataclass
@@ -20,13 +23,38 @@ class _Term:
 
 
 class Leases:
-    def __init__(self, lease_seconds: float, now: float) -> None:
-        self._lease_seconds = lease_seconds
-        self._margin = CLOCK_MARGIN * lease_seconds
-        self._inherited_until = now + lease_seconds  # The last namenode's leases may still run.
+    def __init__(self, host: Host, servers: ServerRegistry, orders: OrderSender) -> None:
+        self._host = host
+        self._servers = servers
+        self._orders = orders
+        self._lease_seconds = host.timers.lease_seconds
+        self._margin_seconds = CLOCK_MARGIN * self._lease_seconds
+        # Leases that the previous namenode granted may run until then.
+        self._inherited_until = host.clock.now() + self._lease_seconds
         self._terms: dict[int, _Term] = {}
 
-    def grant(self, lease: Lease, now: float) -> None:
+    async def grant_write_leases(self, leases: list[Lease]) -> None:
+        """Hand the leases for writing new chunks to the primary that they all name."""
+        primary = self._servers.by_id[leases[0].primary.id]
+        await self._grant(
+            primary, GrantWriteLeases(self._orders.session_token(primary), leases), leases
+        )
+
+    async def grant_append_lease(self, lease: Lease, length: int, chunk_size: int) -> None:
+        """Hand the lease on an open chunk, which now has `length` bytes, to its primary."""
+        primary = self._servers.by_id[lease.primary.id]
+        request = GrantAppendLease(self._orders.session_token(primary), lease, length, chunk_size)
+        await self._grant(primary, request, [lease])
+
+    async def _grant(self, primary: Server, request: Request[None], leases: list[Lease]) -> None:
+        await self._orders.send(primary, request, exclude_on_failure=True)
+        for lease in leases:
+            self._start_term(lease, self._host.clock.now())
+            self._host.events.emit(
+                "lease granted", chunk=lease.handle, version=lease.version, primary=primary.id
+            )
+
+    def _start_term(self, lease: Lease, now: float) -> None:
         self._terms[lease.handle] = _Term(lease, now + self._lease_seconds)
 
     def current(self, handle: int, now: float) -> Lease | None:
@@ -41,7 +69,7 @@ class Leases:
         lease = self.current(handle, now)
         if not lease or (lease.primary.id, lease.version) != (server, version):
             return False
-        self.grant(lease, now)
+        self._start_term(lease, now)
         return True
 
     def forget(self, handle: int) -> None:
@@ -55,7 +83,7 @@ class Leases:
     def may_be_held(self, handle: int, now: float) -> bool:
         """Whether some primary may still believe in its lease, revoked or not."""
         term = self._terms.get(handle)
-        return now - self._margin < (term.expires_at if term else self._inherited_until)
+        return now - self._margin_seconds < (term.expires_at if term else self._inherited_until)
 
     def forget_expired(self, now: float) -> None:
         self._terms = {h: term for h, term in self._terms.items() if self.may_be_held(h, now)}

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from dfs.protocol.errors import NotActive, Unavailable
 from dfs.protocol.ports import Host
 from namenode.chunkservers import placement
-from namenode.chunkservers.registry import Server, Servers
+from namenode.chunkservers.registry import Server, ServerRegistry
 from namenode.metadata.state import Metadata
 
 
@@ -26,7 +26,7 @@ def copies_needed(state: Metadata) -> int:
 
 
 class LogQuorum:
-    def __init__(self, host: Host, state: Metadata, servers: Servers) -> None:
+    def __init__(self, host: Host, state: Metadata, servers: ServerRegistry) -> None:
         self._host = host
         self._state = state
         self._servers = servers
@@ -76,7 +76,7 @@ class LogQuorum:
         if shortage := self.shortage():
             raise Unavailable(shortage)
 
-    async def reach(self, position: int) -> None:
+    async def wait_for(self, position: int) -> None:
         """Wait until enough copies reach so far.
 
         A log in which no file was ever made is not copied: it may stand in for a lost one.
@@ -87,16 +87,16 @@ class LogQuorum:
             self.require_enough_servers()
             await self._changed.wait()
 
-    async def reach_soon(self, position: int) -> bool:
+    async def wait_briefly(self, position: int) -> bool:
         """Like `reach`, for a caller that can do without. Returns whether the copies got there."""
         if self.position < position:
             with contextlib.suppress(Unavailable, TimeoutError):
                 async with asyncio.timeout(self._host.timers.heartbeat_seconds):
-                    await self.reach(position)
+                    await self.wait_for(position)
         return self.position >= position or self._state.is_new
 
     async def before_a_read(self, position: int) -> None:
-        if self.is_behind_reads or not await self.reach_soon(position):
+        if self.is_behind_reads or not await self.wait_briefly(position):
             self._shown_position = max(self._shown_position, position)
 
     @contextlib.contextmanager

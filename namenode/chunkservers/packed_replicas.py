@@ -97,7 +97,7 @@ class ReplicaMap:
             del self._pages[handle >> PAGE_BITS]
 
 
-class Holding(Mapping[int, ReplicaState]):
+class ServerReplicas(Mapping[int, ReplicaState]):
     """One holder's replicas, by handle."""
 
     def __init__(self, replicas: ReplicaMap, retiring: int = 0) -> None:

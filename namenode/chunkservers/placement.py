@@ -8,7 +8,97 @@ Always taking the best would send every new chunk to the same newly added, empty
 from collections.abc import Sequence
 from random import Random
 
-from namenode.chunkservers.registry import Server
+from dfs.protocol import health
+from dfs.protocol.errors import NoSpace, Unavailable
+from dfs.protocol.fetch import ExcludedServers
+from dfs.protocol.sizes import format_size
+from namenode.chunkservers.registry import MAX_NAMED, Server, ServerRegistry
+from namenode.chunkservers.safe_mode import SafeMode
+from namenode.metadata.state import Metadata
+
+
+class Placer:
+    """Chooses the servers for new chunks, or explains why a chunk could not be stored safely."""
+
+    def __init__(
+        self,
+        rng: Random,
+        state: Metadata,
+        servers: ServerRegistry,
+        safe_mode: SafeMode,
+        excluded: ExcludedServers,
+    ) -> None:
+        self._rng = rng
+        self._state = state
+        self._servers = servers
+        self._safe_mode = safe_mode
+        self._excluded = excluded
+
+    def place(
+        self, size: int, replication: int, avoid: Sequence[str], preferred: Sequence[str] = ()
+    ) -> list[Server]:
+        """Servers for a new chunk, primary first, or the reason why it could not be kept safe."""
+        if not self._safe_mode.has_started and not all(
+            self._servers.by_id[s].sequence for s in self._servers.awaited()
+        ):
+            self._safe_mode.require_block_reports()  # One heartbeat from each is enough here.
+        usable, needed = self._servers.usable(), quorum(replication)
+        if len(usable) < needed:
+            causes = "; ".join(self._servers.obstacles().values()) or "no other has joined"
+            raise Unavailable(
+                f"too few live chunkservers can write: it takes {needed} and there "
+                f"{'is' if len(usable) == 1 else 'are'} {len(usable)} ({causes}); "
+                "see `dfs cluster status`"
+            )
+        roomy, usable = self._roomy(size), self.expected_to_take(size)
+        if not is_safe(roomy, replication, usable):
+            full = [server for server in self._servers.usable() if server not in roomy]
+            count = "two servers" if needed > 1 else "any server"
+            where = " on two racks" if len(roomy) >= needed else ""
+            raise self.no_space(
+                f"{format_size(size)} more does not fit on {count}{where} "
+                f"(full: {', '.join(server.id for server in full[:MAX_NAMED])})",
+                lacking_bytes=size - max(s.usage.free_bytes - s.usage.debt_bytes for s in full),
+            )
+        candidates = self.with_room(size, avoid)
+        if not is_safe(candidates, replication, usable):
+            failing = ", ".join(s.id for s in roomy if s not in candidates)
+            raise Unavailable(f"a safe write needs {failing}, which failed a moment ago")
+        chosen = choose(candidates, replication, self._rng, preferred=preferred)
+        for server in chosen:
+            server.assigned += 1
+        return chain(chosen)
+
+    def with_room(self, size: int, avoid: Sequence[str] = ()) -> list[Server]:
+        avoided = {*avoid, *self._excluded.servers()}
+        roomy = [s for s in self._servers.usable() if s.usage.free_bytes >= size]
+        return [s for s in roomy if s.id not in avoided] if avoided else roomy
+
+    def _roomy(self, size: int) -> list[Server]:
+        """Those that have room, or have yet to say."""
+        return [s for s in self._servers.usable() if s.usage.free_bytes >= size or not s.reported]
+
+    def expected_to_take(self, size: int) -> list[Server]:
+        """The servers whose racks a write has to span.
+
+        One full server is a sick node, and work goes round it even if it is alone in its rack.
+        When more are full the cluster is short of space, which is no reason to be less safe.
+        """
+        usable, roomy = self._servers.usable(), self._roomy(size)
+        return roomy if len(usable) - len(roomy) == 1 else usable
+
+    def no_space(self, cause: str, lacking_bytes: int) -> NoSpace:
+        """`gc --now` cannot be undone, so it is advised only where it would free enough.
+
+        `lacking_bytes` counts each byte once, however many replicas it is to have.
+        """
+        hidden = self._state.hidden_bytes
+        if hidden >= max(lacking_bytes, 1):
+            advice = f"{format_size(hidden)} of deleted files is hidden; `dfs gc --now` frees it"
+        else:
+            too_little = f" (the {format_size(hidden)} of deleted files is too little)"
+            advice = f"add a server, or make room on the disks{too_little * bool(hidden)}"
+        return NoSpace(f"not enough space: {cause}; {advice}")
 
 
 def racks(servers: Sequence[Server]) -> set[str]:
@@ -22,8 +112,7 @@ def quorum(replication: int) -> int:
 
 def spans_racks(servers: Sequence[Server], replication: int, usable: Sequence[Server]) -> bool:
     """Whether these servers are on two racks, or cannot be expected to be."""
-    spanned = len(racks(servers))
-    return replication < 2 or spanned >= 2 or spanned >= len(racks(usable))
+    return health.spans_racks(racks(servers), replication, (server.rack for server in usable))
 
 
 def is_safe(servers: Sequence[Server], replication: int, usable: Sequence[Server]) -> bool:

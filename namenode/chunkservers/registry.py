@@ -7,11 +7,11 @@ of date, so nothing is deleted or committed on its word alone.
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
-from dfs.protocol.messages.chunks import ChunkLocation, ReplicaState
+from dfs.protocol.messages.chunks import ReplicaState
 from dfs.protocol.messages.cluster import Heartbeat, ServerState, ServerUsage
 from dfs.protocol.requests import Peer
 from dfs.protocol.timers import Timers
-from namenode.chunkservers.packed_replicas import Holding, ReplicaMap
+from namenode.chunkservers.packed_replicas import ReplicaMap, ServerReplicas
 from namenode.metadata.nodes import Chunk
 
 MAX_NAMED = 5
@@ -33,7 +33,7 @@ class Server:
     is_given_up: bool = False  # It has been sick for so long that its replicas are made again.
     assigned: int = 0  # Writes sent its way since `usage` was measured.
     stored_bytes: int = 0
-    replicas: Holding = field(default_factory=lambda: Holding(ReplicaMap()))
+    replicas: ServerReplicas = field(default_factory=lambda: ServerReplicas(ReplicaMap()))
     assumed: dict[int, int] = field(default_factory=dict)  # See `Servers.assume`.
     setting_aside: dict[int, int] = field(default_factory=dict)  # The new handles, for a retry.
     orphans: dict[int, None] = field(default_factory=dict)
@@ -91,7 +91,7 @@ def is_good(replica: ReplicaState | None, chunk: Chunk) -> bool:
     return replica is not None and not replica.damaged and is_current(replica, chunk)
 
 
-class Servers:
+class ServerRegistry:
     def __init__(self, timers: Timers, members: dict[str, bool], now: float) -> None:
         self._timers = timers
         self.on_change: Callable[[int], None] = lambda handle: None
@@ -120,7 +120,7 @@ class Servers:
         unusable.sort(key=lambda server: server.draining)
         return {server.id: server.obstacle() for server in unusable[:MAX_NAMED]}
 
-    def drain(self, server: Server, draining: bool) -> None:
+    def set_draining(self, server: Server, draining: bool) -> None:
         server.draining, self._usable = draining, None
 
     def awaited(self, *, until_dead: bool = False) -> list[str]:
@@ -137,7 +137,7 @@ class Servers:
         servers = self.by_id.values()
         return [s.id for s in servers if not (s.draining or (s.state == "live" and s.reported))]
 
-    def check_pulses(self, now: float) -> list[Server]:
+    def detect_failures(self, now: float) -> list[Server]:
         """Move servers that have fallen silent along, and return those that moved."""
         gap, self._checked_at = now - self._checked_at, now
         moved = []
@@ -166,7 +166,7 @@ class Servers:
             and now - server.sick_since > self._timers.dead_after_seconds
         )
 
-    def register(self, peer: Peer, session: str, folder: str, now: float) -> Holding:
+    def register(self, peer: Peer, session: str, folder: str, now: float) -> ServerReplicas:
         """Start a server afresh, and return what it held before.
 
         One that only ever registers is not kept alive by that.
@@ -175,7 +175,7 @@ class Servers:
         before = server.replicas
         retiring = before.holder if server.session else 0
         self._by_holder.pop(retiring, None)
-        server.replicas, server.stored_bytes = Holding(self._replicas, retiring), 0
+        server.replicas, server.stored_bytes = ServerReplicas(self._replicas, retiring), 0
         self._by_holder[server.replicas.holder] = server
         if server.sequence or not server.session:
             server.heard_at, server.state = now, "live"
@@ -187,7 +187,7 @@ class Servers:
 
     # Who holds what
 
-    def report(self, server: Server, beat: Heartbeat, now: float) -> None:
+    def apply_heartbeat(self, server: Server, beat: Heartbeat, now: float) -> None:
         if not server.sequence:
             self.on_first_heartbeat()
         was_usable = server.usable
@@ -224,7 +224,7 @@ class Servers:
     def holders(self, handle: int) -> list[Server]:
         return [self._by_holder[holder] for holder in self._replicas.get(handle)]
 
-    def sweep(self, holdings: Iterable[Holding], *, tidy: bool = False) -> Iterator[int]:
+    def sweep(self, holdings: Iterable[ServerReplicas], *, tidy: bool = False) -> Iterator[int]:
         """The chunks in any of these. Only repair, which must see them, tidies retired ones."""
         holders = [holding.holder for holding in holdings if holding]
         has_retired = tidy and any(holder not in self._by_holder for holder in holders)
@@ -233,7 +233,7 @@ class Servers:
                 self._replicas.tidy(handle)
             yield handle
 
-    def holdings(self) -> list[Holding]:
+    def holdings(self) -> list[ServerReplicas]:
         return [server.replicas for server in self.by_id.values()]
 
     def live_current(self, chunk: Chunk) -> list[Server]:
@@ -244,22 +244,6 @@ class Servers:
         """Replicas can be ahead of the log, if the log was rolled back."""
         reported = (replica.version for replica in self.replicas(chunk.handle).values())
         return max(chunk.reserved, *reported, 0)
-
-    def locate(self, chunk: Chunk) -> ChunkLocation:
-        found = {
-            s: replica for s, replica in self.replicas(chunk.handle).items() if s.state != "dead"
-        }
-        current = sorted((s for s in found if is_current(found[s], chunk)), key=lambda s: s.load)
-        good = [s for s in current if s.takes_writes and not found[s].damaged]
-        return ChunkLocation(
-            chunk.handle,
-            chunk.version,
-            chunk.length,
-            replicas=[server.peer for server in good],
-            fallbacks=[server.peer for server in current if server not in good],
-            replication=chunk.replication,
-            damaged=sum(replica.damaged and not s.is_given_up for s, replica in found.items()),
-        )
 
     def _set(
         self, server: Server, news: dict[int, ReplicaState | None], notice: Callable[[int], None]

@@ -23,9 +23,11 @@ from dfs.protocol.messages.files import AppendTarget, GetAppendLease, SalvageChu
 from dfs.protocol.sizes import format_size
 from dfs.protocol.tasks import gather_or_cancel
 from namenode.chunks.fencing import Fencing
+from namenode.chunks.handles import new_handle
+from namenode.chunks.locations import locate
 from namenode.chunkservers import placement
 from namenode.chunkservers.registry import Server
-from namenode.core import Core
+from namenode.context import NamenodeContext
 from namenode.metadata.changes import ChunkAdded, ChunkClosed, ChunkOpened
 from namenode.metadata.nodes import Chunk, File
 
@@ -39,123 +41,128 @@ def _check_fits(request: GetAppendLease, chunk_size: int) -> None:
 
 
 class Appends:
-    def __init__(self, core: Core, fencing: Fencing) -> None:
-        self._core = core
-        self._tree = core.state.tree
+    def __init__(self, context: NamenodeContext, fencing: Fencing) -> None:
+        self._context = context
+        self._tree = context.state.tree
         self._fencing = fencing
 
-    async def lease(self, request: GetAppendLease, caller: Principal) -> AppendTarget:
-        core = self._core
-        async with core.file_lock(request.path):
+    async def get_lease(self, request: GetAppendLease, caller: Principal) -> AppendTarget:
+        context = self._context
+        async with context.file_lock(request.path):
             file = self._file(request)
             lease, chunks = None, file.chunks
             if chunks:
-                async with core.chunk_lock(chunks[-1].handle):
+                async with context.chunk_lock(chunks[-1].handle):
                     self._check_unchanged(request.path, file, chunks)
                     lease = self._standing(file, request) or await self._reopen(file, request)
             lease = lease or await self._add_chunk(file, request)
             before = itertools.takewhile(lambda chunk: chunk.handle != lease.handle, file.chunks)
             return AppendTarget(lease, sum(chunk.length for chunk in before), file.chunk_size)
 
-    async def settle(self, request: SealChunk, caller: Principal) -> ChunkLocation:
-        chunk = self._core.state.chunk(request.handle)
+    async def seal(self, request: SealChunk, caller: Principal) -> ChunkLocation:
+        chunk = self._context.state.chunk(request.handle)
         await self._fencing.close(chunk, request.version, "an append to it failed or did not fit")
-        return self._core.servers.locate(chunk)
+        return locate(chunk, self._context.servers)
 
     async def salvage(self, request: SalvageChunk, caller: Principal) -> None:
-        core, why = self._core, f"salvaged by {caller.user}"
-        core.check_started()
-        core.check_log_is_trusted()
-        async with core.chunk_lock(request.handle):
-            chunk = core.state.chunk(request.handle)
+        context, why = self._context, f"salvaged by {caller.user}"
+        context.safe_mode.require_block_reports()
+        context.safe_mode.require_trusted_log()
+        async with context.chunk_lock(request.handle):
+            chunk = context.state.chunk(request.handle)
             if not chunk.open or chunk.version != request.version:
                 return
-            with core.quorum.making_do():
-                if core.servers.live_current(chunk):
+            with context.quorum.making_do():
+                if context.servers.live_current(chunk):
                     await self._fencing.fence(chunk, why, salvage=True)
                     return
-                core.leases.revoke(chunk.handle)
-                if core.leases.may_be_held(chunk.handle, core.host.clock.now()):
+                context.leases.revoke(chunk.handle)
+                if context.leases.may_be_held(chunk.handle, context.host.clock.now()):
                     raise Unavailable("the chunk's last lease has yet to run out")
-                await core.log.commit(
+                await context.log.commit(
                     ChunkClosed(chunk.handle, chunk.version, chunk.length), why=why
                 )
 
     def _file(self, request: GetAppendLease) -> File:
-        self._core.refuse_while_held()
-        self._core.state.check_writable(request.path)
+        self._context.safe_mode.require_not_safe_mode()
+        self._context.state.check_writable(request.path)
         if not self._tree.find(request.path):  # The caller makes it next, unless this refuses.
-            settings = self._core.state.settings
+            settings = self._context.state.settings
             _check_fits(request, settings.chunk_size)
-            self._core.place(request.record_bytes, settings.replication, request.avoid)
+            self._context.placer.place(request.record_bytes, settings.replication, request.avoid)
         file = self._tree.file(request.path)
         _check_fits(request, file.chunk_size)
         return file
 
     def _standing(self, file: File, request: GetAppendLease) -> Lease | None:
-        core, chunk = self._core, file.chunks[-1]
-        lease = core.leases.current(chunk.handle, core.host.clock.now())
+        context, chunk = self._context, file.chunks[-1]
+        lease = context.leases.current(chunk.handle, context.host.clock.now())
         if not (lease and chunk.open) or chunk.handle == request.full:
             return None
-        servers = [core.servers.by_id[peer.id] for peer in lease.replicas]
+        servers = [context.servers.by_id[peer.id] for peer in lease.replicas]
         unchanged = [server.peer for server in servers] == lease.replicas
         return lease if unchanged and all(server.takes_writes for server in servers) else None
 
     async def _reopen(self, file: File, request: GetAppendLease) -> Lease | None:
         """Leaves the last chunk either open under the lease returned, or closed."""
-        core, chunk = self._core, file.chunks[-1]
-        core.check_started()
-        if not chunk.open and not self._fit(file, core.servers.live_current(chunk), request):
+        context, chunk = self._context, file.chunks[-1]
+        context.safe_mode.require_block_reports()
+        if not chunk.open and not self._fit(file, context.servers.live_current(chunk), request):
             return None
         chunks = file.chunks
         members = await self._fencing.fence(chunk, "a lease is wanted")
         self._check_unchanged(request.path, file, chunks)
         if not self._fit(file, members, request):
             return None
-        core.host.rng.shuffle(members)
+        context.host.rng.shuffle(members)
         return await self._open(file, chunk, members)
 
     def _fit(self, file: File, servers: list[Server], request: GetAppendLease) -> bool:
         """Whether the last chunk, on these servers, should take the record."""
-        core, chunk = self._core, file.chunks[-1]
-        roomy = core.with_room(request.record_bytes, request.avoid)
+        context, chunk = self._context, file.chunks[-1]
+        roomy = context.placer.with_room(request.record_bytes, request.avoid)
         return (
             chunk.handle != request.full
             and chunk.length + request.record_bytes <= file.chunk_size
             and len(chunk.files) == 1
             # Then a log that was rolled back cannot give one chunk two different futures.
-            and epoch_of(chunk.handle) == core.state.epoch.id
+            and epoch_of(chunk.handle) == context.state.epoch.id
             and all(server in roomy and server.is_good(chunk) for server in servers)
             and len(servers) >= min(file.replication, len(roomy))
             # A new version would make stale any replica that is out of reach just now.
-            and len(servers) == sum(s.is_current(chunk) for s in core.servers.holders(chunk.handle))
+            and len(servers)
+            == sum(s.is_current(chunk) for s in context.servers.holders(chunk.handle))
             and placement.is_safe(
-                servers, file.replication, core.expected_to_take(request.record_bytes)
+                servers, file.replication, context.placer.expected_to_take(request.record_bytes)
             )
         )
 
     async def _add_chunk(self, file: File, request: GetAppendLease) -> Lease:
-        core = self._core
-        servers = core.place(request.record_bytes, file.replication, request.avoid)
+        context = self._context
+        servers = context.placer.place(request.record_bytes, file.replication, request.avoid)
         before = file.chunks
-        async with core.new_handle() as handle:
+        async with new_handle(context) as handle:
 
             async def start(server: Server) -> None:
-                create = CreateReplica(core.session_token(server), handle)
-                core.servers.assume(server, handle, await core.ask(server, create, shun=True))
+                create = CreateReplica(context.orders.session_token(server), handle)
+                context.servers.assume(
+                    server,
+                    handle,
+                    await context.orders.send(server, create, exclude_on_failure=True),
+                )
 
             await gather_or_cancel(*map(start, servers))
             self._check_unchanged(request.path, file, before)
             if before and before[-1].open:
                 raise Unavailable(f"{request.path}: was opened again while a chunk was being added")
-            core.log.record(ChunkAdded(request.path, handle))
+            context.log.record(ChunkAdded(request.path, handle))
             return await self._open(file, file.chunks[-1], servers)
 
     async def _open(self, file: File, chunk: Chunk, servers: list[Server]) -> Lease:
         opened = ChunkOpened(chunk.handle, [server.id for server in servers])
-        await self._core.log.commit(opened)  # Durable before a primary hears.
+        await self._context.log.commit(opened)  # Durable before a primary hears.
         lease = Lease(chunk.handle, chunk.version, [server.peer for server in servers])
-        await self._core.grant_append_lease(lease, chunk.length, file.chunk_size)
+        await self._context.leases.grant_append_lease(lease, chunk.length, file.chunk_size)
         return lease
 
     def _check_unchanged(self, path: str, file: File, chunks: tuple[Chunk, ...]) -> None:

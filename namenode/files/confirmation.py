@@ -18,7 +18,7 @@ from dfs.protocol.tasks import cancel, in_slices, map_concurrently
 from namenode.chunks import replication
 from namenode.chunkservers import placement
 from namenode.chunkservers.registry import Server, is_good
-from namenode.core import Core
+from namenode.context import NamenodeContext
 from namenode.metadata.nodes import Chunk, File, Node, walk
 
 COPIES_AT_ONCE = 4
@@ -27,8 +27,8 @@ COPIES_AT_ONCE = 4
 class Confirmation:
     """The questions that one request puts to chunkservers, and their answers."""
 
-    def __init__(self, core: Core) -> None:
-        self._core = core
+    def __init__(self, context: NamenodeContext) -> None:
+        self._context = context
         self._answers = defaultdict[int, dict[Server, ReplicaState]](dict)  # By handle.
         self._failed: set[Server] = set()  # They are not asked again.
         self._slow: set[Server] = set()  # They are waited for only where the others fall short.
@@ -39,7 +39,7 @@ class Confirmation:
 
         The writer's list of servers only says whom to ask.
         """
-        servers = self._core.servers
+        servers = self._context.servers
         async for some in in_slices(chunks, MAX_BATCH):
             questions = defaultdict[Server, list[int]](list)
             for chunk in some:
@@ -57,7 +57,7 @@ class Confirmation:
             self.steps += 1
 
     async def _require_safe(self, chunks: list[Chunk]) -> None:
-        servers = self._core.servers
+        servers = self._context.servers
         self._answers.clear()
         questions = defaultdict[Server, list[int]](list)
         for chunk in chunks:
@@ -74,19 +74,23 @@ class Confirmation:
         return [s for s, replica in answers if is_good(replica, chunk) and not s.is_failing]
 
     def _is_safe(self, chunk: Chunk) -> bool:
-        holders, core = self._holders(chunk), self._core
-        if placement.is_safe(holders, chunk.replication, core.servers.usable()):
+        holders, context = self._holders(chunk), self._context
+        if placement.is_safe(holders, chunk.replication, context.servers.usable()):
             return True
-        return placement.is_safe(holders, chunk.replication, core.expected_to_take(chunk.length))
+        return placement.is_safe(
+            holders, chunk.replication, context.placer.expected_to_take(chunk.length)
+        )
 
     async def _ask_everyone(self, chunks: list[Chunk]) -> list[Server]:
         """A server may hold a replica that it has not reported yet, as after a start."""
         handles = [chunk.handle for chunk in chunks]
-        questions = dict.fromkeys(self._core.servers.by_id.values(), handles)
+        questions = dict.fromkeys(self._context.servers.by_id.values(), handles)
         return await self._ask(questions, lambda: all(map(self._is_safe, chunks)))
 
     async def _make_safe(self, chunk: Chunk) -> None:
-        async with self._core.chunk_lock(chunk.handle):  # Now no replica moves between two answers.
+        async with self._context.chunk_lock(
+            chunk.handle
+        ):  # Now no replica moves between two answers.
             if chunk.files and not self._holders(chunk):
                 answered = await self._ask_everyone([chunk])
                 if chunk.files and not self._holders(chunk):
@@ -95,20 +99,20 @@ class Confirmation:
 
     async def _copy_until_safe(self, chunk: Chunk) -> None:
         """Repair would wait for a silent server to be declared dead, and the writer cannot."""
-        core = self._core
+        context = self._context
         while not self._is_safe(chunk):
             holders = self._holders(chunk)
-            core.check_started()
+            context.safe_mode.require_block_reports()
             avoid = [server.id for server in (*holders, *self._failed)]
-            candidates = core.with_room(chunk.length, avoid)
+            candidates = context.placer.with_room(chunk.length, avoid)
             if len(holders) >= placement.quorum(chunk.replication):
                 candidates = [s for s in candidates if s.rack not in placement.racks(holders)]
-            if not (targets := placement.choose(candidates, 1, core.host.rng, placed=holders)):
+            if not (targets := placement.choose(candidates, 1, context.host.rng, placed=holders)):
                 raise Unavailable(
                     f"chunk {handle_name(chunk.handle)} is only on {_names(holders)}, and no "
                     "server can take the copy that would make it safe; see `dfs cluster status`"
                 )
-            await replication.copy(core, chunk, targets[0], "its upload is being finished")
+            await replication.copy(context, chunk, targets[0], "its upload is being finished")
             replica = targets[0].replicas.get(chunk.handle)
             if replica is None or not is_good(replica, chunk):
                 raise Unavailable(f"{targets[0].id} has lost the copy that it was just given")
@@ -118,7 +122,7 @@ class Confirmation:
     def _why_missing(self, chunk: Chunk, answered: list[Server]) -> DfsError:
         """The writer is told to wait only while a server that may have the chunk may return."""
         name = handle_name(chunk.handle)
-        if away := [s for s in self._core.servers.by_id.values() if s not in answered]:
+        if away := [s for s in self._context.servers.by_id.values() if s not in answered]:
             kind = DfsError if all(server.state == "dead" for server in away) else Unavailable
             return kind(
                 f"chunk {name} is on no server that answers; start {_names(away)}, "
@@ -143,7 +147,7 @@ class Confirmation:
         }
         try:
             if prompt := [call for server, call in calls.items() if server not in self._slow]:
-                await asyncio.wait(prompt, timeout=self._core.host.timers.heartbeat_seconds / 2)
+                await asyncio.wait(prompt, timeout=self._context.host.timers.heartbeat_seconds / 2)
             while (waiting := [c for c in calls.values() if not c.done()]) and not is_enough():
                 await asyncio.wait(waiting, return_when=asyncio.FIRST_COMPLETED)
             self._slow.update(server for server, call in calls.items() if not call.done())
@@ -153,9 +157,9 @@ class Confirmation:
 
     async def _ask_one(self, server: Server, handles: list[int]) -> bool:
         """Returns whether it answered. A question is no order, so it need not wait for the log."""
-        core = self._core
+        context = self._context
         try:
-            held = await core.channels.call(server.peer, ListReplicas(handles))
+            held = await context.orders.channels.call(server.peer, ListReplicas(handles))
         except DfsError:
             self._failed.add(server)
             return False
@@ -164,7 +168,7 @@ class Confirmation:
         for replica in held:
             self._answers[replica.handle][server] = replica
             if replica.handle not in server.replicas:
-                core.servers.assume(server, replica.handle, replica)
+                context.servers.assume(server, replica.handle, replica)
         return True
 
 

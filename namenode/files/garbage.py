@@ -14,7 +14,7 @@ from dfs.protocol.messages.cluster import CollectedGarbage, CollectGarbage, Hidd
 from dfs.protocol.messages.files import MAX_BATCH
 from dfs.protocol.tasks import in_slices
 from namenode.chunkservers.registry import Server
-from namenode.core import Core
+from namenode.context import NamenodeContext
 from namenode.files.uploads import Uploads
 from namenode.metadata.changes import Purged, TimePassed
 from namenode.metadata.state import Hidden
@@ -27,47 +27,49 @@ CLOCK_ENTRY_SECONDS = 60.0  # The most idle time that a reboot or a failover can
 
 
 class Garbage:
-    def __init__(self, core: Core, uploads: Uploads) -> None:
-        self._core = core
-        self._state = core.state
+    def __init__(self, context: NamenodeContext, uploads: Uploads) -> None:
+        self._context = context
+        self._state = context.state
         self._uploads = uploads
 
     def notice(self, handle: int) -> None:
         if self._state.is_garbage(handle):
-            for server in self._core.servers.holders(handle):
+            for server in self._context.servers.holders(handle):
                 server.orphans[handle] = None
 
     def orphans_on(self, server: Server) -> list[int]:
-        if not server.orphans or not self._core.may_delete():
+        if not server.orphans or not self._context.safe_mode.may_delete():
             return []
         orphans = []
         for handle in list(itertools.islice(server.orphans, ORPHANS_PER_HEARTBEAT)):
             if not self._state.is_garbage(handle):  # It was reported just before a file took it up.
                 del server.orphans[handle]
-            elif handle not in self._core.chunk_lock:
+            elif handle not in self._context.chunk_lock:
                 orphans.append(handle)
         return orphans
 
     async def scan(self) -> None:
-        now = self._core.log.clock.now()
+        now = self._context.log.clock.now()
         self._state.forget_outcomes(now)
         if self._state.hidden and now - self._state.clock >= CLOCK_ENTRY_SECONDS:
-            self._core.log.record(TimePassed())
-        if self._core.may_delete():
-            self._uploads.abandon_silent(self._core.host.timers.upload_expiry_seconds)
+            self._context.log.record(TimePassed())
+        if self._context.safe_mode.may_delete():
+            self._uploads.abandon_silent(self._context.host.timers.upload_expiry_seconds)
         while True:
             due = await self._due(through_position=0)
-            if not (self._core.may_delete() and self._purge(due, "its time is up").more):
+            if not (
+                self._context.safe_mode.may_delete() and self._purge(due, "its time is up").more
+            ):
                 return
-            await self._core.log.durable()
+            await self._context.log.durable()
 
     async def collect(self, request: CollectGarbage, caller: Principal) -> CollectedGarbage:
-        self._check_may_delete()
+        self._context.safe_mode.require_may_delete()
         if request.through_position:  # Live writers renew once in each lease's term.
-            self._uploads.abandon_silent(3 * self._core.host.timers.lease_seconds)
+            self._uploads.abandon_silent(3 * self._context.host.timers.lease_seconds)
         await self._state.deferred.finish_merges()  # They may have files yet to hide.
         due = await self._due(request.through_position)
-        self._check_may_delete()
+        self._context.safe_mode.require_may_delete()
         return self._purge(due, "a collection was asked for")
 
     async def list_hidden(self, request: ListHidden, caller: Principal) -> list[HiddenEntry]:
@@ -79,13 +81,9 @@ class Garbage:
             for h in map(self._state.hidden.__getitem__, ids[first : first + MAX_BATCH])
         ]
 
-    def _check_may_delete(self) -> None:
-        self._core.refuse_while_held()
-        self._core.check_reports_are_in()
-
     async def _due(self, through_position: int) -> list[Hidden]:
         """The first batch of what may go. Days of deletions can lie in wait before it."""
-        now, due = self._core.log.clock.now(), list[Hidden]()
+        now, due = self._context.log.clock.now(), list[Hidden]()
         async for some in in_slices(list(self._state.hidden.values()), SCAN_STEPS):
             due += (
                 h
@@ -104,7 +102,7 @@ class Garbage:
             if state.hidden.get(hidden.id) is not hidden:  # Undeleted, say, since it was found.
                 continue
             why = f"{hidden.path} was {hidden.reason} at entry {hidden.position}, and {cause}"
-            self._core.log.record(Purged(hidden.id, PURGE_STEPS), why=why)
+            self._context.log.record(Purged(hidden.id, PURGE_STEPS), why=why)
             left = state.hidden.get(hidden.id)
             entries, size = entries + (not left), size + hidden.size - (left.size if left else 0)
             if state.steps >= until:
@@ -113,14 +111,14 @@ class Garbage:
 
     def _expiry(self, hidden: Hidden) -> float:
         """When it will go by today's wall clock, if the namenode's machine stays on until then."""
-        age_by_wall = self._core.host.clock.wall() - hidden.time
-        uncounted_seconds = round(age_by_wall - (self._core.log.clock.now() - hidden.clock))
+        age_by_wall = self._context.host.clock.wall() - hidden.time
+        uncounted_seconds = round(age_by_wall - (self._context.log.clock.now() - hidden.clock))
         return hidden.time + uncounted_seconds + self._kept_seconds(hidden)
 
     def _kept_seconds(self, hidden: Hidden) -> float:
         kept = {
             "abandoned": 0.0,
             "half purged": 0.0,
-            "rewritten": self._core.host.timers.linger_seconds,
+            "rewritten": self._context.host.timers.linger_seconds,
         }
         return kept.get(hidden.reason, self._state.settings.retention_seconds)

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from dfs.protocol import paths
 from dfs.protocol.messages.files import FinishUpload, IfExists
 from namenode.chunks.fencing import Fencing
-from namenode.core import Core
+from namenode.context import NamenodeContext
 from namenode.metadata import deferred
 from namenode.metadata.changes import UploadFinished
 from namenode.metadata.nodes import File, Folder, Node, children_by_pages
@@ -96,10 +96,10 @@ class MergeCheck:
         return new, old
 
 
-async def publish(core: Core, fencing: Fencing, request: FinishUpload) -> None:
+async def publish(context: NamenodeContext, fencing: Fencing, request: FinishUpload) -> None:
     """Log the entry that moves what an upload has staged to its target."""
-    source = paths.join(core.state.upload(request.upload_id).path, request.name)
-    check = MergeCheck(core.state, source, request.target, request.if_exists)
+    source = paths.join(context.state.upload(request.upload_id).path, request.name)
+    check = MergeCheck(context.state, source, request.target, request.if_exists)
     appends_stopped: contextlib.AbstractAsyncContextManager[None] = contextlib.nullcontext()
     if request.if_exists == "replace":
         appends_stopped = fencing.frozen([request.target], "its file is being replaced")
@@ -110,4 +110,4 @@ async def publish(core: Core, fencing: Fencing, request: FinishUpload) -> None:
             change = UploadFinished(
                 request.upload_id, request.name, request.target, request.if_exists, checked
             )
-            core.log.record(change, request.request_id)
+            context.log.record(change, request.request_id)

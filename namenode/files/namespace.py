@@ -24,7 +24,7 @@ from dfs.protocol.messages.files import (
 )
 from dfs.protocol.tasks import gather_or_cancel
 from namenode.chunks.fencing import Fencing
-from namenode.core import Core
+from namenode.context import NamenodeContext
 from namenode.files.confirmation import Confirmation
 from namenode.files.lookups import check_batch
 from namenode.metadata import changes
@@ -34,10 +34,10 @@ MAX_MTIME = 221_845_392_000
 
 
 class Namespace:
-    def __init__(self, core: Core, fencing: Fencing) -> None:
-        self._core = core
-        self._state = core.state
-        self._log = core.log
+    def __init__(self, context: NamenodeContext, fencing: Fencing) -> None:
+        self._context = context
+        self._state = context.state
+        self._log = context.log
         self._fencing = fencing
 
     async def make_folder(self, request: MakeFolder, caller: Principal) -> None:
@@ -79,10 +79,10 @@ class Namespace:
 
     async def splice(self, request: Splice, caller: Principal) -> None:
         check_batch(request.sources)
-        self._core.refuse_while_held()
+        self._context.safe_mode.require_not_safe_mode()
         for source in request.sources:
             if paths.is_within(source, paths.UPLOADS):  # Then this is what publishes its chunks.
-                await Confirmation(self._core).require_safe(self._state.tree.file(source))
+                await Confirmation(self._context).require_safe(self._state.tree.file(source))
         async with self._fencing.frozen([request.path, *request.sources], "it is being spliced"):
             self._check_cut_has_not_moved(request)
             change = changes.Spliced(request.path, request.sources, request.cut)
@@ -98,7 +98,7 @@ class Namespace:
 
     async def snapshot(self, request: Snapshot, caller: Principal) -> None:
         """The copy shares the original's chunks, which are closed and so never change (GFS 3.4)."""
-        self._core.refuse_while_held()
+        self._context.safe_mode.require_not_safe_mode()
         async with self._fencing.frozen([request.source], "a snapshot is being taken"):
             change = changes.Snapshotted(request.source, request.target)
             self._log.record(change, request.request_id)

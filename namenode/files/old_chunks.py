@@ -14,7 +14,7 @@ from collections import OrderedDict
 from typing import NamedTuple
 
 from dfs.protocol.errors import Unavailable
-from namenode.core import Core
+from namenode.context import NamenodeContext
 from namenode.metadata.changes import Purged
 from namenode.metadata.nodes import File
 from namenode.metadata.state import Hidden
@@ -69,12 +69,12 @@ class Stage:
 class Lingering:
     """Holds rewritten chunks within their allowances. It is rebuilt from the log at each start."""
 
-    def __init__(self, core: Core) -> None:
-        self._core = core
-        self._state = core.state
+    def __init__(self, context: NamenodeContext) -> None:
+        self._context = context
+        self._state = context.state
         self._kept = Stage()
         self._purged = Stage()
-        for hidden in core.state.hidden.values():
+        for hidden in context.state.hidden.values():
             if hidden.reason == "rewritten":
                 self._note(hidden)
 
@@ -82,7 +82,7 @@ class Lingering:
         """Take in the chunk that a write has just replaced, and purge what is now too much."""
         self._note(hidden)
         self._catch_up()
-        for _ in range(PURGES_PER_TURN if self._core.may_delete() else 0):
+        for _ in range(PURGES_PER_TURN if self._context.safe_mode.may_delete() else 0):
             oldest = self._kept.oldest(hidden.path)
             if not oldest or self._kept.length_of(hidden.path) <= _file_allowance(
                 file, MIN_FILE_BYTES
@@ -94,7 +94,7 @@ class Lingering:
     def trim(self) -> None:
         """Purge what exceeds the cluster's allowance, which shrinks as other writes fill disks."""
         self._catch_up()
-        if not self._kept.stored_bytes or not self._core.may_delete():
+        if not self._kept.stored_bytes or not self._context.safe_mode.may_delete():
             return
         allowance = self._cluster_allowance()
         for _ in range(PURGES_PER_TURN):
@@ -105,7 +105,7 @@ class Lingering:
 
     async def wait_for_deletions(self, path: str) -> None:
         """Hold a writer back while the chunkservers are behind with deleting old chunks."""
-        host = self._core.host
+        host = self._context.host
         deadline = host.clock.now() + host.timers.suspect_after_seconds
         while self._is_behind(path):
             if host.clock.now() > deadline:
@@ -117,7 +117,7 @@ class Lingering:
 
     def _is_behind(self, path: str) -> bool:
         self.trim()
-        if not self._core.may_delete():
+        if not self._context.safe_mode.may_delete():
             # Deletion waits for an absent server, perhaps for a minute. Writes go on meanwhile,
             # for as long as the cluster can afford both stages.
             stored_bytes = self._kept.stored_bytes + self._purged.stored_bytes
@@ -131,7 +131,7 @@ class Lingering:
 
     def _cluster_allowance(self) -> float:
         """A share of the space that would be free without old chunks, so never of more than all."""
-        usages = [server.usage for server in self._core.servers.usable()]
+        usages = [server.usage for server in self._context.servers.usable()]
         free = sum(usage.free_bytes for usage in usages)
         free += self._kept.stored_bytes + self._purged.stored_bytes
         return SPACE_SHARE * min(free, sum(usage.capacity_bytes for usage in usages))
@@ -143,14 +143,14 @@ class Lingering:
 
     def _purge(self, old: OldChunk, cause: str) -> None:
         if old.hidden_id in self._state.hidden:
-            self._core.log.record(
+            self._context.log.record(
                 Purged(old.hidden_id), why=f"{old.path} was rewritten, and {cause}"
             )
         self._note_purged(old)
 
     def _note_purged(self, old: OldChunk) -> None:
         self._kept.remove(old)
-        self._purged.add(old._replace(purged_at=self._core.host.clock.now()))
+        self._purged.add(old._replace(purged_at=self._context.host.clock.now()))
 
     def _catch_up(self) -> None:
         """Move along what the garbage collector has purged, and what the servers have deleted."""
@@ -163,14 +163,15 @@ class Lingering:
 
     def _is_stuck(self, old: OldChunk) -> bool:
         """Whether its deletion is long overdue. One bad disk must not stop every writer."""
-        core, now = self._core, self._core.host.clock.now()
+        context, now = self._context, self._context.host.clock.now()
         return (
-            core.may_delete() and now - old.purged_at > 2 * core.host.timers.suspect_after_seconds
+            context.safe_mode.may_delete()
+            and now - old.purged_at > 2 * context.host.timers.suspect_after_seconds
         )
 
     def _awaits_deletion(self, old: OldChunk) -> bool:
         """Not if a snapshot still has it. A server that takes no writes holds no writer back."""
-        holders = self._core.servers.holders(old.handle)
+        holders = self._context.servers.holders(old.handle)
         return self._state.is_garbage(old.handle) and any(server.usable for server in holders)
 
 

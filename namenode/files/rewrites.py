@@ -21,9 +21,11 @@ from dfs.protocol.messages.chunks import (
 )
 from dfs.protocol.messages.files import PlanWrite, WriteAt, WritePlan
 from namenode.chunks.fencing import Fencing
+from namenode.chunks.handles import new_handle
+from namenode.chunks.locations import locate
 from namenode.chunkservers import placement
 from namenode.chunkservers.registry import Server
-from namenode.core import Core
+from namenode.context import NamenodeContext
 from namenode.files.old_chunks import Lingering
 from namenode.metadata.changes import ChunkRewritten
 from namenode.metadata.nodes import Chunk, File
@@ -53,52 +55,56 @@ def find_spot(file: File, offset: int) -> Spot:
 
 
 class Rewrites:
-    def __init__(self, core: Core, fencing: Fencing) -> None:
-        self._core = core
+    def __init__(self, context: NamenodeContext, fencing: Fencing) -> None:
+        self._context = context
         self._fencing = fencing
-        self._lingering = Lingering(core)
+        self._lingering = Lingering(context)
 
     async def trim_old_chunks(self) -> None:
         self._lingering.trim()
 
     async def plan(self, request: PlanWrite, caller: Principal) -> WritePlan:
         """The servers that hold the chunk are preferred: they can copy it from their own disks."""
-        core = self._core
-        async with core.file_lock(request.path):
+        context = self._context
+        async with context.file_lock(request.path):
             spot = await self._closed_spot(request.path, request.offset)
-        holders = [s.id for s in core.servers.live_current(spot.chunk)] if spot.chunk else []
+        holders = [s.id for s in context.servers.live_current(spot.chunk)] if spot.chunk else []
         size = spot.chunk.length if spot.chunk else 1
-        servers = core.place(size, spot.file.replication, request.avoid, holders)
+        servers = context.placer.place(size, spot.file.replication, request.avoid, holders)
         return WritePlan(spot.room, [server.peer for server in servers])
 
     async def write(self, request: WriteAt, caller: Principal) -> None:
-        core = self._core
-        async with core.file_lock(request.path):
+        context = self._context
+        async with context.file_lock(request.path):
             spot = await self._closed_spot(request.path, request.offset)
             if not 0 < request.length <= spot.room:
                 raise Conflict(f"{request.path}: the chunk at {request.offset} has been cut off")
-            servers = [server for server in core.servers.usable() if server.id in request.servers]
-            expected = core.expected_to_take(spot.chunk.length if spot.chunk else 1)
+            servers = [
+                server for server in context.servers.usable() if server.id in request.servers
+            ]
+            expected = context.placer.expected_to_take(spot.chunk.length if spot.chunk else 1)
             if not placement.is_safe(servers, spot.file.replication, expected):
                 raise Unavailable("the servers that have the pushed bytes are no longer enough")
             length = max(spot.chunk.length if spot.chunk else 0, spot.offset + request.length)
-            async with core.new_handle() as handle:
+            async with new_handle(context) as handle:
                 await self._build(handle, servers, spot, request.push_id)
                 if not self._still_holds(spot, request):
                     raise Unavailable(f"{request.path}: changed while a chunk was being rewritten")
                 change = ChunkRewritten(request.path, spot.position, handle, length)
-                core.log.record(change, request.request_id)
+                context.log.record(change, request.request_id)
                 for server in servers:
-                    core.servers.assume(server, handle, ReplicaState(handle, FIRST_VERSION, length))
+                    context.servers.assume(
+                        server, handle, ReplicaState(handle, FIRST_VERSION, length)
+                    )
                 if spot.chunk:  # The entry has hidden it.
-                    self._lingering.add(next(reversed(core.state.hidden.values())), spot.file)
+                    self._lingering.add(next(reversed(context.state.hidden.values())), spot.file)
 
     async def _closed_spot(self, path: str, offset: int) -> Spot:
         """Appends are stopped only for a write that reaches the chunk that takes them."""
-        state = self._core.state
-        self._core.refuse_while_held()
+        state = self._context.state
+        self._context.safe_mode.require_not_safe_mode()
         state.check_writable(path)
-        self._core.check_started()
+        self._context.safe_mode.require_block_reports()
         await self._lingering.wait_for_deletions(path)
         while True:
             file = state.tree.file(path)
@@ -109,7 +115,7 @@ class Rewrites:
 
     def _still_holds(self, spot: Spot, request: WriteAt) -> bool:
         file = spot.file
-        if self._core.state.tree.find(request.path) is not file:
+        if self._context.state.tree.find(request.path) is not file:
             return False
         reaches_last = spot.position >= len(file.chunks) - 1
         if reaches_last and file.chunks and file.chunks[-1].open:
@@ -117,13 +123,15 @@ class Rewrites:
         return find_spot(file, request.offset) == spot
 
     async def _build(self, handle: int, servers: list[Server], spot: Spot, push_id: str) -> None:
-        core = self._core
-        await core.grant_write_leases(
+        context = self._context
+        await context.leases.grant_write_leases(
             [Lease(handle, FIRST_VERSION, [server.peer for server in servers])]
         )
         mutation: CreateFromPush | CreateFromPatch = CreateFromPush(push_id)
         if spot.chunk:
-            mutation = CreateFromPatch(core.servers.locate(spot.chunk), spot.offset, push_id)
-        if fault := await core.ask(servers[0], Commit(handle, mutation), shun=True):
-            core.excluded.blame(fault)
+            mutation = CreateFromPatch(locate(spot.chunk, context.servers), spot.offset, push_id)
+        if fault := await context.orders.send(
+            servers[0], Commit(handle, mutation), exclude_on_failure=True
+        ):
+            context.orders.excluded.blame(fault)
             raise Unavailable(str(fault))

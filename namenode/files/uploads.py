@@ -31,7 +31,7 @@ from dfs.protocol.messages.files import (
 from dfs.protocol.sizes import format_size
 from dfs.protocol.tasks import gather_or_cancel
 from namenode.chunks.fencing import Fencing
-from namenode.core import Core
+from namenode.context import NamenodeContext
 from namenode.files import merges
 from namenode.files.confirmation import Confirmation
 from namenode.files.lookups import check_batch
@@ -40,13 +40,13 @@ from namenode.metadata.upload_rules import LOOSE_CHUNKS
 
 
 class Uploads:
-    def __init__(self, core: Core, fencing: Fencing) -> None:
-        self._core = core
-        self._state = core.state
-        self._log = core.log
+    def __init__(self, context: NamenodeContext, fencing: Fencing) -> None:
+        self._context = context
+        self._state = context.state
+        self._log = context.log
         self._fencing = fencing
         self._finishing: dict[str, Confirmation] = {}
-        self._renewed_at = dict.fromkeys(core.state.uploads, core.host.clock.now())
+        self._renewed_at = dict.fromkeys(context.state.uploads, context.host.clock.now())
 
     async def begin(self, request: BeginUpload, caller: Principal) -> None:
         if request.vacant:
@@ -67,11 +67,11 @@ class Uploads:
         near = [request.near] if request.near else []
         leases, by_primary = [], defaultdict(list)
         for handle, size in enumerate(request.sizes, start=self._state.next_handle):
-            servers = self._core.place(size, request.replication, request.avoid, near)
+            servers = self._context.placer.place(size, request.replication, request.avoid, near)
             leases.append(Lease(handle, FIRST_VERSION, [server.peer for server in servers]))
             by_primary[servers[0].id].append(leases[-1])
         await self._log.commit(changes.HandlesMinted(len(leases), request.upload_id))
-        await gather_or_cancel(*map(self._core.grant_write_leases, by_primary.values()))
+        await gather_or_cancel(*map(self._context.leases.grant_write_leases, by_primary.values()))
         return leases
 
     async def add_files(self, request: AddFiles, caller: Principal) -> None:
@@ -87,20 +87,20 @@ class Uploads:
         self._state.upload(request.upload_id)
         chunks = [chunk for file in files for chunk in file.chunks]
         # This comes first, or repair could take a heartbeat that is yet to come for a lost replica.
-        await Confirmation(self._core).locate(chunks)
+        await Confirmation(self._context).locate(chunks)
         change = changes.FilesAdded(request.upload_id, files, request.folders)
         why = "a chunk is kept until its file is complete" if request.loose else ""
         self._log.record(change, request.request_id, why)
         for chunk in chunks:
-            self._core.leases.forget(chunk.handle)
+            self._context.leases.forget(chunk.handle)
 
     async def finish(self, request: FinishUpload, caller: Principal) -> None:
         folder = self._state.upload(request.upload_id)
         staged = self._state.tree.get(paths.join(folder.path, request.name))
-        self._finishing[request.upload_id] = confirmation = Confirmation(self._core)
+        self._finishing[request.upload_id] = confirmation = Confirmation(self._context)
         try:
             await confirmation.require_safe(staged)
-            await merges.publish(self._core, self._fencing, request)
+            await merges.publish(self._context, self._fencing, request)
         finally:
             self._finishing.pop(request.upload_id, None)
 
@@ -113,7 +113,7 @@ class Uploads:
         self._log.record(change, request.request_id, "its writer gave up")
 
     def abandon_silent(self, seconds: float) -> None:
-        oldest = self._core.host.clock.now() - seconds
+        oldest = self._context.host.clock.now() - seconds
         self._renewed_at = {key: self._renewed_at[key] for key in self._state.uploads}
         for upload_id, renewed_at in self._renewed_at.items():
             if renewed_at < oldest:
@@ -121,14 +121,14 @@ class Uploads:
 
     def _renew(self, upload_id: str) -> None:
         self._state.upload(upload_id)
-        self._renewed_at[upload_id] = self._core.host.clock.now()
+        self._renewed_at[upload_id] = self._context.host.clock.now()
 
     def _check_room(self, size: int) -> None:
         """Refuse at the start what could only fail near the end."""
-        servers = self._core.servers.by_id.values()
+        servers = self._context.servers.by_id.values()
         free = sum(server.usage.free_bytes for server in servers)
         if size > free and servers and all(server.reported for server in servers):
-            raise self._core.no_space(
+            raise self._context.placer.no_space(
                 f"it needs {format_size(size)} with its replicas, and {format_size(free)} is free",
                 lacking_bytes=(size - free + sum(s.usage.debt_bytes for s in servers))
                 // self._state.settings.replication,

@@ -40,7 +40,7 @@ class Entries(_Record, tag="entries"):
 
 
 class Reached(_Record, tag="reached"):
-    mark: LogPosition
+    log_position: LogPosition
     time: float  # When the copy had all that was durable.
 
 
@@ -61,24 +61,24 @@ async def next_piece(
     position, pages = checkpoint or (0, 0)
     if after is None:
         start = Start(FORMAT, checkpoint, live.history())
-        return _piece(BackupCursor(goal.mark.epoch, position, 0, position), start)
-    if (after.epoch, after.checkpoint) != (goal.mark.epoch, position):
+        return _piece(BackupCursor(goal.log_position.epoch, position, 0, position), start)
+    if (after.epoch, after.checkpoint) != (goal.log_position.epoch, position):
         raise Conflict("the namenode has restarted or written a checkpoint meanwhile")
     if after.pages < pages:
         if not (page := await store.read_page(position, after.pages)):
             raise Conflict("the checkpoint has been replaced meanwhile")
         page.opened(position, f"checkpoint page {after.pages}")
         return _piece(replace(after, pages=after.pages + 1), Page(page))
-    wanted = min(ENTRIES_PER_READ, max(goal.mark.position - after.position, 0))
+    wanted = min(ENTRIES_PER_READ, max(goal.log_position.position - after.position, 0))
     rows = await store.read(after.position, wanted)
     if await store.latest_checkpoint() != checkpoint:
         raise Conflict("the checkpoint has been replaced meanwhile")
     for index, row in enumerate(rows or [MISSING] * bool(wanted), start=1):
         row.opened(after.position + index, f"log entry {after.position + index}")
     after = replace(after, position=after.position + len(rows))
-    if after.position < goal.mark.position:
+    if after.position < goal.log_position.position:
         return _piece(after, Entries(rows))
-    reached = replace(goal, mark=replace(goal.mark, position=after.position))
+    reached = replace(goal, log_position=replace(goal.log_position, position=after.position))
     return _piece(after, Entries(rows), reached)
 
 
@@ -90,7 +90,7 @@ def continuation(rows: list[Row], reached: Reached, *first: Resumed) -> bytes:
 def point_reached(last_record: bytes) -> LogPosition | None:
     """How far a copy reaches. None if it was cut off between two records of one write."""
     record = _RECORDS.decode(last_record)
-    return record.mark if isinstance(record, Reached) else None
+    return record.log_position if isinstance(record, Reached) else None
 
 
 async def entries_between(store: LogReader, after: int, through: int) -> list[Row] | None:
@@ -109,8 +109,8 @@ async def entries_between(store: LogReader, after: int, through: int) -> list[Ro
     return rows[1:]
 
 
-def _piece(bookmark: BackupCursor, *records: _Record) -> BackupPiece:
-    return BackupPiece(_encoded(*records), bookmark, complete=isinstance(records[-1], Reached))
+def _piece(cursor: BackupCursor, *records: _Record) -> BackupPiece:
+    return BackupPiece(_encoded(*records), cursor, complete=isinstance(records[-1], Reached))
 
 
 def _encoded(*records: _Record) -> bytes:
@@ -150,10 +150,12 @@ class Archive:
         self._pages = [record.row for record in records if isinstance(record, Page)]
         self._rows = [row for r in records if isinstance(r, Entries) for row in r.rows]
 
-    def covers(self, mark: LogPosition) -> bool:
+    def covers(self, log_position: LogPosition) -> bool:
         """Whether that point is in this one's history."""
-        end = self.reached.mark
-        return mark.position <= (self._history | {end.epoch: end.position}).get(mark.epoch, -1)
+        end = self.reached.log_position
+        return log_position.position <= (self._history | {end.epoch: end.position}).get(
+            log_position.epoch, -1
+        )
 
     async def read(self, after: int, limit: int) -> list[Row]:
         await asyncio.sleep(0)

@@ -26,7 +26,7 @@ class SummaryItem(_Item, tag=0):
     epochs: list[Epoch]
     settings: ClusterSettings
     members: dict[str, bool]
-    deletion_held: str
+    safe_mode_reason: str
     next_id: int
     found: list[int] = []
     clock: float = 0.0
@@ -88,7 +88,7 @@ def items(state: Metadata) -> Iterator[Item]:
         list(state.epochs.values()),
         state.settings,
         state.members,
-        state.deletion_held,
+        state.safe_mode_reason,
         state.next_id,
         sorted(state.found),
         state.clock,
@@ -182,7 +182,7 @@ class Loader:
                 state.position, state.cluster_id = item.position, item.cluster_id
                 state.epochs = {epoch.id: epoch for epoch in item.epochs}
                 state.settings, state.members = item.settings, item.members
-                state.deletion_held, state.next_id = item.deletion_held, item.next_id
+                state.safe_mode_reason, state.next_id = item.safe_mode_reason, item.next_id
                 state.found, state.appended_on = set(item.found), item.appended_on
                 state.clock, state.boot = item.clock, item.boot
 

@@ -16,13 +16,14 @@ import contextlib
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from dfs.protocol.errors import DfsError, InvalidArgument, NotActive, OutcomeUnknown, Unavailable
 from dfs.protocol.ports import Host
 from dfs.protocol.requests import encode
 from dfs.protocol.tasks import Locks
 from dfs.protocol.timers import REQUEST_MEMORY_SECONDS
+from namenode.log.archive import Reached
 from namenode.log.clock import LogClock
 from namenode.log.role import RENEWALS_PER_TERM, Role
 from namenode.log.store import Row, Write
@@ -82,6 +83,11 @@ class OpLog:
         """Wait until the database has all that has been applied so far, and return its position."""
         await self._reach(position := self._state.position)
         return position
+
+    def stored_point(self) -> Reached:
+        """How far the database has the log at this moment, as a log copy records it."""
+        position = replace(self._state.log_position, position=self.durable_position)
+        return Reached(position, self._host.clock.wall())
 
     async def confirm_role(self) -> None:
         await self._reach(0)

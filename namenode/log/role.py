@@ -13,10 +13,10 @@ import asyncio
 
 from dfs.protocol.errors import NotActive
 from dfs.protocol.ports import Host
-from namenode.chunkservers.leases import CLOCK_MARGIN
 from namenode.log.store import LogStore, RoleRow, Write
 
 RENEWALS_PER_TERM = 4
+CLOCK_MARGIN = 0.25  # The share of any lease's term by which its holder's clock may be slow.
 
 
 class Role:

@@ -68,15 +68,17 @@ def _set_member(change: changes.MemberSet, edit: Edit) -> None:
 
 
 @rule.register
-def _hold_deletion(change: changes.DeletionHeld, edit: Edit) -> None:
+def _hold_deletion(change: changes.SafeModeSet, edit: Edit) -> None:
     state = edit.state
-    if state.deletion_held:  # The lost end of the log may have undeleted some, so they start anew.
+    if (
+        state.safe_mode_reason
+    ):  # The lost end of the log may have undeleted some, so they start anew.
         state.deferred.finish_at_once()
         state.hidden = {
             key: replace(entry, time=edit.time, clock=edit.clock)
             for key, entry in state.hidden.items()
         }
-    state.deletion_held = change.cause
+    state.safe_mode_reason = change.cause
 
 
 @rule.register

@@ -53,7 +53,7 @@ class MemberSet(_Change, tag="MemberSet"):
     draining: bool
 
 
-class DeletionHeld(_Change, tag="DeletionHeld"):
+class SafeModeSet(_Change, tag="DeletionHeld"):
     cause: str  # Empty once an operator has released it.
 
 
@@ -229,7 +229,7 @@ Change = (
     | TimePassed
     | Configured
     | MemberSet
-    | DeletionHeld
+    | SafeModeSet
     | RequestRefused
     | FolderMade
     | FoldersMade

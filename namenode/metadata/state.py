@@ -65,7 +65,7 @@ class Metadata:
         self.epochs: dict[int, Epoch] = {}  # By id, the current one last.
         self.settings = ClusterSettings()
         self.members: dict[str, bool] = {}  # Chunkservers that have joined, and if they drain.
-        self.deletion_held = ""
+        self.safe_mode_reason = ""
         self.next_id = Tree.FIRST_FREE_ID
         self.tree = Tree()
         self.deferred = Deferred()
@@ -87,13 +87,17 @@ class Metadata:
         return next(reversed(self.epochs.values()))
 
     @property
-    def mark(self) -> LogPosition:
+    def log_position(self) -> LogPosition:
         return LogPosition(self.cluster_id, self.epoch.id, self.position)
 
     @property
     def is_new(self) -> bool:
         """Whether no file or folder has ever been made."""
         return self.next_id == Tree.FIRST_FREE_ID
+
+    @property
+    def hidden_bytes(self) -> int:
+        return self.tree.hidden.size
 
     @property
     def next_handle(self) -> int:
@@ -129,9 +133,9 @@ class Metadata:
         unused = handle not in self.chunks and handle not in self.allocated
         return unused and (self.has_minted(handle) or handle in self.found)
 
-    def has_passed(self, mark: LogPosition) -> bool:
+    def has_passed(self, log_position: LogPosition) -> bool:
         """Whether the point that a chunkserver last saw lies in this log's history."""
-        return mark.position <= self.history().get(mark.epoch, -1)
+        return log_position.position <= self.history().get(log_position.epoch, -1)
 
     def history(self) -> dict[int, int]:
         """The last position of each epoch, by its id."""

@@ -33,9 +33,9 @@ from dfs.protocol.messages.cluster import (
 )
 from dfs.protocol.requests import Peer
 from dfs.protocol.tasks import result_or_error
+from namenode.chunkservers import safe_mode
 from namenode.chunkservers.log_quorum import copies_needed
-from namenode.chunkservers.membership import Membership
-from namenode.core import Core
+from namenode.context import NamenodeContext
 from namenode.log.archive import Archive, next_piece
 from namenode.log.checkpoints import Checkpoints
 from namenode.log.replay import recover
@@ -43,32 +43,32 @@ from namenode.log.store import LogReader
 from namenode.metadata.apply import apply
 from namenode.metadata.changes import Configured, LogEntry
 from namenode.metadata.state import Metadata
-from namenode.recovery import rollback
 from namenode.recovery.log_copies import COPIES, LogCopies
 
 
 class Backups:
     def __init__(
         self,
-        core: Core,
+        context: NamenodeContext,
         store: LogReader,
         checkpoints: Checkpoints,
-        membership: Membership,
         copies: LogCopies,
     ) -> None:
-        self._core = core
+        self._context = context
         self._store = store
         self._checkpoints = checkpoints
-        self._membership = membership
+        self._foreign = context.foreign
         self._copies = copies
         self._staged = bytearray()
         self._prepared: tuple[RestorePoint, Metadata] | None = None
 
     async def read(self, request: ReadBackup, caller: Principal) -> BackupPiece:
-        core = self._core
-        self._membership.check_is_the_clusters()
-        await core.log.stored()
-        return await next_piece(self._store, request.after, core.durable_point(), core.state)
+        context = self._context
+        self._foreign.require_log_matches_cluster()
+        await context.log.stored()
+        return await next_piece(
+            self._store, request.after, context.log.stored_point(), context.state
+        )
 
     async def stage(self, request: StageBackup, caller: Principal) -> None:
         self._check_is_blank()
@@ -77,8 +77,8 @@ class Backups:
         self._staged[request.offset : request.offset + len(request.data)] = request.data
 
     async def prepare(self, request: PrepareRestore, caller: Principal) -> RestorePoint:
-        if not self._core.state.chunks:
-            self._membership.check_all_could_come()
+        if not self._context.state.chunks:
+            self._foreign.require_time_to_register()
         self._check_is_blank()
         backup = None
         if request.staged_bytes is not None:
@@ -95,10 +95,10 @@ class Backups:
         await state.deferred.finish()
         # A server that has joined the new database came with nothing. Unless it still knew its
         # cluster, it may have lost its disk.
-        came_from = self._membership.came_from.items()
-        heard += [name for name, mark in came_from if chosen.covers(mark)]
+        came_from = self._foreign.joined_empty.items()
+        heard += [name for name, log_position in came_from if chosen.covers(log_position)]
         unproven = sorted(n for n, left in state.members.items() if not (left or n in heard))
-        came = {stranger.peer.id for stranger in strangers} | set(self._core.state.members)
+        came = {stranger.peer.id for stranger in strangers} | set(self._context.state.members)
         unheard = [name for name in unproven if name not in came]
         if len(unheard) >= COPIES and not request.force:
             raise DfsError(
@@ -108,44 +108,48 @@ class Backups:
         # One server may be missing, if two others vouch that it did not go on without them.
         may_miss_one = copies_needed(state) > 1 and len(heard) > 1
         doubt = _doubt(chosen, newest, strangers, unproven, may_miss_one)
-        point = RestorePoint(chosen.reached.mark, chosen.reached.time, chosen.name, doubt)
+        point = RestorePoint(chosen.reached.log_position, chosen.reached.time, chosen.name, doubt)
         self._prepared = point, state
         return point
 
     async def restore(self, request: Restore, caller: Principal) -> None:
         """The request's id goes into the restored state, where the caller's retry finds it."""
         self._check_is_blank()
-        if not self._prepared or self._prepared[0].mark != request.mark:
+        if not self._prepared or self._prepared[0].log_position != request.log_position:
             raise DfsError("the namenode restarted during the restore; run it again")
         (point, state), self._prepared = self._prepared, None
-        reached = f"entry {point.mark.position}, of {_when(point.time)}"
+        reached = f"entry {point.log_position.position}, of {_when(point.time)}"
         cause = (
             f"The namenode's log has been restored to {reached}, which may not be its end: "
-            f"{point.doubt}. {rollback.ADVICE}"
+            f"{point.doubt}. {safe_mode.ADVICE}"
         )
-        changes = rollback.hold(state, cause) if point.doubt else [Configured(state.settings)]
-        now = self._core.host.clock.wall()
+        changes = (
+            safe_mode.changes_to_enter(state, cause)
+            if point.doubt
+            else [Configured(state.settings)]
+        )
+        now = self._context.host.clock.wall()
         for change in changes:
             apply(state, LogEntry(now, request.request_id, change, state.clock))
         await self._copies.withdraw()
         await self._checkpoints.replace_log(state, self._check_is_blank)
 
     def _check_is_blank(self) -> None:
-        if not (self._core.state.is_new or self._membership.stands_in_for_a_lost_log()):
+        if not (self._context.state.is_new or self._foreign.suggest_a_lost_log()):
             raise InvalidArgument(
-                f"the database of {self._core.host.name} holds files, and a restore never "
+                f"the database of {self._context.host.name} holds files, and a restore never "
                 "overwrites one; stop the namenodes, move it away, and start them on an empty one"
             )
 
     def _strangers(self, backup: Archive | None) -> list[Register]:
         """The strangers that belong to the backup's cluster, or else to the one that most do."""
         clusters = defaultdict[str, list[Register]](list)
-        for stranger in self._membership.strangers():
+        for stranger in self._foreign.waiting():
             clusters[stranger.seen.cluster_id if stranger.seen else ""].append(stranger)
         if backup:
-            if clusters and backup.reached.mark.cluster_id not in clusters:
+            if clusters and backup.reached.log_position.cluster_id not in clusters:
                 raise WrongCluster("the backup is of another cluster than the chunkservers' data")
-            return clusters[backup.reached.mark.cluster_id]
+            return clusters[backup.reached.log_position.cluster_id]
         most, next_most, *_ = sorted([*clusters.values(), [], []], key=len, reverse=True)
         if most and len(most) == len(next_most):
             raise WrongCluster("chunkservers of several clusters have come; stop all but one's")
@@ -168,7 +172,7 @@ class Backups:
     async def _copies_on(self, peer: Peer) -> list[Archive | None]:
         """None stands for one of which nothing can be used."""
         copies: list[Archive | None] = []
-        for epoch in await self._core.channels.call(peer, ListLogCopies()):
+        for epoch in await self._context.orders.channels.call(peer, ListLogCopies()):
             try:
                 copies.append(Archive(await self._fetch(peer, epoch), f"{peer.id}'s copy"))
             except (Damaged, DiskFailed):
@@ -177,14 +181,16 @@ class Backups:
 
     async def _fetch(self, peer: Peer, epoch: int) -> bytes:
         data = bytearray()
-        while piece := await self._core.channels.call(peer, ReadLogCopy(epoch, len(data))):
+        while piece := await self._context.orders.channels.call(
+            peer, ReadLogCopy(epoch, len(data))
+        ):
             data += piece
         return bytes(data)
 
 
 def _is_past(copy: Archive, other: Archive) -> bool:
     """Whether a copy has anything that the other lacks."""
-    return not other.covers(copy.reached.mark)
+    return not other.covers(copy.reached.log_position)
 
 
 def _doubt(
@@ -214,9 +220,11 @@ def _one_branch(newest: list[Archive], branch: int | None) -> Archive:
         raise NotFound(
             "no chunkserver has come with a copy of the log; start them, or name a backup"
         )
-    wanted = [copy for copy in newest if branch in (None, copy.reached.mark.epoch)]
+    wanted = [copy for copy in newest if branch in (None, copy.reached.log_position.epoch)]
     if len(wanted) != 1:
-        choices = (f"--branch {c.reached.mark.epoch} (to {_when(c.reached.time)})" for c in newest)
+        choices = (
+            f"--branch {c.reached.log_position.epoch} (to {_when(c.reached.time)})" for c in newest
+        )
         raise InvalidArgument(f"the copies tell of different histories; add {' or '.join(choices)}")
     return wanted[0]
 

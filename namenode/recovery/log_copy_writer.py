@@ -23,18 +23,18 @@ from dfs.protocol.messages.cluster import BackupCursor
 from dfs.protocol.requests import Request
 from dfs.protocol.tasks import gather_or_cancel
 from namenode.chunkservers.registry import Server
-from namenode.core import Core
+from namenode.context import NamenodeContext
 from namenode.log import archive
 from namenode.log.store import LogReader, Row
 
 T = TypeVar("T")
 
 
-class LogFeed:
+class LogCopyWriter:
     def __init__(
-        self, core: Core, store: LogReader, server: Server, serials: Iterator[int]
+        self, context: NamenodeContext, store: LogReader, server: Server, serials: Iterator[int]
     ) -> None:
-        self._core = core
+        self._context = context
         self._store = store
         self._serials = serials
         self._turn = asyncio.Lock()  # One order at a time, so that they arrive in order.
@@ -52,7 +52,7 @@ class LogFeed:
 
     @property
     def is_lagging(self) -> bool:
-        host = self._core.host
+        host = self._context.host
         return (
             self._asked_at is not None
             and host.clock.now() - self._asked_at > host.timers.heartbeat_seconds
@@ -72,23 +72,31 @@ class LogFeed:
 
     async def _resume(self) -> bool:
         """Carry on with a copy that the server has, if the database can supply the rest."""
-        core, server = self._core, self.server
+        context, server = self._context, self.server
         has_copy, server.has_log_copy = server.has_log_copy, False  # It is tried once.
-        if not has_copy or core.state.deletion_held:
+        if not has_copy or context.state.safe_mode_reason:
             return False
-        await core.log.stored()
+        await context.log.stored()
         ends = await self._call(ReadLogCopyEnds())
         marks = ((archive.point_reached(end.last_record), end) for end in ends)
-        ours = [(mark.position, end) for mark, end in marks if mark and core.state.has_passed(mark)]
+        ours = [
+            (log_position.position, end)
+            for log_position, end in marks
+            if log_position and context.state.has_passed(log_position)
+        ]
         if not ours:
             return False
-        (position, end), through = max(ours, key=lambda pair: pair[0]), core.log.durable_position
+        (position, end), through = max(ours, key=lambda pair: pair[0]), context.log.durable_position
         if (rows := await archive.entries_between(self._store, position, through)) is None:
             return False
-        await self._call(ResumeLogCopy(core.session_token(server), end.epoch, next(self._serials)))
+        await self._call(
+            ResumeLogCopy(context.orders.session_token(server), end.epoch, next(self._serials))
+        )
         rows += [row for row in self._unsent if row.position > through]
         self._unsent = []
-        await self._catch_up("extend", end.size_bytes, rows, archive.Resumed(core.state.history()))
+        await self._catch_up(
+            "extend", end.size_bytes, rows, archive.Resumed(context.state.history())
+        )
         self._announce()
         return True
 
@@ -105,40 +113,40 @@ class LogFeed:
         """Otherwise a copy would grow for ever. One that was resumed has no known `checkpoint`,
         so it is made afresh too. A full server is spared a second copy."""
         while True:
-            await asyncio.sleep(self._core.host.timers.suspect_after_seconds)
+            await asyncio.sleep(self._context.host.timers.suspect_after_seconds)
             latest, _ = await self._store.latest_checkpoint() or (0, 0)
             if latest != checkpoint and not self.server.usage.trouble:
                 checkpoint = await self._write_whole()
 
     async def _write_whole(self) -> int:
         """Returns the position of the checkpoint that the new copy begins with."""
-        await self._core.log.stored()
+        await self._context.log.stored()
         while True:
             with contextlib.suppress(Conflict):  # A checkpoint has been written meanwhile.
                 self._since_draft_began = []
-                bookmark, size_bytes = await self._write_draft()
+                cursor, size_bytes = await self._write_draft()
                 break
         async with self._turn:
-            rows = [row for row in self._since_draft_began if row.position > bookmark.position]
+            rows = [row for row in self._since_draft_began if row.position > cursor.position]
             self._since_draft_began, self._unsent = None, []
             await self._catch_up("finish", size_bytes, rows)
         self._announce()
-        return bookmark.checkpoint
+        return cursor.checkpoint
 
     def _announce(self) -> None:
-        position = self._core.quorum.synced[self.server]
-        self._core.host.events.emit("log copied", server=self.server.id, position=position)
+        position = self._context.quorum.synced[self.server]
+        self._context.host.events.emit("log copied", server=self.server.id, position=position)
 
     async def _write_draft(self) -> tuple[BackupCursor, int]:
-        core, bookmark, size_bytes = self._core, None, 0
-        goal = core.durable_point()
+        context, cursor, size_bytes = self._context, None, 0
+        goal = context.log.stored_point()
         while True:
-            piece = await archive.next_piece(self._store, bookmark, goal, core.state)
+            piece = await archive.next_piece(self._store, cursor, goal, context.state)
             async with self._turn:
                 size_bytes = await self._send("draft", size_bytes, piece.data)
-            bookmark = piece.bookmark
+            cursor = piece.cursor
             if piece.complete:
-                return bookmark, size_bytes
+                return cursor, size_bytes
 
     async def _catch_up(
         self,
@@ -148,30 +156,33 @@ class LogFeed:
         *first: archive.Resumed,
     ) -> None:
         """Send the rows that take the copy to the end of what the database has, and count it."""
-        quorum, reached = self._core.quorum, self._core.durable_point()
+        quorum, reached = self._context.quorum, self._context.log.stored_point()
         data = archive.continuation(rows, reached, *first)
-        self._size_bytes = await self._send(step, offset, data, reached.mark.position)
+        self._size_bytes = await self._send(step, offset, data, reached.log_position.position)
         quorum.failures.pop(self.server, None)
-        quorum.synced[self.server] = reached.mark.position
+        quorum.synced[self.server] = reached.log_position.position
         quorum.recount()
 
     async def _send(
         self, step: Literal["draft", "finish", "extend"], offset: int, data: bytes, reaches: int = 0
     ) -> int:
         """Returns where the file now ends."""
-        core = self._core
+        context = self._context
         for start in range(0, len(data), LOG_PIECE_BYTES):
-            piece, order = data[start : start + LOG_PIECE_BYTES], core.session_token(self.server)
+            piece, order = (
+                data[start : start + LOG_PIECE_BYTES],
+                context.orders.session_token(self.server),
+            )
             request = WriteLogCopy(order, step, offset + start, piece, next(self._serials))
             if start + len(piece) < len(data):
                 request.step = "extend" if step == "extend" else "draft"
-            elif not core.state.deletion_held:
+            elif not context.state.safe_mode_reason:
                 request.log_position = reaches
             await self._call(request)
         return offset + len(data)
 
     async def _call(self, request: Request[T]) -> T:
-        self._asked_at = self._core.host.clock.now()
-        reply = await self._core.call(self.server, request)
+        self._asked_at = self._context.host.clock.now()
+        reply = await self._context.orders.send_now(self.server, request)
         self._asked_at = None
         return reply

@@ -165,7 +165,7 @@ def _list(fs: FileSystem) -> None:
 
 def _delete(fs: FileSystem) -> None:
     fs.delete("/many", recursive=True)
-    while fs.call(CollectGarbage(fs.call(GetClusterStatus()).mark.position)).more:
+    while fs.call(CollectGarbage(fs.call(GetClusterStatus()).log_position.position)).more:
         pass
     if fs.call(GetClusterStatus()).chunks:
         raise AssertionError("chunks are left")

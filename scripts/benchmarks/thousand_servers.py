@@ -71,7 +71,7 @@ class Fleet(SimCluster):
 
     async def plant(self, count: int) -> None:
         """Straight into the log, and placed as usual: two in one rack, one in another."""
-        log, first, name = self.core.log, self.core.state.next_handle, f"upload{count}"
+        log, first, name = self.context.log, self.context.state.next_handle, f"upload{count}"
         log.record(changes.UploadBegun(name, "bench"))
         log.record(changes.HandlesMinted(count, name))
         for handle in range(first, first + count):
@@ -96,7 +96,7 @@ def thousand_servers(bench: Bench) -> None:
 async def _measure(fleet: Fleet) -> None:
     client, meter, costs = await fleet.up(SERVERS, RACKS), fleet.loop, []
     for count in CHUNKS:
-        await fleet.plant(count - len(fleet.core.state.chunks))
+        await fleet.plant(count - len(fleet.context.state.chunks))
         await _whole(fleet, client)
         await asyncio.sleep(2 * QUIET_SECONDS)  # In which it takes a checkpoint.
         before = meter.namenode_seconds
@@ -143,7 +143,7 @@ async def _whole(fleet: Fleet, client: Client) -> None:
     await fleet.until(is_known, "every chunk to have its replicas")
     running = (n for name, n in fleet.stand_ins.items() if fleet.machines[name].process.alive)
     held = Counter(handle for node in running for handle in node.handles)
-    if set(held.values()) != {3} or len(held) != len(fleet.core.state.chunks):
+    if set(held.values()) != {3} or len(held) != len(fleet.context.state.chunks):
         raise AssertionError("the servers do not hold what the namenode believes")
 
 

@@ -15,7 +15,7 @@ _EXPIRED = re.compile(r"was (?P<reason>[a-z ]+) at entry (?P<position>\d+), and 
 
 def check_nothing_expired_early(cluster: SimCluster) -> None:
     """Raise if a hidden file was purged, or a request's outcome forgotten, before its time."""
-    state = cluster.core.state
+    state = cluster.context.state
     promised_seconds = {
         "abandoned": 0.0,
         "half purged": 0.0,

@@ -36,8 +36,8 @@ async def has_no_garbage(cluster: SimCluster, operator: Client) -> bool:
     if not await is_fully_replicated(cluster, operator):
         return False
     status = await operator.link.call(GetClusterStatus())
-    await operator.link.call(CollectGarbage(status.mark.position))
-    chunks = cluster.core.state.chunks.values()
+    await operator.link.call(CollectGarbage(status.log_position.position))
+    chunks = cluster.context.state.chunks.values()
     platters = [cluster.machines[name].platter for name in cluster.servers()]
     held = Counter(name for p in platters for name in p.files if name.endswith(".chunk"))
     return held == {replica_file(chunk.handle): chunk.replication for chunk in chunks}
@@ -45,9 +45,9 @@ async def has_no_garbage(cluster: SimCluster, operator: Client) -> bool:
 
 async def check_replay(cluster: SimCluster) -> None:
     """Check that a restart would load from the log exactly what the namenode has in memory."""
-    core = cluster.core
-    await core.log.durable()
-    live, position = _contents(image.items(core.state)), core.state.position
+    context = cluster.context
+    await context.log.durable()
+    live, position = _contents(image.items(context.state)), context.state.position
     store = SimLogStore(cluster.database, Process(cluster.loop, NAMENODE), cluster.rng)
     replay = await recover(store, position)
     assert _contents(image.items(replay.state)) == live, "replay differs"

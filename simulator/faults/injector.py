@@ -62,7 +62,7 @@ class FaultInjector:
         ]
         if may_lose_database:
             faults.append(("lose_database", losses.lose_database))
-        if self._cluster.core.state.settings.replication > 1:
+        if self._cluster.context.state.settings.replication > 1:
             faults += [
                 ("rot", losses.rot),
                 ("rot_then_keep_one_replica", losses.rot_then_keep_one_replica),

@@ -112,7 +112,7 @@ class Losses:
         """Roll a chunkserver's disk back a few seconds, as a restore of its folder would. It is
         usually a server that takes appends, and it comes back before the chunk's other servers."""
         cluster = self._cluster
-        leases = [servers for servers in cluster.core.state.appended_on.values() if servers]
+        leases = [servers for servers in cluster.context.state.appended_on.values() if servers]
         servers = self._rng.choice([cluster.servers(), *leases, *leases])
         name = self._rng.choice(servers)
         older = cluster.machines[name].platter.copy()
@@ -198,7 +198,7 @@ class Losses:
         """
         cluster = self._cluster
         active = cluster.namenodes.get(cluster.database.role.holder)
-        if not (active and active.service) or active.service.core.quorum.is_behind_reads:
+        if not (active and active.service) or active.service.context.quorum.is_behind_reads:
             return False
         platters = (cluster.machines[name].platter for name in cluster.servers())
         return all(any(n.endswith((".log", ".journal")) for n in p.files) for p in platters)
@@ -223,8 +223,8 @@ class Losses:
         """Do what the operator would do next. Returns whether the cluster is back in service."""
         cluster, link = self._cluster, self._operator.link
         status = await link.call(GetClusterStatus())
-        if status.mark.cluster_id != cluster.cluster_id:
-            if len(status.strangers) >= len(cluster.servers()) - 1:
+        if status.log_position.cluster_id != cluster.cluster_id:
+            if len(status.foreign_servers) >= len(cluster.servers()) - 1:
                 point = await prepare_restore(link)
                 # The end of the log may be missing. The operator accepts that risk only after every
                 # chunkserver has had time to come back with a longer copy.
@@ -235,6 +235,6 @@ class Losses:
                     self._emit("restoring", point.doubt or "it has the end of the log")
                     await restore_to(link, point)
             return False
-        if cluster.core.state.deletion_held:
+        if cluster.context.state.safe_mode_reason:
             await link.call(LeaveSafeMode("/lost+found"))
         return True

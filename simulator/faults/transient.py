@@ -71,7 +71,7 @@ class TransientFaults:
     async def strand_primary(self) -> None:
         """Cut a primary off from its secondaries while clients still reach it, then crash it."""
         cluster, now = self._cluster, self._cluster.machines[self._active_namenode()].process.now()
-        leases = (cluster.core.leases.current(h, now) for h in cluster.core.state.open_chunks)
+        leases = (cluster.context.leases.current(h, now) for h in cluster.context.state.open_chunks)
         if lease := next(filter(None, leases), None):
             links = [(lease.primary.id, peer.id) for peer in lease.replicas[1:]]
             for link in links:
@@ -188,7 +188,9 @@ class TransientFaults:
             match self._rng.choice(["collect", "checkpoint", "balance", "drain", "setrep"]):
                 case "collect":
                     await call(
-                        admin.CollectGarbage((await call(admin.GetClusterStatus())).mark.position)
+                        admin.CollectGarbage(
+                            (await call(admin.GetClusterStatus())).log_position.position
+                        )
                     )
                 case "checkpoint":
                     await call(admin.TakeCheckpoint())

@@ -219,7 +219,7 @@ class _JobTrial:
 
     async def _nothing_is_left(self, client: Client) -> bool:
         held = any(runner.running or runner.outputs for runner in self._runners.values())
-        return not held and not self._cluster.core.state.uploads
+        return not held and not self._cluster.context.state.uploads
 
 
 async def _submit(master: JobMasterLink, request: messages.SubmitJob) -> str:

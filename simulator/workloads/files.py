@@ -68,7 +68,7 @@ class Workload:
     async def run_client(self, host: Host, machine: Machine) -> None:
         """The program of a client's machine. It works until `stopping` is set."""
         client = Client(host, self._cluster.url)
-        client.settings = self._cluster.core.state.settings
+        client.settings = self._cluster.context.state.settings
         self.working[host.name] = machine
         long_uploads = [self._upload_slowly(client)] if host.name == self._streaming_client else []
         await gather_or_cancel(self._operate(client), *long_uploads)
@@ -183,8 +183,8 @@ class Workload:
         names = [replica_file(chunk.handle) for chunk in await stream.chunks.written()]
 
         async def is_repaired() -> bool:
-            state = cluster.core.state
-            if stream.upload.id not in state.uploads or state.deletion_held:
+            state = cluster.context.state
+            if stream.upload.id not in state.uploads or state.safe_mode_reason:
                 return True
             disks = [cluster.machines[server].platter.files for server in cluster.servers()]
             wanted = min(stream.file.replication, len(disks) - sum(state.members.values()))

@@ -226,7 +226,7 @@ async def test_the_events_of_an_unanswered_heartbeat_are_recorded_once(sim):
     sim.fabric.heal_all()
     await asyncio.sleep(5)
     assert len(beats) > 1
-    assert [e.what for e in sim.core.host.events.since(0)].count("something happened") == 1
+    assert [e.what for e in sim.context.host.events.since(0)].count("something happened") == 1
 
 
 @pytest.mark.parametrize("then", ["a checkpoint", "a restart"])

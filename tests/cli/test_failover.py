@@ -77,7 +77,7 @@ def test_a_lost_database_comes_back_from_the_chunkservers_or_a_backup(new_cluste
 
     def is_copied():
         status = cluster.fs.call(GetClusterStatus())
-        return list(status.log_copies.values()) == [status.mark.position] * 3
+        return list(status.log_copies.values()) == [status.log_position.position] * 3
 
     cluster.fs.write_bytes("/early", data)
     cluster.run("admin", "backup", backup)
@@ -86,7 +86,7 @@ def test_a_lost_database_comes_back_from_the_chunkservers_or_a_backup(new_cluste
     assert "never overwrites" in cluster.error("admin", "restore")
     cluster.fs.write_bytes("/late", b"late")
     wait_for(is_copied)
-    position = cluster.fs.call(GetClusterStatus()).mark.position
+    position = cluster.fs.call(GetClusterStatus()).log_position.position
 
     lose_the_database()
     assert "dfs admin restore" in cluster.error("cluster", "up")

@@ -96,7 +96,7 @@ def test_deletions_can_log_more_than_the_reserve_holds_while_all_free_space_is_t
             wait_for(lambda: fs.call(GetClusterStatus()).troubles)
             for start in range(0, len(paths), 100):
                 assert not any(fs.call(Delete(paths[start : start + 100], True)))
-                fs.call(CollectGarbage(fs.call(GetClusterStatus()).mark.position))
+                fs.call(CollectGarbage(fs.call(GetClusterStatus()).log_position.position))
             assert len(list(fs.walk(deep))) <= 6
             assert fs.call(GetClusterStatus()).epoch_number == epoch
 

@@ -173,7 +173,7 @@ def test_a_bad_url_is_explained_without_its_password(database, tmp_path, change,
 
 def come_to(fs):
     status = fs.call(GetClusterStatus())
-    return {*status.strangers, *(server.peer.id for server in status.servers)}
+    return {*status.foreign_servers, *(server.peer.id for server in status.servers)}
 
 
 @contextlib.contextmanager

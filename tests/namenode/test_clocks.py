@@ -60,7 +60,7 @@ async def test_a_step_back_keeps_nothing_for_longer(sim):
     assert not await hidden(client)
     sim.machines[NAMENODE].process.slept_seconds += 700
     await asyncio.sleep(5)
-    assert not sim.core.state.outcomes
+    assert not sim.context.state.outcomes
 
 
 async def test_the_time_that_a_laptop_sleeps_counts(sim):

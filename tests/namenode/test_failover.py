@@ -84,8 +84,12 @@ async def test_a_paused_namenode_wakes_to_neither_answer_nor_commit(sim, ask):
 async def test_a_deposed_namenodes_order_to_delete_arrives_late_and_is_refused(sim, monkeypatch):
     client = await up(sim, shadows=1)
     await client.write("/a", b"data")
-    handle, core, ordered = (await client.locate("/a")).chunks[0].handle, sim.core, asyncio.Event()
-    call, go_on, replies = core.channels.call, asyncio.Event(), []
+    handle, context, ordered = (
+        (await client.locate("/a")).chunks[0].handle,
+        sim.context,
+        asyncio.Event(),
+    )
+    call, go_on, replies = context.orders.channels.call, asyncio.Event(), []
 
     async def stalling(peer, request):
         sim.pause("nn1")
@@ -98,10 +102,10 @@ async def test_a_deposed_namenodes_order_to_delete_arrives_late_and_is_refused(s
             return asyncio.shield(stalling(peer, request))
         return call(peer, request)
 
-    monkeypatch.setattr(core.channels, "call", calling)
+    monkeypatch.setattr(context.orders.channels, "call", calling)
     await client.set_replication("/a", 2)
     await ordered.wait()
-    monkeypatch.setattr("namenode.chunks.replication.Census.victim", lambda census: None)
+    monkeypatch.setattr("namenode.chunks.health.Census.victim", lambda census: None)
     await client.set_replication("/a", 3)
     await healthy(sim, client)
     go_on.set()
@@ -168,7 +172,7 @@ async def test_a_database_rolled_back_under_running_namenodes_is_noticed(sim, wi
         sim.pause(server)
     await asyncio.sleep(0.1)
     older = copy.deepcopy(sim.database)
-    sim.core.log.record(FolderMade("/lost", "someone", parents=False))
+    sim.context.log.record(FolderMade("/lost", "someone", parents=False))
     await asyncio.sleep(0.5)
     vars(sim.database).update(vars(older))
     sim.kill("nn2" if witness == "nn1" else "nn1")
@@ -200,4 +204,4 @@ async def test_a_namenode_with_its_own_database_does_not_capture_the_cluster(sim
     await asyncio.sleep(3)
     sim.start("nn1")
     await asyncio.sleep(300)
-    assert not sim.core.servers.absent()
+    assert not sim.context.servers.absent()

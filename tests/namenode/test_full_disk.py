@@ -72,7 +72,7 @@ async def test_checkpoints_let_deletions_log_more_than_the_reserve_holds(sim):
     await fill(sim, 16 * KIB)
     for path in paths:
         await client.delete(path)
-        await client.link.call(CollectGarbage((await describe(client)).mark.position))
+        await client.link.call(CollectGarbage((await describe(client)).log_position.position))
     assert len(events(sim, "checkpoint written")) > 1
     assert not events(sim, "stepped down")
 

@@ -79,7 +79,7 @@ async def test_a_large_tree_is_purged_in_steps_and_cannot_come_back_in_part(sim,
     for number in range(10):
         await client.write(f"/tree/{number}", b"x")
     await client.delete("/tree", recursive=True)
-    step = await client.link.call(CollectGarbage((await describe(client)).mark.position))
+    step = await client.link.call(CollectGarbage((await describe(client)).log_position.position))
     assert (step.entries, step.size, step.more) == (0, 4, True)
     with pytest.raises(NotFound):
         await client.undelete("/tree")

@@ -12,10 +12,10 @@ from dfs.protocol.messages.chunks import ReplicaState
 from dfs.protocol.messages.cluster import CollectGarbage, LeaveSafeMode, Register
 from dfs.protocol.messages.files import NewFile
 from dfs.protocol.tasks import result_or_error
+from namenode.chunkservers import safe_mode
 from namenode.chunkservers.packed_replicas import ReplicaMap
 from namenode.log.compactor import compact_apart
-from namenode.metadata.changes import DeletionHeld, Undeleted
-from namenode.recovery import rollback
+from namenode.metadata.changes import SafeModeSet, Undeleted
 from simulator.world.disk import SimDisk
 from tests.simulator.scenario import (
     collect_now,
@@ -38,7 +38,7 @@ async def small_files(upload, prefix, count, replication):
 
 async def register_again(sim, name):
     """What the namenode sees when a chunkserver restarts."""
-    peer = sim.core.servers.by_id[name].peer
+    peer = sim.context.servers.by_id[name].peer
     await sim.namenodes["nn1"].service.membership.register(
         Register(peer, name, None, None, False), None
     )
@@ -52,14 +52,14 @@ async def test_a_first_report_ends_while_small_files_are_being_put(sim):
     await upload.add([])
 
     async def has_begun_to_report():
-        return sim.core.servers.by_id["cs1"].sequence
+        return sim.context.servers.by_id["cs1"].sequence
 
     await sim.until(has_begun_to_report, "its first heartbeat", every=0.01)
     began, batch = sim.loop.now, 0
-    while sim.loop.now < began + 12 and not sim.core.may_delete():
+    while sim.loop.now < began + 12 and not sim.context.safe_mode.may_delete():
         await small_files(upload, batch := batch + 1, 100, 1)
         await asyncio.sleep(max(0, began + batch * 100 / 600 - sim.loop.now))
-    server = sim.core.servers.by_id["cs1"]
+    server = sim.context.servers.by_id["cs1"]
     assert server.reported, f"{batch * 100} files, {server.sequence} heartbeats, 12 s"
 
 
@@ -82,18 +82,18 @@ async def test_a_release_keeps_unclaimed_chunks_of_a_server_that_restarts(sim):
     for _ in range(6):  # The log has the handles; the files that took them up are "lost".
         await upload.write_small([b"x"] * 100, 1)
     await upload.let_go()
-    for change in rollback.hold(sim.core.state, "rolled back"):
-        await sim.core.log.commit(change)
+    for change in safe_mode.changes_to_enter(sim.context.state, "rolled back"):
+        await sim.context.log.commit(change)
     await restart_namenode(sim)
     await asyncio.sleep(10)
 
     async def restart_in_mid_sweep():
-        while not sim.core.state.found:
+        while not sim.context.state.found:
             await found.wait()
         await register_again(sim, "cs1")
 
     found = asyncio.Event()
-    sim.core.host.events.listeners.append(lambda e: e.what == "chunk found" and found.set())
+    sim.context.host.events.listeners.append(lambda e: e.what == "chunk found" and found.set())
     restarting = asyncio.create_task(restart_in_mid_sweep())
     await result_or_error(client.link.call(LeaveSafeMode("/lost")))  # A refusal is right too.
     await restarting
@@ -160,7 +160,7 @@ async def collecting_slowly(sim, monkeypatch):
     for number in range(10):
         await client.write(f"/{number}", b"x")
         await client.delete(f"/{number}")
-    request = CollectGarbage(sim.core.state.position)
+    request = CollectGarbage(sim.context.state.position)
     route = sim.namenodes["nn1"].service.garbage.collect
     collecting = asyncio.ensure_future(route(request, None))
     for _ in range(3):
@@ -171,7 +171,7 @@ async def collecting_slowly(sim, monkeypatch):
 
 async def test_what_is_undeleted_during_a_scan_stays(sim, monkeypatch):
     client, collecting = await collecting_slowly(sim, monkeypatch)
-    sim.core.log.record(Undeleted(next(iter(sim.core.state.hidden)), "/0"))
+    sim.context.log.record(Undeleted(next(iter(sim.context.state.hidden)), "/0"))
     assert (await collecting).entries == 9
     await asyncio.sleep(10)
     assert await contents(client, "/0") == b"x"
@@ -180,7 +180,7 @@ async def test_what_is_undeleted_during_a_scan_stays(sim, monkeypatch):
 
 async def test_a_rollback_that_comes_to_light_during_a_scan_stops_it(sim, monkeypatch):
     _, collecting = await collecting_slowly(sim, monkeypatch)
-    sim.core.log.record(DeletionHeld("the log is old"))
+    sim.context.log.record(SafeModeSet("the log is old"))
     with pytest.raises(DfsError, match="the log is old"):
         await collecting
-    assert len(sim.core.state.hidden) == 10
+    assert len(sim.context.state.hidden) == 10

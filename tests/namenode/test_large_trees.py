@@ -242,7 +242,7 @@ async def test_changes_inside_a_tree_go_on_during_its_snapshot_and_stay_out_of_i
     await client.write("/tree/0/late", b"late")
     assert await contents(client, "/copy/1/4") == bytes([4])
     assert len(await client.link.call(ListHidden())) == 2
-    assert sim.core.state.deferred.notes
+    assert sim.context.state.deferred.notes
     assert sim.loop.now - began < 1
     await client.delete("/tree", recursive=True)
     await collect_now(sim, client)
@@ -256,10 +256,10 @@ async def test_a_change_is_whole_after_a_fault_in_the_middle_of_its_work(sim, sl
     await client.snapshot("/tree", "/copy")
     if "checkpoint" in fault:
         await client.link.call(TakeCheckpoint())
-    assert sim.core.state.deferred.notes
+    assert sim.context.state.deferred.notes
     await client.set_replication("/copy", 4)  # It waits for the snapshot's work.
     await asyncio.sleep(3)
-    assert sim.core.state.deferred.notes
+    assert sim.context.state.deferred.notes
     sim.cut_power(NAMENODE)
     if fault != "failover":
         sim.start(NAMENODE)

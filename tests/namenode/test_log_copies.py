@@ -11,7 +11,7 @@ from dfs.protocol.messages.cluster import Drain, TakeCheckpoint
 from namenode.log.archive import Archive
 from namenode.log.replay import recover
 from namenode.metadata.changes import FolderMade
-from namenode.recovery.log_copy_writer import LogFeed
+from namenode.recovery.log_copy_writer import LogCopyWriter
 from simulator.world.disk import Platter
 from tests.namenode.test_restore import copies, lose_the_database, names, restore
 from tests.simulator.scenario import contents, describe, events, replica_count, restart_namenode, up
@@ -20,7 +20,7 @@ from tests.simulator.scenario import contents, describe, events, replica_count, 
 def synced_positions(sim):
     """How far each server's copy would reach after a power cut."""
     return {
-        name: max(Archive(inode.synced, name).reached.mark.position for inode in inodes)
+        name: max(Archive(inode.synced, name).reached.log_position.position for inode in inodes)
         for name, inodes in copies(sim).items()
     }
 
@@ -34,7 +34,7 @@ async def test_every_answer_finds_the_change_synced_on_two_racks(sim):
     client = await up(sim, servers=6)
     for number in range(30):
         await client.mkdir(f"/{number}")
-        position = sim.core.state.position
+        position = sim.context.state.position
         holders = [name for name, reach in synced_positions(sim).items() if reach >= position]
         assert len({sim.machines[name].rack for name in holders}) == 2
         if number % 10 == 0:
@@ -95,7 +95,7 @@ async def test_a_copy_that_lags_is_replaced_and_changes_hardly_wait(sim):
 
 
 async def test_changes_go_on_while_copies_are_redrafted_after_a_checkpoint(sim, monkeypatch):
-    client, write_draft = await up(sim, servers=2), LogFeed._write_draft
+    client, write_draft = await up(sim, servers=2), LogCopyWriter._write_draft
     await client.mkdir("/first")
 
     async def slowly(feed):
@@ -103,7 +103,7 @@ async def test_changes_go_on_while_copies_are_redrafted_after_a_checkpoint(sim, 
         await asyncio.sleep(5)
         return draft
 
-    monkeypatch.setattr(LogFeed, "_write_draft", slowly)
+    monkeypatch.setattr(LogCopyWriter, "_write_draft", slowly)
     await client.link.call(TakeCheckpoint())
     for number in range(20):
         began = sim.loop.now
@@ -148,10 +148,10 @@ async def test_no_replica_is_deleted_on_an_entry_that_only_the_database_has(sim)
 async def test_an_order_to_drop_a_copy_that_arrives_late_is_refused(sim):
     client = await up(sim, servers=2)
     await client.mkdir("/a")
-    server = sim.core.servers.by_id["cs1"]
+    server = sim.context.servers.by_id["cs1"]
     with pytest.raises(Refused, match="overtaken"):
         await client.link.channels.call(
-            server.peer, DropLogCopies(sim.core.session_token(server), None, 1)
+            server.peer, DropLogCopies(sim.context.orders.session_token(server), None, 1)
         )
     assert "cs1" in copies(sim)
 
@@ -194,7 +194,7 @@ async def test_after_restarts_changes_wait_for_no_draft_and_can_be_restored(sim,
     client = await up(sim, servers=6)
     await client.mkdir("/0")
     await asyncio.sleep(1)
-    monkeypatch.setattr(LogFeed, "_write_draft", lambda feed: asyncio.Event().wait())
+    monkeypatch.setattr(LogCopyWriter, "_write_draft", lambda feed: asyncio.Event().wait())
     for number in range(1, 4):
         await restart_namenode(sim)
         await client.mkdir(f"/{number}")
@@ -212,7 +212,7 @@ async def test_a_copy_that_this_log_does_not_simply_continue_is_made_afresh(sim,
     if flaw == "another past":  # Only cs1 gets the entry whose position the restore then takes.
         for name in ("cs2", "cs3"):
             sim.kill(name)
-        sim.core.log.record(FolderMade("/never acknowledged", "someone", parents=False))
+        sim.context.log.record(FolderMade("/never acknowledged", "someone", parents=False))
         await asyncio.sleep(0.1)
         await lose_the_database(sim)
     sim.kill("cs1")
@@ -231,10 +231,10 @@ async def test_a_copy_that_this_log_does_not_simply_continue_is_made_afresh(sim,
     sim.start("cs1")
     await asyncio.sleep(2)
     newest = max((Archive(i.synced, "cs1") for i in copies(sim)["cs1"]), key=reach)
-    assert reach(newest) == sim.core.state.position
+    assert reach(newest) == sim.context.state.position
     restored = (await recover(newest)).state
     assert [f"/{node.name}" for node in restored.tree.root.children] == await names(client)
 
 
 def reach(archive):
-    return archive.reached.mark.position
+    return archive.reached.log_position.position

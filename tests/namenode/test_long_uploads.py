@@ -12,7 +12,7 @@ from dfs.client.uploads import COMMITS_AT_ONCE, Upload
 from dfs.protocol.errors import Conflict, Damaged, DfsError, InvalidArgument, Unavailable
 from dfs.protocol.messages.files import NewFile, WrittenChunk
 from dfs.protocol.push import MemorySource
-from namenode.core import Core
+from namenode.chunkservers.orders import OrderSender
 from namenode.metadata.upload_rules import LOOSE_CHUNKS
 from simulator.world.disk import Platter
 from tests.simulator.scenario import (
@@ -62,7 +62,7 @@ async def test_an_idle_upload_outlives_every_disk(sim, restart):
         await sim.until(is_repaired, "the upload's chunks to be repaired")
     await stream.finish(MemorySource(b"end"))
     assert await contents(client, "/a") == 2 * DATA + b"end"
-    assert not sim.core.state.hidden
+    assert not sim.context.state.hidden
     sim.check()
 
 
@@ -93,7 +93,7 @@ async def test_a_chunk_that_was_never_written_is_not_published(sim):
         (lease,) = await upload.allocate([1], 3)
         claimed = WrittenChunk(lease.handle, 1, [peer.id for peer in lease.replicas])
         await upload.add([NewFile("file", 3, CHUNK, [claimed])])
-        assert sim.core.servers.holders(lease.handle) == []
+        assert sim.context.servers.holders(lease.handle) == []
         with pytest.raises(Damaged):
             await upload.finish("file", "/a")
 
@@ -144,7 +144,7 @@ async def test_a_put_that_cannot_be_made_safe_knows_that_it_was_not_stored(sim):
     sim.kill("cs2")
     with pytest.raises(Unavailable, match=r"^/a: not stored: chunk \w+ is only on cs1"):
         await upload.finish("file", "/a")
-    assert not sim.core.state.uploads
+    assert not sim.context.state.uploads
 
 
 async def test_only_what_is_published_has_to_be_whole(sim):
@@ -230,13 +230,13 @@ async def test_a_replica_on_a_failing_disk_does_not_confirm_a_put(sim):
 
 
 async def test_a_put_waits_for_as_long_as_copying_its_chunks_gets_somewhere(sim, monkeypatch):
-    client, copy = await up(sim, replication=2), Core.copy
+    client, copy = await up(sim, replication=2), OrderSender.copy_replica
 
-    async def slowly(core, *arguments):
+    async def slowly(orders, *arguments):
         await asyncio.sleep(5)
-        await copy(core, *arguments)
+        await copy(orders, *arguments)
 
-    monkeypatch.setattr(Core, "copy", slowly)
+    monkeypatch.setattr(OrderSender, "copy_replica", slowly)
     stream = StreamWriter(client.link, client.new_file("file", None, None), "/a", "fail")
     await stream.begin()
     for _ in range(150):

@@ -66,10 +66,10 @@ async def test_old_chunks_give_way_when_other_files_fill_the_disks(sim, monkeypa
     client = await up(sim, servers=3)
     await client.write("/a", noise(CHUNK))
     await most_copies_during_writes(sim, client, ["/a"] * 2)
-    assert len(sim.core.state.hidden) == 2
+    assert len(sim.context.state.hidden) == 2
     await client.write("/large", noise(40 * CHUNK))
     await asyncio.sleep(sim.timers.suspect_after_seconds + 2)
-    assert not sim.core.state.hidden
+    assert not sim.context.state.hidden
 
 
 async def test_the_bound_holds_across_a_restart(sim):
@@ -78,7 +78,7 @@ async def test_the_bound_holds_across_a_restart(sim):
     await most_copies_during_writes(sim, client, ["/a"] * 2)
     await restart_namenode(sim)
     await most_copies_during_writes(sim, client, ["/a"] * 2)
-    assert len(sim.core.state.hidden) == 2
+    assert len(sim.context.state.hidden) == 2
 
 
 async def test_a_snapshot_keeps_its_chunk_and_holds_no_writer_back(sim):

@@ -76,7 +76,7 @@ async def test_the_longer_replica_is_not_given_up_because_copying_it_fails(sim):
     for name in sim.servers():
         sim.fabric.cut(name, whole[0])
     await asyncio.sleep(60)
-    assert sim.core.state.chunk(chunk.handle).open
+    assert sim.context.state.chunk(chunk.handle).open
     sim.fabric.heal_all()
     assert await contents(client, "/log") == b"".join(RECORDS)
 
@@ -172,13 +172,13 @@ async def test_a_stale_replica_whose_bytes_have_vanished_is_just_replaced(sim):
 async def test_a_chunk_may_be_collected_while_its_replicas_are_being_asked(sim):
     client = await up(sim, servers=5, replication=2)
     await client.record_append("/log", b"one")
-    chunk = sim.core.state.tree.file("/log").chunks[0]
+    chunk = sim.context.state.tree.file("/log").chunks[0]
     for name in on_disk(sim, chunk.handle):
         sim.pause(name)
     closing = asyncio.ensure_future(
-        result_or_error(Fencing(sim.core).close(chunk, chunk.version, ""))
+        result_or_error(Fencing(sim.context).close(chunk, chunk.version, ""))
     )
     await asyncio.sleep(0.1)
-    sim.core.log.record(Deleted("/log", recursive=False))
-    sim.core.log.record(Purged(max(sim.core.state.hidden)))
+    sim.context.log.record(Deleted("/log", recursive=False))
+    sim.context.log.record(Purged(max(sim.context.state.hidden)))
     assert isinstance(await closing, NotFound)

@@ -8,7 +8,7 @@ from dfs.protocol.errors import AlreadyExists, Damaged, NotFound, OutcomeUnknown
 from dfs.protocol.messages.cluster import TakeCheckpoint
 from dfs.protocol.messages.files import MakeFolder, Rename
 from dfs.protocol.timers import REQUEST_MEMORY_SECONDS
-from namenode.chunkservers.membership import Membership
+from namenode.chunkservers.heartbeats import HeartbeatHandler
 from namenode.log import checkpoints, image
 from namenode.log.replay import recover
 from simulator.cluster import NAMENODE
@@ -40,7 +40,7 @@ async def test_neither_a_read_nor_an_error_reveals_what_is_not_durable(sim):
     sim.database.latency_seconds = 1e6
     making = asyncio.ensure_future(client.mkdir("/a"))
     await asyncio.sleep(0.1)
-    assert sim.core.state.tree.find("/a")
+    assert sim.context.state.tree.find("/a")
     looking = asyncio.ensure_future(reader.stat("/a"))
     clashing = asyncio.ensure_future(reader.mkdir("/a", parents=False))
     await asyncio.sleep(2)
@@ -75,7 +75,7 @@ async def test_a_retry_after_ten_minutes_is_told_that_the_outcome_is_unknown(sim
     await asyncio.sleep(120)
     with pytest.raises(OutcomeUnknown):
         await client.link.host.call(NAMENODE, stamp())
-    assert not sim.core.state.outcomes
+    assert not sim.context.state.outcomes
 
 
 async def test_a_failed_commit_makes_it_step_down_and_reload(sim):
@@ -98,7 +98,7 @@ async def test_checkpoints_are_taken_by_themselves_and_bound_the_log(sim, monkey
     for number in range(100):
         await client.write(f"/{number}", b"%d" % number)
         await asyncio.sleep(0.2)
-    assert len(sim.database.rows) < 200 < (await describe(client)).mark.position / 2
+    assert len(sim.database.rows) < 200 < (await describe(client)).log_position.position / 2
     await client.link.call(TakeCheckpoint())
     assert len(sim.database.pages) == sim.database.checkpoint.pages
     await restart_namenode(sim)
@@ -136,13 +136,13 @@ async def test_after_a_start_a_reader_does_not_wait_for_whole_reports(sim, monke
     await client.write("/many", bytes(40 * CHUNK))
     await client.write("/last", b"data")
     monkeypatch.setattr("chunkserver.heartbeats.REPORT_REPLICAS", 1)
-    answer = Membership.heartbeat
+    answer = HeartbeatHandler.heartbeat
 
     async def slowly(*arguments):
         await asyncio.sleep(0.5)
         return await answer(*arguments)
 
-    monkeypatch.setattr(Membership, "heartbeat", slowly)
+    monkeypatch.setattr(HeartbeatHandler, "heartbeat", slowly)
     await restart_namenode(sim)
     assert await contents(client, "/last") == b"data"
     assert (await describe(client)).awaited

@@ -126,9 +126,11 @@ async def test_no_replica_is_trimmed_on_the_word_of_one_that_has_rotted(sim):
 @pytest.mark.parametrize("meanwhile", ["counted on", "time passes", "namenode restarts"])
 async def test_a_late_order_to_delete_is_void(sim, meanwhile):
     client, (chunk, *_) = await with_file(sim)
-    core, peer, call = sim.core, chunk.replicas[0], client.link.channels.call
+    context, peer, call = sim.context, chunk.replicas[0], client.link.channels.call
     ticket = (await call(peer, VerifyReplica(chunk.handle))).id
-    late = DeleteReplica(core.session_token(core.servers.by_id[peer.id]), chunk.handle, ticket)
+    late = DeleteReplica(
+        context.orders.session_token(context.servers.by_id[peer.id]), chunk.handle, ticket
+    )
     if meanwhile == "counted on":
         await call(peer, VerifyReplica(chunk.handle))
     elif meanwhile == "time passes":
@@ -223,7 +225,7 @@ async def test_readers_are_sent_to_the_least_busy_replica(sim):
     client, (chunk, *_) = await with_file(sim)
     for busy in ids(chunk.replicas):
         await asyncio.sleep(2 * sim.timers.heartbeat_seconds)
-        sim.core.servers.by_id[busy].assigned += 5
+        sim.context.servers.by_id[busy].assigned += 5
         assert (await client.locate("/a")).chunks[0].replicas[-1].id == busy
 
 

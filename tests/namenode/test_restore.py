@@ -74,7 +74,7 @@ async def test_three_servers_on_two_racks_keep_one_copy_each(sim):
     await client.mkdir("/a")
     await asyncio.sleep(3)
     status = await describe(client)
-    assert list(status.log_copies.values()) == [status.mark.position] * 3
+    assert list(status.log_copies.values()) == [status.log_position.position] * 3
     sim.kill(lost := next(iter(status.log_copies)))
     await asyncio.sleep(10)
     assert len(set((await describe(client)).log_copies) - {lost}) == 3
@@ -104,12 +104,12 @@ async def test_a_restore_brings_back_every_acknowledged_change(sim, monkeypatch,
         await asyncio.sleep(0.5)
         if len(path) == 2:
             await client.link.call(TakeCheckpoint())
-    position = (await describe(client)).mark.position
+    position = (await describe(client)).log_position.position
     await lose_the_database(sim)
     with pytest.raises(WrongCluster, match="dfs admin restore"):
         await client.stat("/1")
     point = await restore(client)
-    assert (point.mark.position, point.doubt) == (position, "")
+    assert (point.log_position.position, point.doubt) == (position, "")
     assert {path: await contents(client, path) for path in files} == files
     await client.record_append("/1", b"needs no release")
     assert (await describe(client)).warnings == []
@@ -131,7 +131,7 @@ async def test_one_sound_copy_is_enough_and_a_host_with_a_new_disk_joins_again(s
     await client.link.call(LeaveSafeMode("/lost"))
     await healthy(sim, client)
     status = await describe(client)
-    assert (status.strangers, sum(server.reported for server in status.servers)) == ([], 4)
+    assert (status.foreign_servers, sum(server.reported for server in status.servers)) == ([], 4)
 
 
 async def test_what_was_written_after_a_backup_is_kept_until_it_is_salvaged(sim):
@@ -192,7 +192,7 @@ async def test_an_older_log_drops_no_newer_copy(sim):
         await restore(client)
     ends = re.findall(r"--branch (\d+) \(to (.*?)\)", str(refusal.value))
     earlier, later = (int(branch) for branch, _ in sorted(ends, key=lambda end: end[1]))
-    assert (await prepare_restore(client.link, branch=earlier)).mark.epoch == earlier
+    assert (await prepare_restore(client.link, branch=earlier)).log_position.epoch == earlier
     await restore(client, branch=later)
     assert await names(client) == ["/old", "/since"]
 
@@ -203,7 +203,7 @@ async def test_a_backup_that_is_cut_damaged_or_foreign_is_refused(sim):
     await client.link.call(TakeCheckpoint())
     await client.mkdir("/b")
     backup = await backup_of(sim, client)
-    assert Archive(backup, "it").reached.mark == (await describe(client)).mark
+    assert Archive(backup, "it").reached.log_position == (await describe(client)).log_position
     for at in range(len(backup)):
         for harmed in (backup[:at], backup[:at] + bytes([backup[at] ^ 1]) + backup[at + 1 :]):
             with pytest.raises(Damaged):
@@ -238,7 +238,7 @@ async def test_a_rebuilt_host_and_a_busy_client_do_not_found_a_new_cluster(sim, 
     await restore(client)
     await asyncio.sleep(5)
     assert await contents(client, "/a") == b"data"
-    assert (await describe(client)).strangers == []
+    assert (await describe(client)).foreign_servers == []
 
 
 async def test_during_a_hold_an_open_file_is_read_and_not_changed(sim):

@@ -51,7 +51,7 @@ async def test_the_copy_is_made_on_the_same_servers_and_the_old_chunk_lingers(si
 async def test_a_write_whose_reply_is_lost_does_not_come_back_over_a_later_one(sim):
     client, other = await up(sim), await another_client(sim)
     await client.write("/a", b"0")
-    listeners = sim.core.host.events.listeners
+    listeners = sim.context.host.events.listeners
     listeners.append(lambda e: e.what == "chunk rewritten" and sim.fabric.cut(NAMENODE, "operator"))
     first = asyncio.ensure_future(client.write_at("/a", 0, b"1"))
     await asyncio.sleep(1)

@@ -55,7 +55,7 @@ async def test_the_running_tally_agrees_with_a_fresh_one_through_random_faults(s
         await asyncio.sleep(sim.rng.uniform(0, 4))
         overview = await client.link.call(Survey())
         service = sim.namenodes["nn1"].service
-        kept, fresh = service.surveyor.tally, Tally(service.core)
+        kept, fresh = service.surveyor.tally, Tally(service.context)
         await asyncio.gather(kept.update(), fresh.update())
         assert (kept.troubled, +kept.flaws) == (fresh.troubled, +fresh.flaws)
         seen |= set(counts(overview))

@@ -36,7 +36,7 @@ async def healthy(sim, client):
 
 
 async def collect_now(sim, client):
-    await client.link.call(CollectGarbage((await describe(client)).mark.position))
+    await client.link.call(CollectGarbage((await describe(client)).log_position.position))
     await asyncio.sleep(4 * sim.timers.heartbeat_seconds)
 
 

@@ -20,7 +20,7 @@ from dfs.protocol.messages import chunks
 from namenode.chunkservers import registry
 from namenode.chunkservers.log_quorum import LogQuorum
 from namenode.log.oplog import OpLog
-from namenode.recovery.log_copy_writer import LogFeed
+from namenode.recovery.log_copy_writer import LogCopyWriter
 from simulator.checkers import linearizability
 from simulator.trials.files import SICK_NODE, run_trial
 from simulator.world.disk import SimDisk, SimFile
@@ -95,7 +95,7 @@ def trust_every_block(patch):
 
 
 def copy_the_log_a_second_later(patch):
-    catch_up = LogFeed._catch_up
+    catch_up = LogCopyWriter._catch_up
 
     async def at_once(quorum, position):
         quorum.position = position
@@ -104,8 +104,8 @@ def copy_the_log_a_second_later(patch):
         await catch_up(feed, *arguments)
         await asyncio.sleep(1)
 
-    patch(LogQuorum, "reach", at_once)
-    patch(LogFeed, "_catch_up", later)
+    patch(LogQuorum, "wait_for", at_once)
+    patch(LogCopyWriter, "_catch_up", later)
 
 
 def believe_a_server_that_has_restarted(patch):

@@ -40,8 +40,8 @@ class LogPosition(msgspec.Struct, frozen=True):
 
 
 class Registration(msgspec.Struct):
-    mark: LogPosition
-    held: bool  # The log may be an older copy, so a server keeps the mark that it has.
+    log_position: LogPosition
+    safe_mode: bool  # The log may be an older copy, so a server keeps the mark that it has.
     session: str  # New for every registration, so one that is repeated cannot go unnoticed.
 
 
@@ -83,7 +83,9 @@ class ServerUsage(msgspec.Struct, frozen=True):
 
 
 class HeartbeatReply(msgspec.Struct):
-    mark: LogPosition | None  # None while the log may be an older copy, or is not on chunkservers.
+    log_position: (
+        LogPosition | None
+    )  # None while the log may be an older copy, or is not on chunkservers.
     renewed: list[int]
     orphans: list[int]
     recheck: list[int]  # Replicas to report again.
@@ -142,13 +144,14 @@ class ServerStatus(msgspec.Struct):
 
 class ClusterStatus(msgspec.Struct):
     namenode: str
-    mark: LogPosition
+    log_position: LogPosition = msgspec.field(name="mark")
     epoch_number: int
     settings: ClusterSettings
     servers: list[ServerStatus]
     services: dict[str, str]
     awaited: list[str]  # Chunkservers that have yet to report since the namenode started.
-    strangers: list[str]  # Chunkservers turned away, since their data is another cluster's.
+    # Chunkservers that were turned away, because their data is another cluster's.
+    foreign_servers: list[str] = msgspec.field(name="strangers")
     chunks: int
     repairs: int  # Chunks that wait for a copy to be made or removed.
     hidden_bytes: int
@@ -222,7 +225,7 @@ class SalvageUnclaimed(Mutating[None], tag="SalvageUnclaimed"):
 class ReportLogPosition(Request[None], tag="ReportLogPosition"):
     """From a shadow: the log that it followed once reached this point."""
 
-    mark: LogPosition
+    log_position: LogPosition
 
 
 class Drain(Mutating[None], tag="Drain"):
@@ -268,7 +271,7 @@ class BackupCursor(msgspec.Struct, frozen=True):
 
 class BackupPiece(msgspec.Struct):
     data: bytes
-    bookmark: BackupCursor
+    cursor: BackupCursor
     complete: bool  # The copy now has all that is durable.
 
 
@@ -282,7 +285,7 @@ class StageBackup(Request[None], tag="StageBackup"):
 
 
 class RestorePoint(msgspec.Struct):
-    mark: LogPosition
+    log_position: LogPosition = msgspec.field(name="mark")
     time: float  # When the copy was last brought up to date.
     source: str
     doubt: str = ""  # Why acknowledged changes could lie beyond this point. Empty if none can.
@@ -297,4 +300,4 @@ class PrepareRestore(Request[RestorePoint], tag="PrepareRestore"):
 
 
 class Restore(Mutating[None], tag="Restore"):
-    mark: LogPosition
+    log_position: LogPosition
