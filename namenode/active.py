@@ -27,6 +27,7 @@ from namenode.log.role import Role
 from namenode.log.store import LogStore
 from namenode.metadata.changes import EpochStarted
 from namenode.metadata.state import Metadata
+from namenode.policies import Policies
 from namenode.recovery.backups import Backups
 from namenode.recovery.log_copies import LogCopies
 from namenode.recovery.rollback import Rollback
@@ -38,10 +39,16 @@ class ActiveNamenode:
     """One epoch of the namenode, from taking the role until a write to the log fails."""
 
     def __init__(
-        self, host: Host, store: LogStore, role: Role, compactor: Compactor, state: Metadata
+        self,
+        host: Host,
+        store: LogStore,
+        role: Role,
+        compactor: Compactor,
+        state: Metadata,
+        policies: Policies,
     ) -> None:
         log = OpLog(host, role, state)
-        self.context = context = NamenodeContext(host, state, log)
+        self.context = context = NamenodeContext(host, state, log, policies.place_new_chunk)
         self.checkpoints = Checkpoints(host, store, compactor, log, state)
         self.full_disk = FullDisk(host.name, store, self.checkpoints)
         self.fencing = fencing = Fencing(context)
@@ -54,7 +61,7 @@ class ActiveNamenode:
         self.appends = Appends(context, fencing)
         self.rewrites = Rewrites(context, fencing)
         self.garbage = garbage = Garbage(context, self.uploads)
-        self.repair = Repair(context, fencing)
+        self.repair = Repair(context, fencing, policies.repair_urgency)
         self.membership = membership = Membership(
             host, state, log, context.servers, context.safe_mode, context.foreign, self.repair
         )

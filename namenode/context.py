@@ -6,7 +6,7 @@ from namenode.chunkservers.foreign_servers import ForeignServers
 from namenode.chunkservers.leases import Leases
 from namenode.chunkservers.log_quorum import LogQuorum
 from namenode.chunkservers.orders import OrderSender
-from namenode.chunkservers.placement import Placer
+from namenode.chunkservers.placement import PlacementPolicy, Placer
 from namenode.chunkservers.registry import ServerRegistry
 from namenode.chunkservers.safe_mode import SafeMode
 from namenode.log.oplog import OpLog
@@ -19,7 +19,9 @@ class NamenodeContext:
     Other coroutines may change any of it during an `await`, so hold a lock or check again.
     """
 
-    def __init__(self, host: Host, state: Metadata, log: OpLog) -> None:
+    def __init__(
+        self, host: Host, state: Metadata, log: OpLog, place_new_chunk: PlacementPolicy
+    ) -> None:
         self.host = host
         self.state = state
         self.log = log
@@ -28,7 +30,9 @@ class NamenodeContext:
         self.safe_mode = SafeMode(state, log, servers)
         self.orders = OrderSender(host, state, log, servers)
         self.leases = Leases(host, servers, self.orders)
-        self.placer = Placer(host.rng, state, servers, self.safe_mode, self.orders.excluded)
+        self.placer = Placer(
+            host.rng, state, servers, self.safe_mode, self.orders.excluded, place_new_chunk
+        )
         self.quorum = LogQuorum(host, state, servers)
         log.await_copies = self.quorum.wait_for
         self.chunk_lock = Locks[int]()  # By handle. Held while a chunk's replicas are changed.

@@ -22,6 +22,7 @@ from namenode.log.checkpoints import Compactor, compact
 from namenode.log.replay import Replay, recover
 from namenode.log.role import Role
 from namenode.log.store import LogStore
+from namenode.policies import DEFAULT_POLICIES, Policies
 from namenode.routes import TABLE, Row
 from namenode.shadow import Shadow
 
@@ -32,9 +33,17 @@ class Namenode:
     """One namenode process, which follows the log, takes the role when it can, and answers."""
 
     def __init__(
-        self, host: Host, store: LogStore, url: str, compactor: Compactor | None = None
+        self,
+        host: Host,
+        store: LogStore,
+        url: str,
+        compactor: Compactor | None = None,
+        policies: Policies = DEFAULT_POLICIES,
     ) -> None:
-        self._compactor = compactor or functools.partial(compact, store)
+        self._policies = policies
+        self._compactor = compactor or functools.partial(
+            compact, store, pace=policies.deferred_pace
+        )
         self._host = host
         self._store = store
         self._replay: Replay | None = None
@@ -59,7 +68,7 @@ class Namenode:
         if await self.role.claim():
             replay = await self._catch_up()  # Nobody can add to the log any more.
             self.service = ActiveNamenode(
-                self._host, self._store, self.role, self._compactor, replay.state
+                self._host, self._store, self.role, self._compactor, replay.state, self._policies
             )
             if self._furthest:
                 self.service.context.safe_mode.detect_rollback(self._host.name, self._furthest)
@@ -119,7 +128,7 @@ class Namenode:
                 self._furthest = self._replay.state.log_position
             self._replay = None
             loaded, _ = await self._store.latest_checkpoint() or (0, 0)
-            self._replay = await recover(self._store)
+            self._replay = await recover(self._store, pace=self._policies.deferred_pace)
             self._host.events.emit("recovered", checkpoint=loaded, replayed=self.position - loaded)
         return self._replay
 

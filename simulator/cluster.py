@@ -17,6 +17,7 @@ from dfs.protocol.timers import Timers
 from namenode.active import ActiveNamenode
 from namenode.context import NamenodeContext
 from namenode.namenode import Namenode
+from namenode.policies import DEFAULT_POLICIES, Policies
 from simulator.world.database import Database, SimLogStore
 from simulator.world.disk import Platter, SimDisk
 from simulator.world.loop import Process, VirtualLoop
@@ -68,6 +69,7 @@ class SimCluster:
         self.trace: list[Event] = []
         self.events = self._event_log("sim")
         self.url = NAMENODE
+        self._policies = DEFAULT_POLICIES
         self.namenodes: dict[str, Namenode] = {}
         self._service: ActiveNamenode
         self.cluster_id = ""
@@ -88,8 +90,10 @@ class SimCluster:
         racks: int = 2,
         settings: ClusterSettings | None = None,
         shadows: int = 0,
+        policies: Policies = DEFAULT_POLICIES,
     ) -> Client:
         """Start a cluster, and return a client for the caller's own use."""
+        self._policies = policies
         self.url = ",".join(names := [f"nn{number + 1}" for number in range(shadows + 1)])
         for name in names:
             self.add(name, "rack1", self._run_namenode)
@@ -155,7 +159,8 @@ class SimCluster:
         self.context.state.check_invariants()
 
     async def _run_namenode(self, host: Host, machine: Machine) -> None:
-        node = Namenode(host, SimLogStore(self.database, machine.process, self.rng), machine.name)
+        store = SimLogStore(self.database, machine.process, self.rng)
+        node = Namenode(host, store, machine.name, policies=self._policies)
         self.namenodes[machine.name] = node
         self.fabric.serve_http(machine.process, node.routes, CREDENTIALS.token)
         await node.run()

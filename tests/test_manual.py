@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from course.demos import DEMOS
-from course.labs import LABS
+from course.labs.catalog import LABS
 from tests.support import DFS, Shell
 
 ROOT = Path(__file__).parents[1]

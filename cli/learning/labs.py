@@ -30,7 +30,7 @@ File = Annotated[Path | None, typer.Argument(dir_okay=False, help="By default, L
 @lab.command("list")
 def list_labs() -> None:
     """The labs, and the question that each asks."""
-    from course.labs import LABS
+    from course.labs.catalog import LABS
 
     print_table([(one.name, one.question) for one in LABS.values()])
     sys.stdout.flush()
@@ -62,7 +62,8 @@ def check(
 
     Exits with 1 unless it meets every goal. No real cluster is needed or touched.
     """
-    from course.labs.marking import BadAnswer, mark
+    from course.labs.marking import mark
+    from course.labs.student import BadAnswer
 
     chosen = _named(name)
     path = file or Path(chosen.file_name)
@@ -98,7 +99,7 @@ def _report(rows: "list[Row]") -> bool:
 
 
 def _named(name: str) -> "Lab":
-    from course.labs import LABS
+    from course.labs.catalog import LABS
 
     if name not in LABS:
         raise typer.BadParameter(f"there is no lab {name!r}; there are {', '.join(LABS)}")

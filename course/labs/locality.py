@@ -1,12 +1,12 @@
-"""The locality lab: the student's `pick` stands in for `mapreduce.master.locality.choose_task`."""
+"""The locality lab: the student's `pick` is the job master's policy for choosing a worker's map."""
 
 from collections import Counter
 from collections.abc import Collection
 from functools import partial
-from unittest import mock
 
-from course.labs import views
-from course.labs.marking import BadAnswer, Goal, Lab, Score, Student
+from course import labs
+from course.labs.marking import Goal, Lab, Score
+from course.labs.student import BadAnswer, StudentFunction
 from dfs.client.client import Client
 from dfs.protocol.messages.chunks import MIN_CHUNK_BYTES
 from dfs.protocol.messages.cluster import ClusterSettings
@@ -42,19 +42,19 @@ SPEC = JobSpec(
 
 
 class _Scheduling:
-    """Has the decision made, and notes what came of it."""
+    """The locality policy of one run. It asks the student's function, or else Cairn's, and notes
+    each map that ran away from its input."""
 
-    def __init__(self, student: Student | None) -> None:
+    def __init__(self, student: StudentFunction | None) -> None:
         self._student = student
-        self._ours = locality.choose_task
         self.off_node: list[str] = []
         self.off_rack: list[str] = []
-        self.waiting: list[views.Task] = []
+        self.waiting: list[labs.Task] = []
 
     def choose(
         self, phase: PhaseRun, worker: WorkerInfo, workers: Collection[WorkerInfo], waited: float
     ) -> TaskRun | None:
-        real = {views.Task(t.name, t.split.nodes, t.split.racks): t for t in phase.idle.values()}
+        real = {labs.Task(t.name, t.split.nodes, t.split.racks): t for t in phase.idle.values()}
         self.waiting = shown = list(real)
 
         def objection(answer: object) -> str | None:
@@ -62,13 +62,13 @@ class _Scheduling:
 
         student, view = (
             self._student,
-            views.Worker(worker.peer.id, worker.chunkserver, worker.peer.rack),
+            labs.Worker(worker.peer.id, worker.chunkserver, worker.peer.rack),
         )
         answer = student and student.ask(objection, tasks=shown, worker=view, waited=waited)
         if student and not student.failure:
             task = real.get(answer) if answer else None
         else:
-            task = self._ours(phase, worker, workers, waited)
+            task = locality.choose_task(phase, worker, workers, waited)
         if task and (place := locality.locality_of(task, worker)) != "node_local":
             story = (
                 f"after {waited:.1f} s, {view.name} (beside {view.node}, {view.rack}) took "
@@ -83,30 +83,31 @@ def _places(nodes: frozenset[str], racks: frozenset[str]) -> str:
     return f"{' and '.join(sorted(nodes))} ({', '.join(sorted(racks))})"
 
 
-async def _run(cluster: SimCluster, student: Student | None) -> list[Score]:
+async def _run(cluster: SimCluster, student: StudentFunction | None) -> list[Score]:
+    """Run the jobs in turn, and score where their maps ran and how long they took."""
     client = await cluster.up(SERVERS, 2, ClusterSettings(MIN_CHUNK_BYTES))
     for number, (chunks, replicas) in enumerate(JOBS):
         await client.write(f"/in{number}", bytes(chunks * MIN_CHUNK_BYTES), replication=replicas)
     # The server with no worker is the one that has the only replica of the most input.
     lone = (await client.locate(f"/in{len(JOBS) - 1}")).chunks
-    [(unmanned, _)] = Counter(chunk.replicas[0].id for chunk in lone).most_common(1)
-    cluster.add(MASTER, "rack1", partial(_run_master, cluster))
-    add_workers(cluster, [s for s in cluster.servers() if s != unmanned], AttemptFaults())
+    [(without_worker, _)] = Counter(chunk.replicas[0].id for chunk in lone).most_common(1)
+    scheduling = _Scheduling(student)
+    cluster.add(MASTER, "rack1", partial(_run_master, cluster, scheduling.choose))
+    add_workers(cluster, [s for s in cluster.servers() if s != without_worker], AttemptFaults())
 
     async def have_joined() -> bool:
         return sum(event.what == "worker joined" for event in cluster.trace) == SERVERS - 1
 
     await cluster.until(have_joined, "the workers to join")
-    scheduling, began = _Scheduling(student), cluster.loop.now
-    with mock.patch.object(locality, "choose_task", scheduling.choose):
-        for number in range(len(JOBS)):
-            if not await _finishes(cluster, client, number):
-                task = scheduling.waiting[0]
-                raise BadAnswer(
-                    f"A job was still not done after {STUCK_SECONDS} s. No worker takes "
-                    f"{task.name}, whose input is on {_places(task.nodes, task.racks)}.\n"
-                    f"There is no worker beside {unmanned}."
-                )
+    began = cluster.loop.now
+    for number in range(len(JOBS)):
+        if not await _finishes(cluster, client, number):
+            task = scheduling.waiting[0]
+            raise BadAnswer(
+                f"A job was still not done after {STUCK_SECONDS} s. No worker takes "
+                f"{task.name}, whose input is on {_places(task.nodes, task.racks)}.\n"
+                f"There is no worker beside {without_worker}."
+            )
     seconds = round(cluster.loop.now - began, 1)
     return [
         Score(len(scheduling.off_node), scheduling.off_node),
@@ -115,14 +116,17 @@ async def _run(cluster: SimCluster, student: Student | None) -> list[Score]:
     ]
 
 
-async def _run_master(cluster: SimCluster, host: Host, machine: Machine) -> None:
-    master = JobMaster(host, SimDisk(machine.platter, machine.process), NAMENODE)
+async def _run_master(
+    cluster: SimCluster, policy: locality.LocalityPolicy, host: Host, machine: Machine
+) -> None:
+    master = JobMaster(host, SimDisk(machine.platter, machine.process), NAMENODE, policy)
     await master.load()
     cluster.fabric.serve_http(machine.process, master.routes, CREDENTIALS.token)
     await master.run(MASTER)
 
 
 async def _finishes(cluster: SimCluster, client: Client, number: int) -> bool:
+    """Run one job, and say whether it ended in good time."""
     master, deadline = JobMasterLink(client.link), cluster.loop.now + STUCK_SECONDS
     submission = Submission(SPEC, [InputFile(f"/in{number}", 0)], f"/out{number}")
     job = await master.call(SubmitJob(f"request{number}", submission))

@@ -1,49 +1,13 @@
-"""Marking a lab: run its scenario twice from one seed, with our decision and with the student's."""
+"""Marking a lab: its scenario runs twice from one seed, with the student's policy and with
+Cairn's."""
 
 from collections.abc import Callable, Coroutine
 from importlib import resources
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mapreduce.shipping.loading import helpers_of, importing_from, load_file, users_traceback
+from course.labs.student import BadAnswer, StudentFunction, loaded
 from simulator.cluster import SimCluster
-
-
-class BadAnswer(Exception):
-    """The student's code cannot be scored: it raised, or answered with something impossible."""
-
-
-class Student:
-    """The student's function. After its first bad answer ours stands in, so that the run ends."""
-
-    def __init__(self, name: str, function: Callable[..., object]) -> None:
-        self._name = name
-        self._function = function
-        self.failure = ""
-
-    def ask(self, objection: Callable[[Any], str | None], **arguments: object) -> Any:
-        """Returns its answer, which counts only if there is no `failure` afterwards."""
-        if self.failure:
-            return None
-        copies = [list(value) if isinstance(value, list) else value for value in arguments.values()]
-        try:
-            answer = self._function(*copies)
-        except (Exception, SystemExit) as error:
-            answer, problem = None, f"raised:\n{users_traceback(error)}"
-        else:
-            fault = objection(answer)
-            problem = f"returned {answer!r}\nbut {fault}" if fault else ""
-        if problem:
-            given = "".join(_shown(name, value) for name, value in arguments.items())
-            self.failure = f"`{self._name}` was given:\n{given}and {problem}"
-        return answer
-
-
-def _shown(name: str, value: object) -> str:
-    if name == "rng":
-        return ""
-    items = value if isinstance(value, list) else [value]
-    return f"  {name} = " + f",\n{'':{len(name) + 5}}".join(map(repr, items)) + "\n"
 
 
 class Score(NamedTuple):
@@ -54,17 +18,22 @@ class Score(NamedTuple):
 
 
 class Goal(NamedTuple):
+    """One thing that a lab measures, and how well the student has to do at it."""
+
     measure: str
-    limit: Callable[[float], float]  # The most that passes, given our own score.
+    limit: Callable[[float], float]  # The highest score that passes, given Cairn's own.
 
 
 class Lab(NamedTuple):
+    """One exercise: the function to write, the scenario that calls it, and the goals to meet."""
+
     name: str
     question: str
     function: str
     scenario: str
     goals: list[Goal]
-    run: Callable[[SimCluster, Student | None], Coroutine[Any, Any, list[Score]]]  # A score a goal.
+    # Runs the scenario with the student's function, or with Cairn's, and scores each goal.
+    run: Callable[[SimCluster, StudentFunction | None], Coroutine[Any, Any, list[Score]]]
 
     @property
     def file_name(self) -> str:
@@ -75,6 +44,8 @@ class Lab(NamedTuple):
 
 
 class Row(NamedTuple):
+    """How the student did at one goal, beside Cairn's own policy."""
+
     measure: str
     yours: float
     ours: float
@@ -87,9 +58,9 @@ class Row(NamedTuple):
 
 
 def mark(lab: Lab, path: Path, seed: int) -> list[Row]:
-    path = path.absolute()
-    with importing_from(path.parent, helpers_of(path)):
-        student = Student(lab.function, _function_in(path, lab.function))
+    """Score the student's file at each of the lab's goals. Raises `BadAnswer` if it cannot be
+    scored."""
+    with loaded(path.absolute(), lab.function) as student:
         theirs = _run(lab, student, seed)
     if student.failure:
         raise BadAnswer(student.failure)
@@ -99,17 +70,7 @@ def mark(lab: Lab, path: Path, seed: int) -> list[Row]:
     ]
 
 
-def _function_in(path: Path, name: str) -> Callable[..., object]:
-    try:
-        function: Callable[..., object] | None = getattr(load_file(path), name, None)
-    except (Exception, SystemExit) as error:
-        raise BadAnswer(f"{path.name} cannot be loaded:\n{users_traceback(error)}") from None
-    if not callable(function):
-        raise BadAnswer(f"{path.name} has no function called `{name}`")
-    return function
-
-
-def _run(lab: Lab, student: Student | None, seed: int) -> list[Score]:
+def _run(lab: Lab, student: StudentFunction | None, seed: int) -> list[Score]:
     cluster = SimCluster(seed)
     scores = cluster.loop.run(lab.run(cluster, student))
     cluster.check()

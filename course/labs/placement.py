@@ -1,44 +1,46 @@
-"""The placement lab: the student's `place` stands in for `placement.choose`."""
+"""The placement lab: the student's `place` is the namenode's policy for placing new chunks."""
 
 from collections import Counter
 from collections.abc import Sequence
 from random import Random
-from typing import Any
-from unittest import mock
 
-from course.labs import views
-from course.labs.marking import Goal, Lab, Score, Student
+from course import labs
+from course.labs.marking import Goal, Lab, Score
+from course.labs.student import StudentFunction
 from dfs.protocol.messages.chunks import MIN_CHUNK_BYTES
 from dfs.protocol.messages.cluster import ClusterSettings
 from namenode.chunkservers import placement
 from namenode.chunkservers.registry import Server
+from namenode.policies import Policies
 from simulator.cluster import SimCluster
 
 SERVERS, RACKS = 9, 3
 FIRST_CHUNKS, LATER_CHUNKS = 150, 60
 
 
-async def _run(cluster: SimCluster, student: Student | None) -> list[Score]:
-    ours, chosen = placement.choose, list[list[Server]]()
+async def _run(cluster: SimCluster, student: StudentFunction | None) -> list[Score]:
+    """Write a file, add an empty server, write another, and score where the chunks went."""
+    chosen: list[list[Server]] = []  # The servers of each chunk, in order.
 
-    def choose(candidates: Sequence[Server], count: int, rng: Random, **more: Any) -> list[Server]:
-        if more.get("placed"):  # A repair. Only new chunks are the student's.
-            return ours(candidates, count, rng, **more)
+    def place(
+        candidates: Sequence[Server], count: int, rng: Random, *, preferred: Sequence[str]
+    ) -> list[Server]:
         theirs = student and _ask(student, candidates, count, rng)
-        chosen.append(theirs or ours(candidates, count, rng, **more))
+        chosen.append(theirs or placement.choose(candidates, count, rng, preferred=preferred))
         return chosen[-1]
 
     async def has_joined() -> bool:
         return any(s.id == new and s.reported for s in servers.usable())
 
-    client = await cluster.up(SERVERS, RACKS, ClusterSettings(MIN_CHUNK_BYTES))
+    client = await cluster.up(
+        SERVERS, RACKS, ClusterSettings(MIN_CHUNK_BYTES), policies=Policies(place_new_chunk=place)
+    )
     servers = cluster.context.servers
-    with mock.patch.object(placement, "choose", choose):
-        await client.write("/first", bytes(FIRST_CHUNKS * MIN_CHUNK_BYTES))
-        held = Counter(server.id for group in chosen for server in group)
-        first_count, new = len(chosen), cluster.add_chunkserver("rack1")
-        await cluster.until(has_joined, f"{new} to join")
-        await client.write("/later", bytes(LATER_CHUNKS * MIN_CHUNK_BYTES))
+    await client.write("/first", bytes(FIRST_CHUNKS * MIN_CHUNK_BYTES))
+    held = Counter(server.id for group in chosen for server in group)
+    first_count, new = len(chosen), cluster.add_chunkserver("rack1")
+    await cluster.until(has_joined, f"{new} to join")
+    await client.write("/later", bytes(LATER_CHUNKS * MIN_CHUNK_BYTES))
 
     [(fullest, most)], mean = held.most_common(1), held.total() / SERVERS
     rush = sum(server.id == new for group in chosen[first_count:] for server in group)
@@ -56,8 +58,11 @@ async def _run(cluster: SimCluster, student: Student | None) -> list[Score]:
     ]
 
 
-def _ask(student: Student, candidates: Sequence[Server], count: int, rng: Random) -> list[Server]:
-    real = {views.Server(s.id, s.rack, len(s.replicas), s.load): s for s in candidates}
+def _ask(
+    student: StudentFunction, candidates: Sequence[Server], count: int, rng: Random
+) -> list[Server]:
+    """The student's choice of servers, or none if the answer cannot be used."""
+    real = {labs.Server(s.id, s.rack, len(s.replicas), s.load): s for s in candidates}
     shown = list(real)
 
     def objection(answer: object) -> str | None:
@@ -72,6 +77,7 @@ def _ask(student: Student, candidates: Sequence[Server], count: int, rng: Random
 
 
 def _on_racks(chosen: list[list[Server]], racks: int, harm: str) -> Score:
+    """Count the chunks that lie on exactly this many racks."""
     mistakes = [
         f"chunk {number} went to {', '.join(f'{s.id} ({s.rack})' for s in group)}: {harm}"
         for number, group in enumerate(chosen, start=1)

@@ -1,48 +1,50 @@
-"""The repair lab: the student's `urgency` stands in for `namenode.chunks.repair.urgency_of`."""
+"""The repair lab: the student's `urgency` is the namenode's policy for ordering re-replication."""
 
 import math
 from collections import Counter
 from itertools import combinations
-from unittest import mock
 
-from course.labs import views
-from course.labs.marking import Goal, Lab, Score, Student
+from course import labs
+from course.labs.marking import Goal, Lab, Score
+from course.labs.student import StudentFunction
 from dfs.client.fsck import fsck
 from dfs.protocol.events import Event, short_name
 from dfs.protocol.messages.chunks import MIN_CHUNK_BYTES, ChunkLocation
 from dfs.protocol.messages.cluster import ClusterSettings
 from namenode.chunks import repair
 from namenode.chunks.health import Census
+from namenode.policies import Policies
 from simulator.cluster import NAMENODE, SimCluster
 
 SERVERS = 8
 FILES = {"/popular": (5, 60), "/ordinary": (3, 120)}  # Replication, and chunks.
 
 
-async def _run(cluster: SimCluster, student: Student | None) -> list[Score]:
-    ours = repair.urgency_of
+async def _run(cluster: SimCluster, student: StudentFunction | None) -> list[Score]:
+    """Lose two servers at once, and score the order in which their chunks are copied."""
 
     def urgency(census: Census) -> float:
-        chunk = views.Chunk(len(census.good), census.replication)
+        chunk = labs.Chunk(len(census.good), census.replication)
         answer: float = student.ask(_objection, chunk=chunk) if student else 0
-        return answer if student and not student.failure else ours(census)
+        return answer if student and not student.failure else repair.urgency_of(census)
 
-    async def is_mended() -> bool:
+    async def is_repaired() -> bool:
         return (await fsck(client, "/", deep=False)).healthy
 
-    client = await cluster.up(SERVERS, 2, ClusterSettings(MIN_CHUNK_BYTES))
+    client = await cluster.up(
+        SERVERS, 2, ClusterSettings(MIN_CHUNK_BYTES), policies=Policies(repair_urgency=urgency)
+    )
     for path, (replication, count) in FILES.items():
         await client.write(path, bytes(count * MIN_CHUNK_BYTES), replication=replication)
     chunks = [chunk for layout in await client.locate_all(list(FILES)) for chunk in layout.chunks]
     dead = _worst_pair(chunks)
     left = {c.handle: sum(peer.id not in dead for peer in c.replicas) for c in chunks}
 
-    # With the namenode restarted, it finds both dead at once and faces all the work together.
-    with mock.patch.object(repair, "urgency_of", urgency):
-        for name in (*dead, NAMENODE):
-            cluster.cut_power(name)
-        cluster.start(NAMENODE)
-        await cluster.until(is_mended, "the repairs to end", every=4)
+    # The namenode restarts too, so that it finds both dead at once and ranks all the work together.
+    for name in (*dead, NAMENODE):
+        cluster.cut_power(name)
+    cluster.start(NAMENODE)
+    await cluster.until(is_repaired, "the repairs to end", every=4)
     return _scores(cluster.trace, left, {chunk.handle: chunk.replication for chunk in chunks})
 
 
@@ -58,7 +60,8 @@ def _worst_pair(chunks: list[ChunkLocation]) -> tuple[str, str]:
 
 
 def _scores(trace: list[Event], left: dict[int, int], wanted: dict[int, int]) -> list[Score]:
-    """Go through the copies in the order that they were begun."""
+    """Score the copies in the order in which they were begun. `left` and `wanted` are each
+    chunk's replicas after the failure, and its replication."""
     lone = {handle for handle, copies in left.items() if copies == 1}
     orders = [e.chunk for e in trace if e.what == "copy ordered" and e.chunk is not None]
     enough = len(lone)

@@ -15,6 +15,7 @@ from dfs.protocol.tracing import followed
 from mapreduce.master.heartbeats import WorkerHandlers
 from mapreduce.master.journal import FOLDER, JobAccepted, JobEnded, JobJournal
 from mapreduce.master.lifecycle import JobLifecycle
+from mapreduce.master.locality import LocalityPolicy, choose_task
 from mapreduce.master.state import JobMasterState
 from mapreduce.protocol import messages
 from mapreduce.protocol.ids import is_job_id, job_number, new_job_id
@@ -28,8 +29,14 @@ MAX_ANNOUNCED_EVENTS = 2000
 
 
 class JobMaster:
-    def __init__(self, host: Host, disk: Disk, namenode_url: str) -> None:
-        self.state = JobMasterState(host, disk, namenode_url)
+    def __init__(
+        self,
+        host: Host,
+        disk: Disk,
+        namenode_url: str,
+        locality_policy: LocalityPolicy = choose_task,
+    ) -> None:
+        self.state = JobMasterState(host, disk, namenode_url, locality_policy)
         self._host = host
         self._running: dict[str, JobLifecycle] = {}
         self._ended: dict[str, JobStatus] = {}  # Without their attempts, which stay on disk.

@@ -5,13 +5,17 @@ a moment, since a better placed one is likely to come free, then takes one from 
 after another moment any at all. This is delay scheduling (Zaharia et al., EuroSys 2010).
 """
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from mapreduce.plan.tasks import PhaseRun, TaskQueue, TaskRun
 from mapreduce.protocol.messages import WorkerInfo
 
 NODE_WAIT_SECONDS = 1.0
 RACK_WAIT_SECONDS = 2.0
+
+# Chooses the task for a worker's free slot, or leaves the slot free. It is also given all the job's
+# workers, and how long the job has waited for a local slot. `choose_task` is the default.
+LocalityPolicy = Callable[[PhaseRun, WorkerInfo, Collection[WorkerInfo], float], TaskRun | None]
 
 
 def choose_task(

@@ -44,13 +44,19 @@ def _crew(step: StepRun, lively: list[WorkerRecord]) -> dict[str, WorkerInfo]:
 
 
 class Scheduler:
-    def __init__(self, events: EventLog, lost_seconds: float) -> None:
+    def __init__(
+        self,
+        events: EventLog,
+        lost_seconds: float,
+        locality_policy: locality.LocalityPolicy = locality.choose_task,
+    ) -> None:
         self.workers: dict[str, WorkerRecord] = {}
         self.steps: dict[str, StepRun] = {}  # The current step of each job, oldest job first.
         self.namenode_is_down = (
             False  # No namenode answers, so attempts would only use up their tries.
         )
         self._events = events
+        self._locality_policy = locality_policy
         self._lost_seconds = lost_seconds
         self._passed_over: dict[str, float] = {}  # Since when a job has waited for a local slot.
         self._last_tick: float | None = None
@@ -192,7 +198,7 @@ class Scheduler:
                 continue
             if step.spec.settings.locality:
                 waited = now - self._passed_over.setdefault(step.job, now)
-                task = locality.choose_task(phase, worker.info, workers, waited)
+                task = self._locality_policy(phase, worker.info, workers, waited)
             else:
                 task = locality.any_task(phase, worker.info, workers)
             if task:

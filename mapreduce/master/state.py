@@ -6,19 +6,22 @@ from collections.abc import Callable
 
 from dfs.client.client import Client
 from dfs.protocol.ports import Disk, Host
+from mapreduce.master.locality import LocalityPolicy
 from mapreduce.master.scheduler import Scheduler
 
 MIN_LOST_SECONDS = 3.0
 
 
 class JobMasterState:
-    def __init__(self, host: Host, disk: Disk, namenode_url: str) -> None:
+    def __init__(
+        self, host: Host, disk: Disk, namenode_url: str, locality_policy: LocalityPolicy
+    ) -> None:
         self.host = host
         self.disk = disk
         self.client = Client(host, namenode_url)
         # Giving up a worker too soon only repeats some work, so this is far less than `dead`.
         self.lost_seconds = max(host.timers.suspect_after_seconds, MIN_LOST_SECONDS)
-        self.scheduler = Scheduler(host.events, self.lost_seconds)
+        self.scheduler = Scheduler(host.events, self.lost_seconds, locality_policy)
         self.jobs_by_worker: dict[
             str, list[str]
         ] = {}  # The jobs of which each worker has anything.

@@ -9,6 +9,7 @@ import asyncio
 import contextlib
 import itertools
 from collections import OrderedDict, defaultdict
+from collections.abc import Callable
 
 from dfs.protocol.errors import DfsError, Unavailable
 from dfs.protocol.messages.files import MAX_REPLICATION
@@ -26,6 +27,9 @@ COPIES_PER_SERVER = 2
 MAX_DOUBLINGS = 8
 TRIM_URGENCY = MAX_REPLICATION + 1
 
+# Ranks a chunk that is short of replicas. The lowest number is re-replicated first.
+UrgencyPolicy = Callable[[Census], float]
+
 
 def urgency_of(census: Census) -> float:
     """For a chunk that is short of replicas: the fewer that it has left, the sooner its turn."""
@@ -33,7 +37,10 @@ def urgency_of(census: Census) -> float:
 
 
 class Repair:
-    def __init__(self, context: NamenodeContext, fencing: Fencing) -> None:
+    def __init__(
+        self, context: NamenodeContext, fencing: Fencing, urgency_policy: UrgencyPolicy
+    ) -> None:
+        self._urgency_policy = urgency_policy
         self._context = context
         self._fencing = fencing
         self._changed: dict[int, None] = {}
@@ -138,7 +145,7 @@ class Repair:
             if not context.servers.live_current(chunk):
                 return None
             if any(census.targets(usable)):
-                return urgency_of(census)
+                return self._urgency_policy(census)
             self._blocked[handle] = None
         return TRIM_URGENCY if census.victim() and context.servers.live_current(chunk) else None
 

@@ -7,6 +7,7 @@ Always taking the best would send every new chunk to the same newly added, empty
 
 from collections.abc import Sequence
 from random import Random
+from typing import Protocol
 
 from dfs.protocol import health
 from dfs.protocol.errors import NoSpace, Unavailable
@@ -15,6 +16,14 @@ from dfs.protocol.sizes import format_size
 from namenode.chunkservers.registry import MAX_NAMED, Server, ServerRegistry
 from namenode.chunkservers.safe_mode import SafeMode
 from namenode.metadata.state import Metadata
+
+
+class PlacementPolicy(Protocol):
+    """Chooses up to `count` of the candidates to hold a new chunk. `choose` is the default."""
+
+    def __call__(
+        self, candidates: Sequence[Server], count: int, rng: Random, *, preferred: Sequence[str]
+    ) -> list[Server]: ...
 
 
 class Placer:
@@ -27,7 +36,9 @@ class Placer:
         servers: ServerRegistry,
         safe_mode: SafeMode,
         excluded: ExcludedServers,
+        policy: PlacementPolicy,
     ) -> None:
+        self._policy = policy
         self._rng = rng
         self._state = state
         self._servers = servers
@@ -64,7 +75,7 @@ class Placer:
         if not is_safe(candidates, replication, usable):
             failing = ", ".join(s.id for s in roomy if s not in candidates)
             raise Unavailable(f"a safe write needs {failing}, which failed a moment ago")
-        chosen = choose(candidates, replication, self._rng, preferred=preferred)
+        chosen = self._policy(candidates, replication, self._rng, preferred=preferred)
         for server in chosen:
             server.assigned += 1
         return chain(chosen)

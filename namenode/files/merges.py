@@ -15,7 +15,6 @@ from dfs.protocol import paths
 from dfs.protocol.messages.files import FinishUpload, IfExists
 from namenode.chunks.fencing import Fencing
 from namenode.context import NamenodeContext
-from namenode.metadata import deferred
 from namenode.metadata.changes import UploadFinished
 from namenode.metadata.nodes import File, Folder, Node, children_by_pages
 from namenode.metadata.state import Metadata
@@ -27,6 +26,7 @@ class MergeCheck:
 
     def __init__(self, state: Metadata, source: str, target: str, if_exists: IfExists) -> None:
         self._state = state
+        self._pace = state.deferred.pace
         self._source = source
         self._target = target
         self._if_exists = if_exists
@@ -48,8 +48,8 @@ class MergeCheck:
         if not self._can_be_deferred():
             return False
         for step, _ in enumerate(self._look_at_unchecked(), start=1):
-            if step % deferred.STEPS_PER_TURN == 0:
-                await asyncio.sleep(deferred.PAUSE_SECONDS)
+            if step % self._pace.steps_per_turn == 0:
+                await asyncio.sleep(self._pace.pause_seconds)
         return self._can_be_deferred()
 
     def _can_be_deferred(self) -> bool:
@@ -60,7 +60,7 @@ class MergeCheck:
             isinstance(source, Folder)
             and isinstance(target, Folder)
             and self._if_exists != "fail"
-            and not deferred.is_small(source)
+            and not self._pace.fits_in_one_turn(source)
             and not paths.is_within(self._target, paths.SYSTEM)
             and not any(source in chunk.files[0].lineage() for chunk in open_chunks)
         )

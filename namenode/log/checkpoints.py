@@ -17,6 +17,7 @@ from namenode.log.oplog import OpLog
 from namenode.log.replay import recover
 from namenode.log.store import CheckpointInfo, LogReader, LogStore, Row, Write
 from namenode.metadata.changes import Configured
+from namenode.metadata.deferred import DEFAULT_PACE, Pace
 from namenode.metadata.state import Metadata
 
 MIN_STEPS_BETWEEN = 20_000
@@ -28,8 +29,10 @@ EVERY_ENTRY = (1 << 63) - 1
 Compactor = Callable[[int], AsyncGenerator[bytes, None]]
 
 
-async def compact(store: LogReader, through: int) -> AsyncGenerator[bytes, None]:
-    state = (await recover(store, through)).state
+async def compact(
+    store: LogReader, through: int, pace: Pace = DEFAULT_PACE
+) -> AsyncGenerator[bytes, None]:
+    state = (await recover(store, through, pace)).state
     if state.position < through:
         raise Damaged(f"the namenode's log has lost its entries after {state.position}")
     for page in image.pages(state):

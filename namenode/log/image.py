@@ -10,6 +10,7 @@ from dfs.protocol.messages.cluster import ClusterSettings
 from dfs.protocol.messages.files import DEFAULT_GROUP
 from dfs.protocol.requests import encode
 from namenode.metadata.changes import Boot
+from namenode.metadata.deferred import DEFAULT_PACE, Pace
 from namenode.metadata.nodes import Chunk, File, Folder, Node, attributes, node_count, walk
 from namenode.metadata.state import Epoch, Hidden, Metadata, Outcome
 
@@ -114,8 +115,8 @@ def _node_item(node: Node) -> FolderItem | FileItem:
 
 
 class Loader:
-    def __init__(self) -> None:
-        self._state = Metadata()
+    def __init__(self, pace: Pace = DEFAULT_PACE) -> None:
+        self._state = Metadata(pace)
         tree = self._state.tree
         self._folders = {f.id: f for f in (tree.root, tree.system, tree.uploads, tree.hidden)}
         tree.system.descendants = 0  # `finish` counts the two folders in it.

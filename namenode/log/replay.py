@@ -13,7 +13,7 @@ from namenode.log import image
 from namenode.log.store import MISSING, RESTORE_ADVICE, CheckpointInfo, LogReader, Row
 from namenode.metadata.apply import apply
 from namenode.metadata.changes import LogEntry
-from namenode.metadata.deferred import Busy
+from namenode.metadata.deferred import DEFAULT_PACE, Busy, Pace
 from namenode.metadata.state import Metadata
 
 ENTRIES_PER_READ = 1000
@@ -68,12 +68,14 @@ class Replay:
         self.last = row
 
 
-async def recover(store: LogReader, through: int | None = None) -> Replay:
+async def recover(
+    store: LogReader, through: int | None = None, pace: Pace = DEFAULT_PACE
+) -> Replay:
     """Starts again if the active namenode replaces the checkpoint meanwhile."""
     while True:
         checkpoint = await store.latest_checkpoint()
         try:
-            replay = Replay(await _load(store, checkpoint), checkpoint)
+            replay = Replay(await _load(store, checkpoint, pace), checkpoint)
         except Damaged:
             if await store.latest_checkpoint() == checkpoint:
                 raise
@@ -82,8 +84,8 @@ async def recover(store: LogReader, through: int | None = None) -> Replay:
                 return replay
 
 
-async def _load(store: LogReader, checkpoint: CheckpointInfo | None) -> Metadata:
-    loader, (position, pages) = image.Loader(), checkpoint or (0, 0)
+async def _load(store: LogReader, checkpoint: CheckpointInfo | None, pace: Pace) -> Metadata:
+    loader, (position, pages) = image.Loader(pace), checkpoint or (0, 0)
     for index in range(pages):
         page = await store.read_page(position, index) or MISSING
         loader.add(_PAGES.decode(page.opened(position, f"checkpoint page {index}")))

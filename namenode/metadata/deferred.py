@@ -16,12 +16,24 @@ A folder has one note at most. A large change to a tree that still has notes wai
 import asyncio
 import bisect
 from collections import OrderedDict
+from typing import NamedTuple
 
 from dfs.protocol.errors import Failure, Unavailable
 from namenode.metadata.nodes import Folder, Node
 
-STEPS_PER_TURN = 250  # A step is the work for about one file. A tree this small is changed at once.
-PAUSE_SECONDS = 0.001  # Between turns. It lets the log's thread run, too.
+
+class Pace(NamedTuple):
+    """How deferred work is cut into turns, between which the namenode answers other calls."""
+
+    steps_per_turn: int = 250  # A step is the work for about one file.
+    pause_seconds: float = 0.001  # The rest between turns. It lets the log's thread run, too.
+
+    def fits_in_one_turn(self, top: Node) -> bool:
+        """Whether a tree is so small that a change to it is made at once."""
+        return not isinstance(top, Folder) or top.descendants <= self.steps_per_turn
+
+
+DEFAULT_PACE = Pace()
 
 
 class Busy(Unavailable):
@@ -113,20 +125,21 @@ class Note:
 class Deferred:
     """All the notes in one state, and the means to work them off."""
 
-    def __init__(self) -> None:
+    def __init__(self, pace: Pace) -> None:
+        self.pace = pace
         self.notes = OrderedDict[Note, None]()
         self.steps = 0
 
     def take_turn(self) -> None:
         """The newest note goes first, so there are about as many as the tree is deep."""
-        until = self.steps + STEPS_PER_TURN
+        until = self.steps + self.pace.steps_per_turn
         while self.notes and self.steps < until:
             next(reversed(self.notes)).settle_first()
 
     async def finish(self) -> None:
         while self.notes:
             self.take_turn()
-            await asyncio.sleep(PAUSE_SECONDS)
+            await asyncio.sleep(self.pace.pause_seconds)
 
     async def finish_merges(self) -> None:
         if any(note.changes_totals for note in self.notes):
@@ -154,7 +167,3 @@ class Deferred:
     def _require_none(self, top: Node, notes: list[Note]) -> None:
         if any(top in folder.lineage() for note in notes for folder in note.folders):
             raise Busy(f"{top.path}: an earlier change to this tree is still being carried out")
-
-
-def is_small(top: Node) -> bool:
-    return not isinstance(top, Folder) or top.descendants <= STEPS_PER_TURN

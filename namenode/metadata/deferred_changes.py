@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
-from namenode.metadata.deferred import Note, is_small
+from namenode.metadata.deferred import Note
 from namenode.metadata.edit import Edit
 from namenode.metadata.nodes import Attributes, File, Folder, Node, node_count, walk
 from namenode.metadata.state import Hidden, Metadata
@@ -27,14 +27,14 @@ AttributeRule = Callable[[Attributes, bool], Attributes]
 def set_attributes(edit: Edit, top: Node, rule: AttributeRule) -> None:
     _make_way(edit, top)
     _set_attributes(_weak(edit.state), top, functools.lru_cache(maxsize=256)(rule))
-    _finish_if_small(top)
+    _finish_if_small(edit, top)
 
 
 def copy(edit: Edit, top: Node) -> Node:
     """Return a copy that shares the files' chunks, and has no place in the namespace yet."""
     _make_way(edit, top)
     made = _copy(_weak(edit.state), top, edit.new_ids(node_count(top)), edit.time)
-    _finish_if_small(top)
+    _finish_if_small(edit, top)
     return made
 
 
@@ -56,13 +56,13 @@ def merge(edit: Edit, source: Folder, target: Folder) -> None:
 
 def _make_way(edit: Edit, top: Node) -> None:
     edit.state.deferred.require_true_totals(top)
-    _finish_if_small(top)
-    if not is_small(top):
+    _finish_if_small(edit, top)
+    if not edit.state.deferred.pace.fits_in_one_turn(top):
         edit.state.deferred.require_no_notes(top)
 
 
-def _finish_if_small(top: Node) -> None:
-    if is_small(top):
+def _finish_if_small(edit: Edit, top: Node) -> None:
+    if edit.state.deferred.pace.fits_in_one_turn(top):
         for _ in walk(top):
             pass
 

@@ -17,7 +17,7 @@ from dfs.protocol.messages.chunks import epoch_of
 from dfs.protocol.messages.cluster import ClusterSettings, LogPosition
 from dfs.protocol.timers import REQUEST_MEMORY_SECONDS
 from namenode.metadata.changes import Boot
-from namenode.metadata.deferred import Deferred
+from namenode.metadata.deferred import DEFAULT_PACE, Deferred, Pace
 from namenode.metadata.nodes import Chunk, File, Folder, Node, node_count
 from namenode.metadata.packed_chunks import ChunkTable
 from namenode.metadata.tree import Tree
@@ -56,7 +56,7 @@ class Outcome(msgspec.Struct, frozen=True, array_like=True):
 
 
 class Metadata:
-    def __init__(self) -> None:
+    def __init__(self, pace: Pace = DEFAULT_PACE) -> None:
         self.position = 0  # Of the last entry applied.
         self.steps = 0  # Entries applied, and nodes made or purged, since it was loaded.
         self.clock = 0.0  # The log's clock at the last entry. See `log/clock.py`.
@@ -68,7 +68,7 @@ class Metadata:
         self.safe_mode_reason = ""
         self.next_id = Tree.FIRST_FREE_ID
         self.tree = Tree()
-        self.deferred = Deferred()
+        self.deferred = Deferred(pace)
         self.chunks = ChunkTable()
         self.open_chunks: dict[int, Chunk] = {}
         self.appended_on: dict[int, list[str]] = {}  # The servers in each open chunk's lease.

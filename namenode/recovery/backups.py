@@ -91,7 +91,7 @@ class Backups:
                 "or add --force to go back to the backup"
             )
         chosen = backup or _one_branch(newest, request.branch)
-        state = (await recover(chosen)).state
+        state = (await recover(chosen, pace=self._context.state.deferred.pace)).state
         await state.deferred.finish()
         # A server that has joined the new database came with nothing. Unless it still knew its
         # cluster, it may have lost its disk.

@@ -49,7 +49,7 @@ async def check_replay(cluster: SimCluster) -> None:
     await context.log.durable()
     live, position = _contents(image.items(context.state)), context.state.position
     store = SimLogStore(cluster.database, Process(cluster.loop, NAMENODE), cluster.rng)
-    replay = await recover(store, position)
+    replay = await recover(store, position, context.state.deferred.pace)
     assert _contents(image.items(replay.state)) == live, "replay differs"
 
 

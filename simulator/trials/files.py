@@ -8,6 +8,7 @@ import asyncio
 from collections.abc import Collection
 
 from dfs.protocol.messages.cluster import ClusterSettings
+from namenode.policies import Policies
 from simulator.checkers.expiry import check_nothing_expired_early
 from simulator.checkers.final_state import check_replay, has_no_garbage, is_fully_replicated
 from simulator.checkers.linearizability import check_linearizable
@@ -18,7 +19,7 @@ from simulator.trials.result import TrialResult
 from simulator.trials.sick_node import work_beside_a_sick_node
 from simulator.workloads.files import PATHS, Workload
 from simulator.workloads.history import Operation
-from simulator.workloads.trees import TreeClient, tiny_slices
+from simulator.workloads.trees import SLOW_PACE, TreeClient
 
 FAULT_SECONDS = 20.0
 TREE_CHANCE = 0.3  # The chance that a run also has a client that changes whole trees.
@@ -37,8 +38,7 @@ def run_trial(seed: int, only: Collection[str] = ()) -> TrialResult:
     workload = Workload(cluster, chunk_size, pause_seconds=cluster.rng.choice([0.4, 0.8, 2]))
     failure = None
     try:
-        with tiny_slices():
-            cluster.loop.run(_trial(cluster, workload, chunk_size, only))
+        cluster.loop.run(_trial(cluster, workload, chunk_size, only))
     except Exception as error:
         failure = error
     operations = sum(op.kind != "touch" for op in workload.history)
@@ -52,7 +52,11 @@ async def _trial(
     replication = rng.choice([1, 2, 2, 2, 3, 3, 3, 3, 3, 3])
     settings = ClusterSettings(chunk_size, replication, retention_seconds=rng.choice([5, 1000]))
     operator = await cluster.up(
-        rng.randint(3, 5), rng.choice([1, 2, 2, 3]), settings, shadows=rng.choice([0, 1, 1, 2])
+        rng.randint(3, 5),
+        rng.choice([1, 2, 2, 3]),
+        settings,
+        shadows=rng.choice([0, 1, 1, 2]),
+        policies=Policies(deferred_pace=SLOW_PACE),
     )
     changing_trees = None
     if rng.random() < TREE_CHANCE:

@@ -8,7 +8,6 @@ that work.
 import asyncio
 import contextlib
 import math
-from collections.abc import Iterator
 from typing import NamedTuple, TypeVar
 
 from dfs.client.client import Client
@@ -17,7 +16,7 @@ from dfs.protocol import paths
 from dfs.protocol.errors import DfsError, WrongCluster
 from dfs.protocol.messages import files
 from dfs.protocol.requests import Request
-from namenode.metadata import deferred
+from namenode.metadata.deferred import Pace
 from simulator.cluster import SimCluster
 from simulator.world.loop import Process
 
@@ -25,17 +24,8 @@ T = TypeVar("T")
 
 TOP = "/trees"
 MAX_NODES = 30
-
-
-@contextlib.contextmanager
-def tiny_slices(steps: int = 1, pause_seconds: float = 0.05) -> Iterator[None]:
-    """Make a tree of a few files take as many turns as a real one of thousands."""
-    before = deferred.STEPS_PER_TURN, deferred.PAUSE_SECONDS
-    deferred.STEPS_PER_TURN, deferred.PAUSE_SECONDS = steps, pause_seconds
-    try:
-        yield
-    finally:
-        deferred.STEPS_PER_TURN, deferred.PAUSE_SECONDS = before
+# At this pace, a tree of a few files takes as many turns as a real one of thousands.
+SLOW_PACE = Pace(steps_per_turn=1, pause_seconds=0.05)
 
 
 class Expected(NamedTuple):

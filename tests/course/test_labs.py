@@ -1,11 +1,15 @@
 """Each starter fails, each solution passes, and the usual wrong turns are told apart."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-from course.labs import LABS
-from course.labs.marking import BadAnswer, mark
+from course import labs
+from course.labs.catalog import LABS
+from course.labs.marking import mark
+from course.labs.student import BadAnswer, loaded
 from tests.support import Shell
 
 SOLUTIONS = Path(__file__).parents[2] / "course/solutions"
@@ -86,4 +90,41 @@ def test_a_plausible_mistake_misses_the_goal_that_it_should(missed, name, right,
 def test_code_that_cannot_be_scored_is_told_why(missed, name, code, told):
     with pytest.raises(BadAnswer, match=told) as caught:
         missed(name, code)
-    assert "marking.py" not in str(caught.value)
+    assert "course/labs" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("from cli.lab.coding.views import Server", "from course.labs import Server"),
+        ("from cli.lab.coding import views", "import course.labs as views"),
+    ],
+)
+def test_an_import_that_has_moved_is_given_its_new_line(missed, tmp_path, old, new):
+    with pytest.raises(BadAnswer) as caught:
+        missed("placement", f"# Mine.\n{old}\n{solution('placement')}")
+    assert str(caught.value).endswith(f"Change line 2 of attempt.py to:\n    {new}")
+    (path := tmp_path / "changed.py").write_text(f"{new}\n{solution('placement')}")
+    with loaded(path, "place") as student:
+        assert not student.failure
+
+
+@pytest.mark.parametrize("own", ["course.py", "course/__init__.py", "course/notes.py"])
+def test_a_student_may_have_a_course_of_their_own_beside_the_file(tmp_path, own):
+    (tmp_path / own).parent.mkdir(exist_ok=True)
+    (tmp_path / own).write_text("WEIGHT = 7")
+    mine = "WEIGHT = 7" if "notes" in own else "from course import WEIGHT"
+    (path := tmp_path / "attempt.py").write_text(
+        f"from course.labs import Chunk\n{mine}\n"
+        "def urgency(chunk):\n    return WEIGHT * isinstance(chunk, Chunk)"
+    )
+    with loaded(path, "urgency") as student:
+        assert student.ask(lambda answer: None, chunk=labs.Chunk(1, 3)) == 7
+    assert sys.modules["course"].labs is labs
+
+
+def test_what_a_starter_imports_brings_in_nothing_else_of_cairn():
+    script = "import sys, course.labs; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    ours = [name for name in modules if name.startswith(("course", "dfs", "simulator", "msgspec"))]
+    assert ours == ["course", "course.labs"]

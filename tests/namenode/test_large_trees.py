@@ -16,9 +16,9 @@ from namenode.metadata import changes, deferred
 from namenode.metadata.apply import apply
 from namenode.metadata.nodes import Folder, walk
 from namenode.metadata.state import Metadata
+from namenode.policies import Policies
 from simulator.cluster import NAMENODE
 from simulator.trials.files import run_trial
-from simulator.workloads.trees import tiny_slices
 from tests.simulator.scenario import (
     another_client,
     collect_now,
@@ -38,8 +38,8 @@ def do(state, change):
         apply(state, entry)
 
 
-def new_state():
-    do(state := Metadata(), changes.EpochStarted("cluster", 1, 5, changes.Boot("boot", 0)))
+def new_state(pace=deferred.DEFAULT_PACE):
+    do(state := Metadata(pace), changes.EpochStarted("cluster", 1, 5, changes.Boot("boot", 0)))
     return state
 
 
@@ -131,15 +131,14 @@ def test_how_far_the_work_has_got_makes_no_difference(first_seed):
     """One state finishes each change at once. The other does as little as it can, or a bit more."""
     unfinished = 0
     for rng in map(Random, range(first_seed, first_seed + 10)):
-        prompt, lazy = new_state(), new_state()
+        prompt, lazy = new_state(), new_state(deferred.Pace(steps_per_turn=1))
         for _ in range(60):
             for change in random_changes(rng, prompt):
                 expected = outcome(prompt, change)
                 prompt.deferred.finish_at_once()
-                with tiny_slices(steps=1):
-                    assert outcome(lazy, change) == expected, change
-                    for _ in range(rng.choice([0, 0, 3])):
-                        lazy.deferred.take_turn()
+                assert outcome(lazy, change) == expected, change
+                for _ in range(rng.choice([0, 0, 3])):
+                    lazy.deferred.take_turn()
             unfinished += bool(lazy.deferred.notes)
             lazy.check_invariants()
             spot = rng.choice(list(walk(prompt.tree.root))).path, rng.choice(["", "a", "b"])
@@ -194,7 +193,7 @@ def test_no_turn_touches_more_than_a_slice_of_a_large_tree(shape, monkeypatch):
         assert steps_of(do, state, change) < 50, change
         assert steps_of(do, state, changes.AttributesSet(file, None, None, 0o600, None)) < 200
         while state.deferred.notes:
-            assert steps_of(state.deferred.take_turn) < 3 * deferred.STEPS_PER_TURN
+            assert steps_of(state.deferred.take_turn) < 3 * deferred.DEFAULT_PACE.steps_per_turn
     assert steps_of(do, state, changes.Undeleted(max(state.hidden), "/back")) < 50
     do(state, changes.UploadBegun("empty", "me"))
     do(state, changes.FilesAdded("empty", [], [f"{n}" for n in range(1500)]))
@@ -219,20 +218,17 @@ def test_a_tree_is_moved_only_where_its_longest_path_fits(after_a_checkpoint):
     do(state, changes.Renamed("/b", "/deeper/b"))
 
 
-@pytest.fixture
-def slowly():
-    with tiny_slices(pause_seconds=1):
-        yield
+SLOWLY = Policies(deferred_pace=deferred.Pace(steps_per_turn=1, pause_seconds=1))
 
 
 async def with_a_tree(sim, **settings):
-    client = await up(sim, **settings)
+    client = await up(sim, policies=SLOWLY, **settings)
     for number in range(8):
         await client.write(f"/tree/{number // 4}/{number}", bytes([number]))
     return client
 
 
-async def test_changes_inside_a_tree_go_on_during_its_snapshot_and_stay_out_of_it(sim, slowly):
+async def test_changes_inside_a_tree_go_on_during_its_snapshot_and_stay_out_of_it(sim):
     client = await with_a_tree(sim)
     began = sim.loop.now
     await client.snapshot("/tree", "/copy")
@@ -251,7 +247,7 @@ async def test_changes_inside_a_tree_go_on_during_its_snapshot_and_stay_out_of_i
 
 
 @pytest.mark.parametrize("fault", ["restart", "checkpoint and restart", "failover"])
-async def test_a_change_is_whole_after_a_fault_in_the_middle_of_its_work(sim, slowly, fault):
+async def test_a_change_is_whole_after_a_fault_in_the_middle_of_its_work(sim, fault):
     client = await with_a_tree(sim, shadows=int(fault == "failover"))
     await client.snapshot("/tree", "/copy")
     if "checkpoint" in fault:
@@ -280,10 +276,8 @@ async def test_a_change_is_whole_after_a_fault_in_the_middle_of_its_work(sim, sl
         ("replace", "/into/0", None),
     ],
 )
-async def test_a_name_that_arrives_while_a_merge_is_checked_counts(
-    sim, slowly, if_exists, late, error
-):
-    client, other = await up(sim), await another_client(sim)
+async def test_a_name_that_arrives_while_a_merge_is_checked_counts(sim, if_exists, late, error):
+    client, other = await up(sim, policies=SLOWLY), await another_client(sim)
     await client.mkdir("/into")
     await client.link.call(files.BeginUpload("u"))
     staged = [files.NewFile(f"top/{number}", 3, 1024, []) for number in range(3)]

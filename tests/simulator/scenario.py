@@ -6,6 +6,7 @@ from dfs.client.client import Client
 from dfs.client.fsck import fsck
 from dfs.protocol.messages.chunks import replica_file
 from dfs.protocol.messages.cluster import ClusterSettings, CollectGarbage, GetClusterStatus
+from namenode.policies import DEFAULT_POLICIES
 from simulator.cluster import NAMENODE
 from simulator.world.loop import Process
 from tests.support import KIB
@@ -13,8 +14,10 @@ from tests.support import KIB
 CHUNK = 4 * KIB
 
 
-async def up(sim, servers=4, racks=2, chunk_size=CHUNK, shadows=0, **settings):
-    return await sim.up(servers, racks, ClusterSettings(chunk_size, **settings), shadows)
+async def up(
+    sim, servers=4, racks=2, chunk_size=CHUNK, shadows=0, policies=DEFAULT_POLICIES, **settings
+):
+    return await sim.up(servers, racks, ClusterSettings(chunk_size, **settings), shadows, policies)
 
 
 async def another_client(sim, name="other"):

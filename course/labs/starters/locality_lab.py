@@ -5,7 +5,7 @@ ten times a second. Keep the maps' input off the network, and above all off the 
 racks, without leaving a job to wait for long. A map takes about a second.
 """
 
-from course.labs.views import Task, Worker
+from course.labs import Task, Worker
 
 
 def pick(tasks: list[Task], worker: Worker, waited: float) -> Task | None:

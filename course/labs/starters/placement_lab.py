@@ -10,7 +10,7 @@ The namenode calls `place` for every new chunk. Choose its servers so that:
 
 from random import Random
 
-from course.labs.views import Server
+from course.labs import Server
 
 
 def place(servers: list[Server], count: int, rng: Random) -> list[Server]:

@@ -4,7 +4,7 @@ Two servers have died, and over a hundred chunks are short of replicas. Only a f
 a time, and a third server could die at any moment. Order the work so that it would cost the least.
 """
 
-from course.labs.views import Chunk
+from course.labs import Chunk
 
 
 def urgency(chunk: Chunk) -> float:
