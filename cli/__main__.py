@@ -6,7 +6,7 @@ import sys
 
 
 def start() -> None:
-    # Imports make many objects and no garbage, so the collector is held back, at exit too.
+    # Imports make many objects and no garbage, so collect seldom, and not at all at exit.
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)
     if sys.platform == "win32":

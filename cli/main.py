@@ -1,4 +1,4 @@
-"""The `dfs` command: its families of subcommands, and how an error reaches the user."""
+"""The `dfs` command: where its subcommands are found, and how an error reaches the user."""
 
 import copy
 import importlib
@@ -18,8 +18,8 @@ from dfs.protocol.errors import InvalidArgument
 from dfs.protocol.text import describe_error
 from dfs.transfer.local_disk import naming_local
 
-# Modules of this package, each with its `commands`, in the order of the help.
-FAMILIES = (
+# The modules of this package that define commands, in the order of the help.
+COMMAND_MODULES = (
     "files.transfer",
     "files.contents",
     "files.namespace",
@@ -29,6 +29,8 @@ FAMILIES = (
     "growing_files.appends",
     "chunks.replicas",
     "jobs.run",
+    "jobs.sample",
+    "jobs.job",
     "jobs.streaming",
     "cluster.local",
     "cluster.token",
@@ -48,23 +50,24 @@ USAGE_CODE = 2
 READER_GONE_CODE = 128 + signal.SIGPIPE
 
 
-def _families() -> Iterator[typer.Typer]:
-    return (importlib.import_module(f"cli.{name}").commands for name in FAMILIES)
+def _command_sets() -> Iterator[typer.Typer]:
+    return (importlib.import_module(f"cli.{name}").commands for name in COMMAND_MODULES)
 
 
-class _Commands(TyperGroup):
-    """Builds only the command that is run, which takes less time than building them all."""
+class _LazyCommands(TyperGroup):
+    """Finds subcommands on demand, since importing and building them all would slow each one."""
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
         if cmd_name not in self.commands:
-            self._add(self._only(cmd_name) or list(_families()))
+            self._add(self._find(cmd_name) or list(_command_sets()))
         return self.commands.get(cmd_name)
 
     def list_commands(self, ctx: Any) -> list[str]:
-        self._add(list(_families()))
+        self._add(list(_command_sets()))
         return list(self.commands)
 
     def invoke(self, ctx: Any) -> Any:
+        """Run the subcommand, and end quietly if the reader of its output has left."""
         try:
             try:
                 return super().invoke(ctx)
@@ -75,24 +78,25 @@ class _Commands(TyperGroup):
             _drop_output()
             raise typer.Exit(READER_GONE_CODE) from None
 
-    def _only(self, name: str) -> list[typer.Typer]:
-        for family in map(copy.copy, _families()):
-            for command in family.registered_commands:
+    def _find(self, name: str) -> list[typer.Typer]:
+        """Import modules until one has this command, and return that command alone, if any."""
+        for command_set in map(copy.copy, _command_sets()):
+            for command in command_set.registered_commands:
                 if command.callback and name == (command.name or command.callback.__name__):
-                    family.registered_commands, family.registered_groups = [command], []
-                    return [family]
+                    command_set.registered_commands, command_set.registered_groups = [command], []
+                    return [command_set]
         return []
 
-    def _add(self, families: list[typer.Typer]) -> None:
+    def _add(self, command_sets: list[typer.Typer]) -> None:
         holder = typer.Typer(rich_markup_mode="markdown")
-        for family in families:
-            holder.add_typer(family)
+        for command_set in command_sets:
+            holder.add_typer(command_set)
         self.commands = typer.main.get_group(holder).commands
 
 
 app = typer.Typer(
     name="dfs",
-    cls=_Commands,
+    cls=_LazyCommands,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -122,13 +126,14 @@ def _options(
 
 
 def main() -> None:
+    """Run the command line. An error that is not a bug is shown as one line."""
     for request_to_stop in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(request_to_stop) == signal.SIG_DFL:  # Not under nohup.
             signal.signal(request_to_stop, signal.default_int_handler)  # Clean up, as on Ctrl-C.
     _replace_closed_streams()
     typed, words = sys.argv[1:], []
     try:
-        app(words := _translated(typed), prog_name="dfs")
+        app(words := _from_hadoop_spelling(typed), prog_name="dfs")
     except OSError as error:
         _drop_output()
         note(f"dfs: {describe_error(error)}")
@@ -144,14 +149,17 @@ def main() -> None:
 
 
 def _replace_closed_streams() -> None:
-    """As under `<&-` or `2>&-`. Output is dropped, but reading fails: it is no empty file."""
+    """Stand in for standard streams that the shell has closed, as with `<&-` or `2>&-`.
+
+    Output to them is dropped. Reading fails, so that a closed stdin is not taken for an empty file.
+    """
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:
             setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_WRONLY), mode))
 
 
-def _translated(words: list[str]) -> list[str]:
-    """`dfs -ls /` and a shim's `dfs hadoop fs -ls /` both become `dfs ls /`."""
+def _from_hadoop_spelling(words: list[str]) -> list[str]:
+    """Put Hadoop's spellings into ours: `dfs -ls /` and `dfs hadoop fs -ls /` become `dfs ls /`."""
     first = words[0] if words else ""
     if first == "-h":
         return ["--help"]
@@ -169,5 +177,5 @@ def _translated(words: list[str]) -> list[str]:
 
 
 def _drop_output() -> None:
-    """What could not be written would be tried again at exit, with a second error."""
+    """Discard unwritten output, which Python would try again at exit, with a second error."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

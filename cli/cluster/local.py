@@ -45,7 +45,7 @@ def up(
         ),
     ] = None,
     shadows: Annotated[
-        int | None, typer.Option(min=0, max=MAX_SHADOWS, help="Namenodes in reserve; at first 0.")
+        int | None, typer.Option(min=0, max=MAX_SHADOWS, help="Shadow namenodes; at first 0.")
     ] = None,
     replication: Annotated[
         int | None, typer.Option(min=1, max=MAX_REPLICATION, help="For new files; at first 3.")

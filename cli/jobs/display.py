@@ -15,16 +15,19 @@ if TYPE_CHECKING:
 
 @contextlib.contextmanager
 def job_progress() -> Iterator["Watcher"]:
-    """A bar for each phase, on a terminal only. What a job waits for is said anywhere."""
+    """Yield a watcher that shows how a job is getting on.
+
+    On a terminal it draws a bar for each phase. Anywhere, it says what the job is waiting for.
+    """
     said = {""}
 
-    def explain(status: "JobStatus") -> None:
+    def say_why_waiting(status: "JobStatus") -> None:
         if status.waiting_for not in said:
             said.add(status.waiting_for)
             note(f"{status.id} is waiting for {status.waiting_for}")
 
     if not sys.stderr.isatty():
-        yield explain
+        yield say_why_waiting
         return
     from rich import progress
     from rich.console import Console
@@ -41,7 +44,7 @@ def job_progress() -> Iterator["Watcher"]:
 
     def show(status: "JobStatus") -> None:
         bars.start()  # Not before, so that the local engine leaves the terminal to pdb.
-        explain(status)
+        say_why_waiting(status)
         for phase in status.phases:
             name = phase_name(status, phase)
             if name not in rows:
@@ -80,7 +83,7 @@ def report_end(status: "JobStatus", json: bool) -> None:
 
 
 def shown_state(status: "JobStatus") -> str:
-    """To a program, a job is "running" until it ends. A person wants to know if it gets nowhere."""
+    """The job's state for a person, who is told "waiting" where a program is told "running"."""
     return "waiting" if status.waiting_for else status.state
 
 

@@ -1,4 +1,4 @@
-"""Where `dfs run` and `dfs streaming` run a job, and how they launch it there."""
+"""The options of `dfs run` and `dfs streaming` that choose where a job runs."""
 
 import contextlib
 import enum
@@ -25,7 +25,9 @@ class EngineName(enum.StrEnum):
 
 
 @dataclass(frozen=True)
-class Venue:
+class EngineOptions:
+    """Where a job is to run, and whether to wait for it. Options that clash are refused."""
+
     engine: str
     master: str | None = None
     detach: bool = False
@@ -48,19 +50,22 @@ class Venue:
 
     @contextlib.contextmanager
     def opened(self) -> Iterator["Engine"]:
-        from mapreduce.submit.engines.choice import engine_on, open_engine
-        from mapreduce.submit.engines.staging import StagingEngine
+        """Open the chosen engine, with its progress shown on the terminal."""
+        from mapreduce.submit.engines.choice import open_engine, open_engine_on
+        from mapreduce.submit.engines.cluster import ClusterEngine
 
         if self.engine == EngineName.local:
             with open_engine(self.engine) as engine:
                 yield engine
             return
         with self._connected() as fs, job_progress() as watch:
-            spark = self.engine == EngineName.spark
-            engine = engine_on(fs, spark=spark, master=self.master, watch=watch)
-            staging = StagingEngine(fs, engine, note, plain_is_local=self.ephemeral)
-            with contextlib.closing(staging):
-                yield engine if self.detach else staging  # Nobody would stay to copy out.
+            if self.detach:  # It gets no staging, since nobody would stay to copy the output.
+                yield ClusterEngine(fs, watch)
+                return
+            with open_engine_on(
+                fs, self.engine, self.master, watch=watch, say=note, plain_is_local=self.ephemeral
+            ) as engine:
+                yield engine
 
     def _connected(self) -> contextlib.AbstractContextManager["FileSystem"]:
         if self.ephemeral:
@@ -72,11 +77,11 @@ class Venue:
     def launch(
         self, engine: "Engine", submission: "Submission", job: "type[Job] | None"
     ) -> "JobStatus":
-        from mapreduce.protocol.messages import WatchJob
+        """Run the job to its end or, with --detach, only start it."""
         from mapreduce.submit.engines.cluster import ClusterEngine
 
         if self.detach and isinstance(engine, ClusterEngine):
-            return engine.call(WatchJob(engine.submit(submission)))
+            return engine.start(submission)
         return engine.run(submission, job)[0]
 
     def report(self, status: "JobStatus", *, json: bool) -> None:

@@ -1,38 +1,27 @@
-"""Running and watching jobs: `dfs run`, `dfs job` and `dfs sample`."""
+"""`dfs run`: run a MapReduce job that is written in Python."""
 
 import contextlib
 import os
 import sys
-import time
 from collections.abc import Iterator
-from pathlib import Path
 from traceback import walk_tb
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from cli.jobs import PANEL
-from cli.jobs.display import job_progress, print_status, report_end, shown_state
-from cli.jobs.engines import EngineName, Venue
-from cli.shared.connection import connect
+from cli.jobs.engines import EngineName, EngineOptions
 from cli.shared.explain import Explain, Mermaid
-from cli.shared.local_files import whole_or_not_at_all
 from cli.shared.options import Json, duration_option, size_option
-from cli.shared.output import note, print_json, print_table
+from cli.shared.output import note
 from dfs.protocol.errors import DfsError, without_password
-from dfs.protocol.sizes import format_size
-from dfs.protocol.text import local_time
 
 if TYPE_CHECKING:
-    from mapreduce.submit.engines.cluster import ClusterEngine
+    pass
 
-TUNING = "Tuning"
+TUNING_PANEL = "Tuning"
 
 commands = typer.Typer()
-jobs = typer.Typer(no_args_is_help=True, help="List, follow and stop jobs.")
-commands.add_typer(jobs, name="job", rich_help_panel=PANEL)
-
-JobId = Annotated[str, typer.Argument(metavar="JOB", help="Its id, or just its number, such as 3.")]
 
 
 @commands.command(rich_help_panel=PANEL)
@@ -106,7 +95,7 @@ def run(
             parser=size_option,
             metavar="SIZE",
             help="The budget of each task.",
-            rich_help_panel=TUNING,
+            rich_help_panel=TUNING_PANEL,
         ),
     ] = "512MiB",  # type: ignore[assignment]
     task_timeout: Annotated[
@@ -115,7 +104,7 @@ def run(
             parser=duration_option,
             metavar="TIME",
             help="For an attempt that makes no progress; 0 is none.",
-            rich_help_panel=TUNING,
+            rich_help_panel=TUNING_PANEL,
         ),
     ] = "10m",  # type: ignore[assignment]
     split_size: Annotated[
@@ -124,21 +113,24 @@ def run(
             parser=size_option,
             metavar="SIZE",
             help="The most input for one map.",
-            rich_help_panel=TUNING,
+            rich_help_panel=TUNING_PANEL,
         ),
     ] = None,
     locality: Annotated[
-        bool, typer.Option(help="Run maps beside their data.", rich_help_panel=TUNING)
+        bool, typer.Option(help="Run maps beside their data.", rich_help_panel=TUNING_PANEL)
     ] = True,
     backups: Annotated[
-        bool, typer.Option(help="Race slow attempts with second ones.", rich_help_panel=TUNING)
+        bool,
+        typer.Option(
+            help="Race slow attempts with speculative ones.", rich_help_panel=TUNING_PANEL
+        ),
     ] = True,
     python: Annotated[
         str | None,
         typer.Option(
             metavar="PATH",
             help="An interpreter on the workers, with Cairn installed.",
-            rich_help_panel=TUNING,
+            rich_help_panel=TUNING_PANEL,
         ),
     ] = None,
 ) -> None:
@@ -158,7 +150,7 @@ def run(
     if pdb and engine != EngineName.local:
         raise typer.BadParameter("it needs --engine local", param_hint="--pdb")
     try:
-        venue = Venue(engine, master, detach, ephemeral, explain, mermaid)
+        where = EngineOptions(engine, master, detach, ephemeral, explain, mermaid)
     except InvalidJob as error:
         raise typer.BadParameter(str(error)) from None
     settings = JobSettings(
@@ -171,21 +163,21 @@ def run(
         reduce_backups=backups,
         locality=locality,
         python=python,
-        env=dict(map(_variable, env or [])),
+        env=dict(map(_environment_variable, env or [])),
     )
     given = dict(param.partition("=")[::2] for param in params or [])
     with contextlib.ExitStack() as stack:
-        runner = stack.enter_context(venue.opened())
-        with _users_code(quiet=json or detach, debug=pdb):
+        runner = stack.enter_context(where.opened())
+        with _showing_errors_of_user_code(quiet=json or detach, debug=pdb):
             modules = [name for names in py_files or [] for name in names.split(",") if name]
             kind, code = stack.enter_context(loaded_job(job, settings, modules))
             plan = Submitter(runner, inputs, settings, files or [], code)
             submission = plan.submission(kind, output, given, reducers)
-            status = venue.launch(runner, submission, kind)
-    venue.report(status, json=json)
+            status = where.launch(runner, submission, kind)
+    where.report(status, json=json)
 
 
-def _variable(option: str) -> tuple[str, str]:
+def _environment_variable(option: str) -> tuple[str, str]:
     name, equals, value = option.partition("=")
     if not equals and name not in os.environ:
         raise typer.BadParameter(f"{name} is not set here; write {name}=VALUE", param_hint="--env")
@@ -193,8 +185,11 @@ def _variable(option: str) -> tuple[str, str]:
 
 
 @contextlib.contextmanager
-def _users_code(*, quiet: bool, debug: bool) -> Iterator[None]:
-    """The user's code is about to run in this process: it may print, and it may raise."""
+def _showing_errors_of_user_code(*, quiet: bool, debug: bool) -> Iterator[None]:
+    """Run the user's code in this process, and show its traceback if it raises.
+
+    With `quiet`, what it prints goes to stderr. With `debug`, an error opens the debugger.
+    """
     from mapreduce import Job
     from mapreduce.shipping.loading import users_traceback
 
@@ -214,130 +209,3 @@ def _users_code(*, quiet: bool, debug: bool) -> Iterator[None]:
 
             pdb.post_mortem(error.__traceback__)
         raise typer.Exit(1) from None
-
-
-@contextlib.contextmanager
-def _cluster() -> Iterator["ClusterEngine"]:
-    from mapreduce.submit.engines.cluster import ClusterEngine
-
-    with connect() as fs, job_progress() as watch:
-        yield ClusterEngine(fs, watch)
-
-
-@jobs.command("list")
-def list_jobs(json: Json = False) -> None:
-    """The running jobs and the latest that have ended."""
-    from mapreduce.protocol.messages import ListJobs
-
-    with _cluster() as cluster:
-        found = cluster.call(ListJobs())
-    if json:
-        print_json(found)
-        return
-    rows = [("ID", "STATE", "SUBMITTED", "SECONDS", "USER", "NAME", "OUTPUT")]
-    for job in found:
-        took = f"{(job.ended or time.time()) - job.submitted:.1f}"
-        began = local_time(job.submitted)
-        state = shown_state(job)
-        rows.append((job.id, state, began, took, job.user, job.name, job.output or "-"))
-    print_table(rows, right=[3])
-
-
-@jobs.command()
-def status(
-    job: JobId,
-    attempts: Annotated[bool, typer.Option("--attempts", help="List every attempt.")] = False,
-    json: Json = False,
-) -> None:
-    """A job's progress and counters, and its attempts that are running or did not succeed."""
-    from mapreduce.protocol.messages import WatchJob
-
-    with _cluster() as cluster:
-        found = cluster.call(WatchJob(job, with_attempts=True))
-    if json:
-        print_json(found)
-        return
-    print_status(found)
-    rows = [
-        (
-            attempt.id,
-            attempt.worker,
-            attempt.state + " (backup)" * attempt.speculative,
-            f"{(attempt.ended or time.time()) - attempt.started:.1f}",
-            format_size(attempt.peak_memory_bytes) if attempt.peak_memory_bytes else "-",
-            attempt.note or attempt.locality.replace("_", " "),
-        )
-        for attempt in found.attempts
-        if attempts or attempt.state != "succeeded"
-    ]
-    if rows:
-        print()
-        print_table([("ATTEMPT", "WORKER", "STATE", "SECONDS", "MEMORY", "NOTE"), *rows], [3, 4])
-    if found.error:
-        print(f"\n{found.error}")
-
-
-@jobs.command()
-def logs(job: JobId, json: Json = False) -> None:
-    """The end of what each of a job's attempts has printed, with the failed ones last."""
-    from mapreduce.protocol.messages import ReadJobLogs
-
-    with _cluster() as cluster:
-        found = cluster.call(ReadJobLogs(job))
-    if json:
-        print_json(found)
-        return
-    for log in found:
-        print(f"==> {log.attempt} on {log.worker} <==\n{log.text.rstrip()}")
-    if not found:
-        note("No attempt has printed anything.")
-
-
-@jobs.command()
-def wait(job: JobId, json: Json = False) -> None:
-    """Follow a job to its end. Exits with 1 unless it succeeds. Ctrl-C leaves it running."""
-    with _cluster() as cluster:
-        ended = cluster.wait(job)
-    report_end(ended, json)
-
-
-@jobs.command()
-def kill(job: JobId, json: Json = False) -> None:
-    """Stop a job, and remove all that it has made."""
-    with _cluster() as cluster:
-        ended = cluster.kill(job)
-    if json:
-        print_json(ended)
-    if ended.state != "killed":
-        raise DfsError(f"{ended.id} had already {ended.state}")
-    note(f"{ended.id} was killed.")
-
-
-@commands.command(rich_help_panel=PANEL)
-def sample(
-    job: Annotated[str, typer.Argument(help="A built-in job, such as wordcount or nearest.")],
-    folder: Annotated[
-        str | None, typer.Argument(help="Where to put the data; by default samples/JOB.")
-    ] = None,
-    size: Annotated[
-        int, typer.Option(parser=size_option, metavar="SIZE", help="About how much to make.")
-    ] = "1MiB",  # type: ignore[assignment]
-    local: Annotated[
-        bool, typer.Option("--local", help="Write local files, for --engine local.")
-    ] = False,
-) -> None:
-    """Make up data for a built-in job, and print the commands that run the job on it."""
-    from mapreduce.examples.samples import commands_for, sample_files
-
-    folder = (folder or f"samples/{job}").rstrip("/")
-    files = sample_files(job, size)
-    with contextlib.ExitStack() as stack:
-        if local:
-            Path(folder).mkdir(parents=True)
-        fs = None if local else stack.enter_context(connect())
-        for name, pieces in files.items():
-            path = f"{folder}/{name}"
-            with fs.open(path, "xb") if fs else whole_or_not_at_all(path, force=False) as file:
-                file.writelines(pieces)
-    note(f"Made {folder}. Now try:")
-    print("\n".join(commands_for(job, folder, local)))

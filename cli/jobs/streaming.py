@@ -6,7 +6,7 @@ import typer
 from typer.core import TyperCommand
 
 from cli.jobs import PANEL
-from cli.jobs.engines import Venue
+from cli.jobs.engines import EngineOptions
 from cli.shared.output import note
 from dfs.protocol.errors import AlreadyExists
 from dfs.protocol.text import describe_error
@@ -50,7 +50,7 @@ Exit codes: 1 bad flags or a failed job, 2 a missing side file, 3 a bad -D value
 
 
 class _RawCommand(TyperCommand):
-    """Hadoop's flags follow rules of their own, so they are passed on untouched."""
+    """A command that gets its arguments unparsed, since Hadoop's flags have their own rules."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         ctx.args = args
@@ -90,9 +90,9 @@ def _run(words: list[str]) -> None:
     for warning in job.warnings:
         note(f"Warning: {warning}")
     detach = "detach" in flags or "background" in flags
-    venue = Venue(
+    where = EngineOptions(
         flags.one("engine") or "cluster", flags.one("master"), detach, "ephemeral" in flags
     )
-    with venue.opened() as engine:
-        status = venue.launch(engine, job.submission(engine.storage), None)
-    venue.report(status, json="json" in flags)
+    with where.opened() as engine:
+        status = where.launch(engine, job.submission(engine.storage), None)
+    where.report(status, json="json" in flags)

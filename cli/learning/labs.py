@@ -83,6 +83,7 @@ def check(
 
 
 def _report(rows: "list[Row]") -> bool:
+    """Print the scores and the first few mistakes, and return whether every goal was met."""
     lines = [
         (r.measure, f"{r.yours:g}", f"{r.ours:g}", f"{r.limit:g}", "ok" if r.met else "MISSED")
         for r in rows

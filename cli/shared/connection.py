@@ -21,7 +21,7 @@ def connect(*, warn: bool = True) -> "FileSystem":
     """Connect, pass on the cluster's warnings, and say what any long wait is for."""
     said = set()
 
-    def explain(event: Event) -> None:
+    def say_why_waiting(event: Event) -> None:
         if (
             event.what == "waiting"
             and float(event.details["seconds"]) >= 1
@@ -30,14 +30,14 @@ def connect(*, warn: bool = True) -> "FileSystem":
             said.add(event.why)
             note(f"Waiting: {event.why}")
 
-    fs = dfs.connect(on_event=explain)
+    fs = dfs.connect(on_event=say_why_waiting)
     for warning in fs.cluster_info.warnings if warn else ():
         note(f"Warning: {warning}")
     return fs
 
 
 def one_match(fs: "FileSystem", pattern: str) -> str:
-    """For commands that work on a single path."""
+    """Expand a glob for a command that works on a single path."""
     first, *others = fs.matching(pattern, exact=False)
     if others:
         raise InvalidArgument(f"{pattern}: matches {1 + len(others)} paths; name just one")
@@ -45,7 +45,7 @@ def one_match(fs: "FileSystem", pattern: str) -> str:
 
 
 class Failures:
-    """For commands with several paths: report each failure, go on, and exit 1 at the end."""
+    """Lets a command go on when one of its paths fails. It reports each, and exits with 1."""
 
     def __init__(self) -> None:
         self._any = False

@@ -17,8 +17,11 @@ if TYPE_CHECKING:
     from dfs.filesystem import FileSystem
 
 
-def _checked(path: Path | None) -> Path | None:
-    """Someone who takes the option for a flag must not lose the file that they name next."""
+def _check_diagram_path(path: Path | None) -> Path | None:
+    """Refuse to write the diagram over any file but an earlier diagram.
+
+    Someone who takes the option for a flag must not lose the file that they name next.
+    """
     if path is None or is_stream(str(path)):
         return path
     from course.explain.formats import DIAGRAM
@@ -40,7 +43,7 @@ Mermaid = Annotated[
     typer.Option(
         metavar="FILE",
         dir_okay=False,
-        callback=_checked,
+        callback=_check_diagram_path,
         help="Write those steps to a local file or -, as a Mermaid sequence diagram.",
     ),
 ]
@@ -50,7 +53,7 @@ Mermaid = Annotated[
 def explained(
     explain: bool, diagram: Path | None, *, with_jobs: bool = False
 ) -> Iterator["FileSystem"]:
-    """Connect and, if asked to, tell afterwards what was done. A failure is told too."""
+    """Connect and, if asked to, show afterwards the steps that were taken, even on a failure."""
     with connect() as fs:
         if not (explain or diagram):
             yield fs
@@ -62,12 +65,12 @@ def explained(
             with recording.following():
                 yield fs
         except Exception:
-            _tell(recording, explain, diagram)
+            _show_steps(recording, explain, diagram)
             raise
-        _tell(recording, explain, diagram)
+        _show_steps(recording, explain, diagram)
 
 
-def _tell(recording: "Recording", explain: bool, diagram: Path | None) -> None:
+def _show_steps(recording: "Recording", explain: bool, diagram: Path | None) -> None:
     from course.explain import formats, wording
 
     steps = wording.steps_of(recording.events())

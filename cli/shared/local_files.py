@@ -20,7 +20,7 @@ _DESCRIPTOR = re.compile(r"-|/dev/std(in|out|err)|/(dev|proc/self)/fd/\d+")
 
 
 def local_matches(sources: list[str]) -> list[str]:
-    """Globs that the shell has left alone are expanded here."""
+    """Expand the globs that the shell has left alone, such as quoted ones."""
     return [
         match
         for source in map(paths.local, sources)
@@ -29,7 +29,7 @@ def local_matches(sources: list[str]) -> list[str]:
 
 
 def is_stream(name: str) -> bool:
-    """Such as /dev/null, which must not be replaced."""
+    """Whether the name is of a pipe, device or descriptor, which is written to, never replaced."""
     path = Path(name)
     return bool(_DESCRIPTOR.fullmatch(name)) or path.is_fifo() or path.is_char_device()
 
@@ -40,7 +40,7 @@ def open_input(name: str) -> contextlib.AbstractContextManager[IO[bytes]]:
 
 @contextlib.contextmanager
 def open_output(stream: str) -> Iterator[IO[bytes]]:
-    """An error in writing to it, such as a full disk, is given its name."""
+    """Open a stream for writing. An error, such as a full disk, will name that stream."""
     if stream in ("-", "/dev/stdout"):
         with naming_local(STANDARD_OUTPUT):
             yield sys.stdout.buffer
@@ -51,6 +51,7 @@ def open_output(stream: str) -> Iterator[IO[bytes]]:
 
 @contextlib.contextmanager
 def whole_or_not_at_all(name: str, force: bool) -> Iterator[IO[bytes]]:
+    """Open a local file that appears under its name only once it is complete."""
     from dfs.transfer.drafts import whole_file
     from dfs.transfer.real_local_disk import LOCAL_DISK
 

@@ -1,4 +1,4 @@
-"""What commands share. Results go to stdout; progress, advice and errors go to stderr."""
+"""Printing. Results go to stdout; progress, advice and errors go to stderr."""
 
 import contextlib
 import sys
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 
 def note(text: str) -> None:
+    """Tell the user something that is no part of the command's result."""
     print(text, file=sys.stderr, flush=True)
 
 
@@ -27,7 +28,7 @@ def print_table(rows: Sequence[Sequence[object]], right: Sequence[int] = ()) -> 
 
 
 def shown_size(size: int, human: bool) -> str:
-    """As HDFS has it: `1023`, `1 K`, `1.0 K` for a little more, `1.4 M`."""
+    """Write a size in bytes or, if `human`, as HDFS does: `1023`, `1 K`, `1.0 K`, `1.4 M`."""
     for power, prefix in enumerate("KMGTPE" if human and size >= 1024 else "", start=1):
         units, rest = divmod(size, 1024**power)
         if (rounded := round(size / 1024**power, 1)) < 1024:
@@ -37,7 +38,7 @@ def shown_size(size: int, human: bool) -> str:
 
 @contextlib.contextmanager
 def byte_progress(label: str) -> Iterator[Callable[[int, int | None], None]]:
-    """A bar, on a terminal only."""
+    """Yield a function that takes the bytes done and their total, and draws a bar on a terminal."""
     if not sys.stderr.isatty():
         yield lambda done, total: None
         return

@@ -21,8 +21,8 @@ from dfs.protocol.messages.files import ListFolder
 
 commands = typer.Typer()
 
-LOCAL_CODE = 3  # Tells the shell to offer local files.
-STORED_OPTIONS = {"--input", "-i", "-input", "--output", "-o", "-output"}
+OFFER_LOCAL_FILES_CODE = 3  # The exit code that leaves the completion to the shell.
+OPTIONS_WITH_STORED_PATHS = {"--input", "-i", "-input", "--output", "-o", "-output"}
 # The commands under these headings of the help take paths in the cluster as their arguments.
 PANELS_WITH_STORED_PATHS = {files.PANEL, about_files.PANEL, growing_files.PANEL, chunks.PANEL}
 
@@ -76,10 +76,10 @@ def completion(shell: Shell) -> None:
 
 @commands.command("complete-line", hidden=True)
 def complete_line(context: typer.Context, shell: Shell, line: str) -> None:
-    (_, *before, word), quoted = _words(line)
+    (_, *before, word), quoted = _split_line(line)
     found = _candidates(context.find_root().command, before, word)
     if found is None:
-        raise typer.Exit(LOCAL_CODE)
+        raise typer.Exit(OFFER_LOCAL_FILES_CODE)
     for candidate in (candidate for candidate in found if candidate.startswith(word)):
         if shell != Shell.bash:
             print(candidate)
@@ -90,8 +90,11 @@ def complete_line(context: typer.Context, shell: Shell, line: str) -> None:
             print(candidate)
 
 
-def _words(line: str) -> tuple[list[str], bool]:
-    """The last is the one being typed, which may be empty. And does it lack a closing quote?"""
+def _split_line(line: str) -> tuple[list[str], bool]:
+    """Split a command line into words, and say whether the last lacks its closing quote.
+
+    The last word is the one being typed, and may be empty.
+    """
     for ending in ("", "'", '"'):
         with contextlib.suppress(ValueError):
             *words, last = shlex.split(f"{line}\0{ending}")
@@ -100,6 +103,7 @@ def _words(line: str) -> tuple[list[str], bool]:
 
 
 def _candidates(command: Any, before: list[str], word: str) -> list[str] | None:
+    """List what `word` could become after the words `before` it. None means a local file."""
     if not before and word.startswith("-"):
         return [*FS_COMMANDS, "--help", "--version"]
     if before and before[0] in FS_COMMANDS:
@@ -114,20 +118,23 @@ def _candidates(command: Any, before: list[str], word: str) -> list[str] | None:
     options = {name: param for param in command.params for name in param.opts if name[0] == "-"}
     if word.startswith("-"):
         return [*(name for name, option in options.items() if not option.hidden), "--help"]
-    if before and before[-1] in STORED_OPTIONS:
-        return _stored(word)
+    if before and before[-1] in OPTIONS_WITH_STORED_PATHS:
+        return _stored_paths(word)
     valued = {name for name, option in options.items() if not option.is_flag}
     if command.rich_help_panel not in PANELS_WITH_STORED_PATHS or (before and before[-1] in valued):
         return None
     pairs = zip(["", *before], before, strict=False)
     first = not any(w == "-" or (w[:1] != "-" and last not in valued) for last, w in pairs)
     if command.name in ("put", "appendToFile"):
-        return None if first else _stored(word) or None
-    return None if command.name in ("get", "getmerge") and not first else _stored(word)
+        return None if first else _stored_paths(word) or None
+    return None if command.name in ("get", "getmerge") and not first else _stored_paths(word)
 
 
-def _stored(word: str) -> list[str]:
-    """One page of names, so that Tab is as quick in a huge folder as in a small one."""
+def _stored_paths(word: str) -> list[str]:
+    """List paths in the cluster that start with `word`.
+
+    Only one page is asked for, so that Tab is as quick in a huge folder as in a small one.
+    """
     folder, stem = word[: word.rfind("/") + 1], word[word.rfind("/") + 1 :]
     with contextlib.suppress(OSError), dfs.connect(wait_seconds=0) as fs:
         place = fs.resolve(folder or ".")

@@ -1,4 +1,4 @@
-"""Hadoop's command lines, put into ours, and the shims that let a script call them by name."""
+"""Translating Hadoop's command lines into ours, and the shims by which scripts reach that."""
 
 import re
 import shlex
@@ -19,51 +19,53 @@ commands = typer.Typer()
 SHIM_START = "#!/bin/sh\n# Written by `dfs shims`.\n"
 
 
-class Spelling(NamedTuple):
-    ours: str
+class Translation(NamedTuple):
+    """How one command of `hadoop fs` is put into one of ours."""
+
+    ours: str  # Our command, with any flags that it always gets.
     kept: str = ""  # Flags that mean the same to us. One that ends in : takes a value.
     dropped: str = ""  # Flags for what we always do, or have no need of.
 
 
 _PUT_DROPS = "-p -l -d -t: -q:"
-_GET = Spelling("get", "-f", "-p -crc -ignoreCrc -ignorecrc -t: -q:")
+_GET = Translation("get", "-f", "-p -crc -ignoreCrc -ignorecrc -t: -q:")
 FS_COMMANDS = {
-    "-appendToFile": Spelling("appendToFile"),
-    "-cat": Spelling("cat", dropped="-ignoreCrc"),
-    "-checksum": Spelling("checksum", dropped="-v"),
-    "-chgrp": Spelling("chgrp", "-R"),
-    "-chmod": Spelling("chmod", "-R"),
-    "-chown": Spelling("chown", "-R"),
-    "-concat": Spelling("concat"),
-    "-copyFromLocal": Spelling("put", "-f", _PUT_DROPS),
+    "-appendToFile": Translation("appendToFile"),
+    "-cat": Translation("cat", dropped="-ignoreCrc"),
+    "-checksum": Translation("checksum", dropped="-v"),
+    "-chgrp": Translation("chgrp", "-R"),
+    "-chmod": Translation("chmod", "-R"),
+    "-chown": Translation("chown", "-R"),
+    "-concat": Translation("concat"),
+    "-copyFromLocal": Translation("put", "-f", _PUT_DROPS),
     "-copyToLocal": _GET,
-    "-count": Spelling("count", "-q -h -v", "-x"),
-    "-cp": Spelling("cp --nest", "-f", "-p -d -t: -q:"),
-    "-df": Spelling("df", "-h"),
-    "-du": Spelling("du", "-s -h -v", "-x"),
-    "-dus": Spelling("du -s", "-h"),
-    "-expunge": Spelling("gc"),
-    "-find": Spelling("find"),
+    "-count": Translation("count", "-q -h -v", "-x"),
+    "-cp": Translation("cp --nest", "-f", "-p -d -t: -q:"),
+    "-df": Translation("df", "-h"),
+    "-du": Translation("du", "-s -h -v", "-x"),
+    "-dus": Translation("du -s", "-h"),
+    "-expunge": Translation("gc"),
+    "-find": Translation("find"),
     "-get": _GET,
-    "-getmerge": Spelling("getmerge -f", "-nl -skip-empty-file"),
-    "-head": Spelling("head"),
-    "-ls": Spelling("ls", "-C -d -h -R -t -S -r", "-q -u"),
-    "-lsr": Spelling("ls -R", "-h"),
-    "-mkdir": Spelling("mkdir", "-p"),
-    "-moveFromLocal": Spelling("put --move", "-f", _PUT_DROPS),
-    "-mv": Spelling("mv"),
-    "-put": Spelling("put", "-f", _PUT_DROPS),
-    "-rm": Spelling("rm", "-f -r -R", "-skipTrash -safely"),
-    "-rmdir": Spelling("rmdir", "--ignore-fail-on-non-empty"),
-    "-rmr": Spelling("rm -r", "-f", "-skipTrash"),
-    "-setrep": Spelling("setrep", "-w", "-R"),
-    "-stat": Spelling("stat"),
-    "-tail": Spelling("tail", "-f", "-s:"),
-    "-test": Spelling("test", "-d -e -f -s -w -r -z"),
-    "-text": Spelling("text", dropped="-ignoreCrc"),
-    "-touch": Spelling("touch", "-c -t:", "-m"),
-    "-touchz": Spelling("touchz"),
-    "-truncate": Spelling("truncate", dropped="-w"),
+    "-getmerge": Translation("getmerge -f", "-nl -skip-empty-file"),
+    "-head": Translation("head"),
+    "-ls": Translation("ls", "-C -d -h -R -t -S -r", "-q -u"),
+    "-lsr": Translation("ls -R", "-h"),
+    "-mkdir": Translation("mkdir", "-p"),
+    "-moveFromLocal": Translation("put --move", "-f", _PUT_DROPS),
+    "-mv": Translation("mv"),
+    "-put": Translation("put", "-f", _PUT_DROPS),
+    "-rm": Translation("rm", "-f -r -R", "-skipTrash -safely"),
+    "-rmdir": Translation("rmdir", "--ignore-fail-on-non-empty"),
+    "-rmr": Translation("rm -r", "-f", "-skipTrash"),
+    "-setrep": Translation("setrep", "-w", "-R"),
+    "-stat": Translation("stat"),
+    "-tail": Translation("tail", "-f", "-s:"),
+    "-test": Translation("test", "-d -e -f -s -w -r -z"),
+    "-text": Translation("text", dropped="-ignoreCrc"),
+    "-touch": Translation("touch", "-c -t:", "-m"),
+    "-touchz": Translation("touchz"),
+    "-truncate": Translation("truncate", dropped="-w"),
 }
 PUT_SETTINGS = {
     "dfs.replication": "--replication",
@@ -104,14 +106,14 @@ def from_fs_shell(words: list[str]) -> list[str]:
     if name in ("-help", "-usage"):
         known = FS_COMMANDS.get(f"-{rest[0].lstrip('-')}") if rest else None
         return [known.ours.split()[0], "--help"] if known else ["--help"]
-    if not (spelling := FS_COMMANDS.get(name)):
+    if not (translation := FS_COMMANDS.get(name)):
         raise InvalidArgument(f"{name}: unknown command; choose from {' '.join(FS_COMMANDS)}")
-    ours = spelling.ours.split()
+    ours = translation.ours.split()
     if name == "-find":
         return ours + rest
     if ours[0] == "put":
         ours += [f"{flag}={settings[key]}" for key, flag in PUT_SETTINGS.items() if key in settings]
-    kept, dropped = spelling.kept.split(), spelling.dropped.split()
+    kept, dropped = translation.kept.split(), translation.dropped.split()
     while rest and re.fullmatch("-.+", flag := rest[0]) and flag != "--":
         if name == "-chmod" and re.match("-[rwxXt]", flag):
             break
@@ -125,6 +127,7 @@ def from_fs_shell(words: list[str]) -> list[str]:
 
 
 def _generic_options(words: list[str]) -> tuple[dict[str, str], list[str]]:
+    """Take Hadoop's leading -D and -fs options off, and return their settings and the rest."""
     settings = {}
     while words and (words[0] in ("-fs", "-conf") or words[0].startswith("-D")):
         flag, *words = words

@@ -20,6 +20,7 @@ def plural(count: int, thing: str) -> str:
 
 
 def describe_error(error: OSError) -> str:
+    """Put an error into one line, with its file's name and without its number."""
     if isinstance(error, DfsError) or not error.strerror:
         return str(error)
     cause = error.strerror.lower()

@@ -2,7 +2,7 @@
 
 import contextlib
 import importlib.util
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 import dfs
@@ -24,12 +24,34 @@ def open_engine(choice: "str | FileSystem", master: str | None = None) -> Iterat
         with contextlib.closing((local := LocalEngine()).storage):
             yield local
         return
+    with (
+        dfs.connect() if isinstance(choice, str) else contextlib.nullcontext(choice) as fs,
+        open_engine_on(fs, name, master) as engine,
+    ):
+        yield engine
+
+
+@contextlib.contextmanager
+def open_engine_on(
+    fs: "FileSystem",
+    name: str,
+    master: str | None,
+    *,
+    watch: Watcher | None = None,
+    say: Callable[[str], None] = lambda _: None,
+    plain_is_local: bool = False,
+) -> Iterator[Engine]:
+    """Open the cluster's engine or Spark's on a connection, with staging for other stores' files.
+
+    `watch` is shown the job's status as it changes, and `say` is told what is being copied.
+    """
     from mapreduce.submit.engines.staging import StagingEngine
 
-    with dfs.connect() if isinstance(choice, str) else contextlib.nullcontext(choice) as fs:
-        engine = engine_on(fs, spark=name == "spark", master=master)
-        with contextlib.closing(StagingEngine(fs, engine)) as staging:
-            yield staging
+    engine = _engine_on(fs, spark=name == "spark", master=master, watch=watch)
+    with contextlib.closing(
+        StagingEngine(fs, engine, say, plain_is_local=plain_is_local)
+    ) as staging:
+        yield staging
 
 
 def check_choice(name: str, master: str | None) -> None:
@@ -43,7 +65,7 @@ def check_choice(name: str, master: str | None) -> None:
         )
 
 
-def engine_on(
+def _engine_on(
     fs: "FileSystem", *, spark: bool, master: str | None, watch: Watcher | None = None
 ) -> Engine:
     if spark:

@@ -49,6 +49,10 @@ class ClusterEngine:
     def submit(self, submission: Submission) -> str:
         return self.call(self._request(submission))
 
+    def start(self, submission: Submission) -> JobStatus:
+        """Submit a job, and return its first status without waiting for it to end."""
+        return self.call(messages.WatchJob(self.submit(submission)))
+
     def wait(self, job: str) -> JobStatus:
         while True:
             status = self.call(messages.WatchJob(job, WATCH_SECONDS))
