@@ -10,12 +10,14 @@ from collections.abc import Callable, Coroutine, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any, Self, TypeVar, cast
 
-from dfs.client import fsck, globs, trees
+from dfs.client import fsck, globs
+from dfs.client.admin import Admin
 from dfs.client.checksum import file_checksum
 from dfs.client.client import Client, checked_path
 from dfs.client.discovery import ClientConfig
-from dfs.client.file_writer import StreamWriter
+from dfs.client.listing import TreeTotal
 from dfs.client.loop_thread import LoopThread
+from dfs.client.streamed_uploads import StreamedUpload
 from dfs.client.streams import AppendStream, InputStream, OutputStream, TextOutputStream
 from dfs.protocol import paths
 from dfs.protocol.errors import (
@@ -30,7 +32,7 @@ from dfs.protocol.events import Event
 from dfs.protocol.messages.cluster import ClusterInfo
 from dfs.protocol.messages.files import FileLayout, Status
 from dfs.protocol.ports import Bytes
-from dfs.protocol.requests import Request
+from dfs.protocol.requests import Peer, Request
 from dfs.transfer.get import Get, plan_get
 from dfs.transfer.progress import Copied, Progress, counting
 from dfs.transfer.put import Put
@@ -56,8 +58,9 @@ class FileSystem:
         self.config = target
         self.client = Client(target.host(), target.url, near)
         if on_event:
-            self.client.link.host.events.listeners.append(on_event)
+            self.client.host.events.listeners.append(on_event)
         self._background = LoopThread()
+        self.admin = Admin(self._background, self.client)
         self._appenders: set[IO[Any]] = set()  # Held, so that `close` flushes any that were left.
         atexit.register(self.close)
         if wait_seconds is None:
@@ -76,14 +79,14 @@ class FileSystem:
 
     async def _greet(self, wait_seconds: float) -> ClusterInfo:
         """A namenode that is down may be restarting, but no wait makes a certificate ours."""
-        clock = self.client.link.host.clock
+        clock = self.client.host.clock
         deadline = clock.now() + wait_seconds
         try:
-            return await self.client.greet(0)
+            return await self.client.fetch_cluster_info(0)
         except Unavailable as error:
             if isinstance(error, Untrusted) or clock.now() >= deadline:
                 raise
-        return await self.client.greet(deadline - clock.now())
+        return await self.client.fetch_cluster_info(deadline - clock.now())
 
     def __enter__(self) -> Self:
         return self
@@ -94,7 +97,7 @@ class FileSystem:
     def close(self) -> None:
         async def hang_up() -> None:
             self.client.close()
-            await self.client.link.host.network.close()
+            await self.client.host.network.close()
 
         atexit.unregister(self.close)
         if self._background.usable:
@@ -109,7 +112,11 @@ class FileSystem:
 
     def call(self, request: Request[T]) -> T:
         """Send any request of `dfs.protocol.messages` to the namenode."""
-        return self.run(self.client.link.call(request))
+        return self.run(self.client.call(request))
+
+    def call_server(self, server: Peer, request: Request[T]) -> T:
+        """Send any request to a chunkserver or a worker, with no retry."""
+        return self.run(self.client.call_server(server, request))
 
     def resolve(self, path: PathLike) -> str:
         """Make a path absolute. Relative ones lie under the user's home."""
@@ -148,8 +155,7 @@ class FileSystem:
 
         A folder that goes away meanwhile is an error or, if `lenient`, counts as empty.
         """
-        top, client = self.resolve(path), self.client
-        entries = trees.below(client, top, exact) if lenient else client.walk(top, exact=exact)
+        entries = self.client.walk(self.resolve(path), exact=exact, lenient=lenient)
 
         async def some() -> list[Status]:
             batch: list[Status] = []
@@ -172,6 +178,10 @@ class FileSystem:
     def locate(self, path: PathLike, *, exact: bool = True) -> FileLayout:
         return self.run(self.client.locate(self.resolve(path), exact=exact))
 
+    def total(self, path: PathLike) -> TreeTotal:
+        """Count the folders, files and bytes of a file or a tree."""
+        return self.run(self.client.total(self.stat(path)))
+
     def checksum(self, path: PathLike) -> int:
         """The CRC32C of the whole file, without reading it."""
         return self.run(file_checksum(self.client, self.locate(path)))
@@ -188,8 +198,48 @@ class FileSystem:
         """Make many folders, with their parents, in far fewer calls than one by one."""
         self.run(self.client.mkdir_all([self.resolve(name) for name in names]))
 
-    def rename(self, source: PathLike, target: PathLike) -> None:
-        self.run(self.client.rename(self.resolve(source), self.resolve(target)))
+    def touch(
+        self, path: PathLike, *, replication: int | None = None, chunk_size: int | None = None
+    ) -> Status:
+        """Make an empty file unless there is a file already, and return its status."""
+        return self.run(self.client.touch(self.resolve(path), replication, chunk_size))
+
+    def rename(self, source: PathLike, target: PathLike, *, replace: bool = False) -> None:
+        """With `replace`, a file can take the place of another, which is hidden."""
+        self.run(self.client.rename(self.resolve(source), self.resolve(target), replace=replace))
+
+    def concat(self, path: PathLike, sources: Sequence[PathLike]) -> None:
+        """Move the chunks of `sources` to the end of a file, and remove them, in one step."""
+        self.run(self.client.concat(self.resolve(path), [self.resolve(one) for one in sources]))
+
+    def truncate(self, path: PathLike, length: int) -> None:
+        """Cut a file off after `length` bytes, in one step."""
+        self.run(self.client.truncate(self.locate(path), length))
+
+    def set_attributes(
+        self,
+        path: PathLike,
+        *,
+        owner: str | None = None,
+        group: str | None = None,
+        mode: int | None = None,
+        mtime: float | None = None,
+    ) -> None:
+        """Change those attributes of one file or folder that are given."""
+        name = self.resolve(path)
+        self.run(self.client.set_attributes(name, owner=owner, group=group, mode=mode, mtime=mtime))
+
+    def set_tree_attributes(
+        self,
+        path: PathLike,
+        *,
+        owner: str | None = None,
+        group: str | None = None,
+        mode: str | None = None,
+    ) -> None:
+        """Change a whole tree in one step. `mode` is as chmod takes it, such as "u+w,go-rx"."""
+        name = self.resolve(path)
+        self.run(self.client.set_tree_attributes(name, owner=owner, group=group, mode=mode))
 
     def delete(self, path: PathLike, *, recursive: bool = False) -> None:
         """Hide a file or folder. `undelete` brings it back until the retention is over."""
@@ -233,9 +283,7 @@ class FileSystem:
             binary = AppendStream(self._background, self.client, status)
         else:
             file = self.client.new_file("file", replication, chunk_size)
-            stream = StreamWriter(
-                self.client.link, file, name, "fail" if kind == "x" else "replace"
-            )
+            stream = StreamedUpload(self.client, file, name, "fail" if kind == "x" else "replace")
             self.run(stream.begin())
             binary = OutputStream(self._background, stream)
         wrapper = TextOutputStream if kind in ("w", "x") else io.TextIOWrapper

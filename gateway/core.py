@@ -1,6 +1,5 @@
 """What the gateway's routes share: a client of the cluster, and the way to answer in JSON."""
 
-from contextvars import ContextVar
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -8,9 +7,8 @@ import fastapi
 import msgspec
 
 from dfs.client.client import Client
-from dfs.protocol.auth import Credentials
 from dfs.protocol.events import handle_name
-from dfs.protocol.ports import Host, Network
+from dfs.protocol.ports import Host
 from dfs.protocol.requests import Request
 
 T = TypeVar("T")
@@ -21,35 +19,16 @@ HANDLE = fastapi.Path(pattern="^[0-9a-f]{16}$")
 MAX_NUMBER = 2**63 - 1
 Number = Annotated[int, fastapi.Query(ge=0, le=MAX_NUMBER)]
 
-ACTING_FOR = ContextVar("ACTING_FOR", default="")  # The user whose request is being served.
-
-
-class _OnBehalf:
-    """Makes calls in the name of that user, who thereby owns the files that they make."""
-
-    def __init__(self, network: Network) -> None:
-        self._network = network
-
-    async def call(
-        self, url: str, request: Request[T], credentials: Credentials, timeout_seconds: float
-    ) -> T:
-        credentials = Credentials(credentials.token, ACTING_FOR.get() or credentials.user)
-        return await self._network.call(url, request, credentials, timeout_seconds)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._network, name)
-
 
 class Core:
     def __init__(self, host: Host, namenode_url: str, folder: Path) -> None:
-        host.network = _OnBehalf(host.network)
         self.host = host
         self.folder = folder  # For chunks that are on their way in.
         self.client = Client(host, namenode_url)
 
     async def look(self, request: Request[T], seconds: float = LOOK_SECONDS) -> T:
         """One try. A page that polls should say that the namenode is away, not wait for it."""
-        return await self.host.call(self.client.link.url, request, seconds)
+        return await self.client.call_once(request, seconds)
 
 
 def reply(value: object, status: int = 200) -> fastapi.Response:

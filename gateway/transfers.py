@@ -14,8 +14,8 @@ from pathlib import Path
 from fastapi.responses import StreamingResponse
 from starlette.types import Send
 
-from dfs.client import reads, splices
-from dfs.client.connection import naming_path
+from dfs.client.client import Client
+from dfs.client.errors import naming_path
 from dfs.client.file_writer import FileWriter
 from dfs.client.uploads import Upload
 from dfs.protocol import checksums, paths
@@ -42,7 +42,7 @@ async def contents(core: Core, layout: FileLayout, start: int, end: int) -> Piec
     size = FIRST_PIECE_BYTES
     try:
         while start < end:
-            yield await reads.read(core.client.link, layout, start, min(size, end - start))
+            yield await core.client.read_view(layout, start, min(size, end - start))
             start, size = start + size, min(2 * size, PIECE_BYTES)
     except DfsError as error:
         core.host.events.emit("download failed", str(error), path=layout.status.path)
@@ -85,26 +85,27 @@ async def check_place(core: Core, path: str, if_exists: IfExists) -> Status | No
 
 async def store(
     core: Core,
+    client: Client,
     pieces: Pieces,
     file: NewFile,
     path: str,
     if_exists: IfExists,
     mode: int | None = None,
 ) -> None:
-    """The file appears whole or not at all."""
+    """Store a body as a file of `client`'s user. It appears whole or not at all."""
     vacant = None if await check_place(core, path, if_exists) else path
     with naming_path(path), contextlib.closing(_Intake(core, pieces, file)) as intake:
-        async with Upload(core.client.link).attempt(vacant) as upload:
+        async with client.upload().attempt(vacant) as upload:
             await intake.fill()
             draft = await intake.store_in(upload)
             if mode is not None:
-                await core.client.link.call(SetAttributes(draft, mode=mode))
+                await client.call(SetAttributes(draft, mode=mode))
             await upload.finish(file.name, path, if_exists)
 
 
-async def extend(core: Core, pieces: Pieces, status: Status) -> None:
+async def extend(core: Core, client: Client, pieces: Pieces, status: Status) -> None:
     """Add to the end of a file, all or nothing."""
-    client, path = core.client, status.path
+    path = status.path
     file = client.new_file("tail", status.replication, status.chunk_size)
     with naming_path(path), contextlib.closing(_Intake(core, pieces, file)) as intake:
         first = await intake.fill()
@@ -113,8 +114,8 @@ async def extend(core: Core, pieces: Pieces, status: Status) -> None:
                 await client.stat(path, exact=False)  # Or a file that is gone would be made again.
                 await client.record_append(path, await first.read())
             return
-        async with Upload(client.link).attempt() as upload:
-            await splices.concat(client, path, [await intake.store_in(upload)])
+        async with client.upload().attempt() as upload:
+            await client.concat(path, [await intake.store_in(upload)])
 
 
 class _Spool:

@@ -101,12 +101,12 @@ class SimCluster:
         for index in range(chunkservers):
             self.add_chunkserver(f"rack{index % racks + 1}")
         client = Client(self.host(Process(self.loop, "operator")), self.url)
-        await client.link.call(Configure(settings or ClusterSettings()))
-        await client.greet()
+        await client.call(Configure(settings or ClusterSettings()))
+        await client.fetch_cluster_info()
 
         async def all_reported() -> bool:
             return (
-                sum(s.reported for s in (await client.link.call(GetClusterStatus())).servers)
+                sum(s.reported for s in (await client.call(GetClusterStatus())).servers)
                 == chunkservers
             )
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -11,7 +11,10 @@ from cli.shared.connection import Failures, connect
 from cli.shared.options import Paths
 from dfs.protocol import modes
 from dfs.protocol.errors import InvalidArgument
-from dfs.protocol.messages.files import Mutating, SetAttributes, SetTreeAttributes, Status
+from dfs.protocol.messages.files import Status
+
+if TYPE_CHECKING:
+    from dfs.filesystem import FileSystem
 
 commands = typer.Typer()
 
@@ -30,12 +33,13 @@ def chmod(
     except InvalidArgument as error:
         raise typer.BadParameter(str(error)) from None
 
-    def request(entry: Status) -> Mutating[None]:
+    def change(fs: "FileSystem", entry: Status) -> None:
         if recursive:
-            return SetTreeAttributes(entry.path, mode=mode)
-        return SetAttributes(entry.path, mode=modes.changed(entry.mode, mode, entry.is_folder))
+            fs.set_tree_attributes(entry.path, mode=mode)
+        else:
+            fs.set_attributes(entry.path, mode=modes.changed(entry.mode, mode, entry.is_folder))
 
-    _change(patterns, request)
+    _change_each(patterns, change)
 
 
 @commands.command(rich_help_panel=PANEL)
@@ -48,8 +52,12 @@ def chown(
     if not re.fullmatch(r"[^\s:]+:?|[^\s:]*:[^\s:]+", names):
         raise typer.BadParameter(f"{names!r} is not OWNER, OWNER:GROUP or :GROUP")
     owner, _, group = names.partition(":")
-    kind = SetTreeAttributes if recursive else SetAttributes
-    _change(patterns, lambda entry: kind(entry.path, owner or None, group or None))
+
+    def change(fs: "FileSystem", entry: Status) -> None:
+        set_owner = fs.set_tree_attributes if recursive else fs.set_attributes
+        set_owner(entry.path, owner=owner or None, group=group or None)
+
+    _change_each(patterns, change)
 
 
 @commands.command(rich_help_panel=PANEL, hidden=True)
@@ -58,9 +66,6 @@ def chgrp(group: str, patterns: Paths, recursive: Recursive = False) -> None:
     chown(f":{group}", patterns, recursive)
 
 
-def _change(patterns: list[str], request: Callable[[Status], Mutating[None]]) -> None:
-    def change(entry: Status) -> None:
-        fs.run(fs.client.link.change(request(entry), entry.path))
-
+def _change_each(patterns: list[str], change: Callable[["FileSystem", Status], None]) -> None:
     with connect() as fs, Failures() as failures:
-        failures.each(fs, patterns, change)
+        failures.each(fs, patterns, lambda entry: change(fs, entry))

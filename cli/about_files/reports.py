@@ -14,11 +14,10 @@ from cli.shared.connection import Failures, connect
 from cli.shared.options import Human, Json, Paths, PathsOrHome
 from cli.shared.output import print_json, print_table, shown_size
 from dfs.protocol import paths
-from dfs.protocol.messages.cluster import GetClusterStatus
 from dfs.protocol.messages.files import Status
 
 if TYPE_CHECKING:
-    from dfs.client.trees import Total
+    from dfs.client.listing import TreeTotal
     from dfs.filesystem import FileSystem
 
 commands = typer.Typer()
@@ -28,12 +27,6 @@ def tree(fs: "FileSystem", top: Status, *, exact: bool) -> Iterator[Status]:
     yield top
     if top.is_folder:
         yield from fs.walk(top.path, exact=exact, lenient=True)
-
-
-def _total(fs: "FileSystem", top: Status) -> "Total":
-    from dfs.client.trees import total
-
-    return fs.run(total(fs.client, top))
 
 
 @commands.command(rich_help_panel=PANEL)
@@ -47,11 +40,11 @@ def du(
     json: Json = False,
 ) -> None:
     """Show how large each thing in a folder is."""
-    totals: list[Total] = []
+    totals: list[TreeTotal] = []
 
     def measure(match: Status) -> None:
         entries = fs.listdir(match.path) if match.is_folder and not summary else [match]
-        totals.extend(_total(fs, entry) for entry in entries)
+        totals.extend(fs.total(entry.path) for entry in entries)
 
     with connect() as fs, Failures() as failures:
         failures.each(fs, patterns or ["."], measure, exact=True)
@@ -76,14 +69,16 @@ def count(
     json: Json = False,
 ) -> None:
     """Count folders, files and bytes."""
-    totals: list[Total] = []
+    totals: list[TreeTotal] = []
 
     def line(limits: str, *cells: str) -> None:
         start = "{:>12} {:>15} {:>15} {:>15} ".format(*limits.split()) * quotas
         print(start + "{:>12} {:>12} {:>18} {}".format(*cells))
 
     with connect() as fs, Failures() as failures:
-        failures.each(fs, patterns or ["."], lambda top: totals.append(_total(fs, top)), exact=True)
+        failures.each(
+            fs, patterns or ["."], lambda top: totals.append(fs.total(top.path)), exact=True
+        )
         if json:
             return print_json(totals)
         if verbose:
@@ -101,7 +96,7 @@ def df(patterns: PathsOrHome = None, human: Human = False, json: Json = False) -
     with connect() as fs:
         for pattern in patterns or []:
             fs.matching(pattern, exact=False)
-        status = fs.call(GetClusterStatus())
+        status = fs.admin.status()
     servers = [server for server in status.servers if server.state != "dead"]
     space = {
         "size": sum(server.usage.capacity_bytes for server in servers),

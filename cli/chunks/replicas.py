@@ -13,7 +13,6 @@ from cli.shared.options import Json, Paths
 from cli.shared.output import note, print_json, print_table
 from dfs.protocol.errors import InvalidArgument, Unavailable
 from dfs.protocol.events import Event, handle_name
-from dfs.protocol.messages import cluster
 from dfs.protocol.messages.chunks import ChunkLocation, replica_file
 from dfs.protocol.messages.files import MAX_REPLICATION, FileLayout
 from dfs.protocol.sizes import format_size
@@ -31,7 +30,7 @@ def chunks(path: str, json: Json = False) -> None:
     """Show a file's chunks and where their good replicas lie."""
     with connect() as fs:
         layouts = [fs.locate(match.path) for match in fs.matching(path, exact=False)]
-        folders = {s.peer.id: s.folder for s in fs.call(cluster.GetClusterStatus()).servers}
+        folders = {s.peer.id: s.folder for s in fs.admin.status().servers}
     if json:
         print_json([_chunk_json(lay, chunk, folders) for lay in layouts for chunk in lay.chunks])
     else:
@@ -109,7 +108,7 @@ def setrep(
     """Set how many replicas files have. For a folder, that is all the files below it."""
     with connect() as fs:
         matches = [match for pattern in patterns for match in fs.matching(pattern, exact=False)]
-        servers = fs.call(cluster.GetClusterStatus()).servers
+        servers = fs.admin.status().servers
         live = sum(server.usable for server in servers)
         if wait and live < replication:
             raise InvalidArgument(
@@ -161,17 +160,10 @@ def gc(
     with connect() as fs:
         if show:
             return _list_hidden(fs, json)
-        request = cluster.CollectGarbage(
-            fs.call(cluster.GetClusterStatus()).log_position.position if now else 0
-        )
-        batches = [fs.call(request)]
-        while batches[-1].more:
-            batches.append(fs.call(request))
-        await_zero(
-            fs, lambda: fs.call(cluster.GetClusterStatus()).orphans, "replicas are not yet deleted"
-        )
-        hidden = fs.call(cluster.GetClusterStatus()).hidden_bytes
-    entries, size = sum(batch.entries for batch in batches), sum(batch.size for batch in batches)
+        dropped = fs.admin.collect_garbage(now=now)
+        await_zero(fs, lambda: fs.admin.status().orphans, "replicas are not yet deleted")
+        hidden = fs.admin.status().hidden_bytes
+    entries, size = dropped.entries, dropped.size
     if json:
         return print_json({"dropped": entries, "dropped_bytes": size, "hidden_bytes": hidden})
     print(f"Dropped {plural(entries, 'hidden item')}, {format_size(size)}")
@@ -181,9 +173,7 @@ def gc(
 
 
 def _list_hidden(fs: "FileSystem", json: bool) -> None:
-    entries: list[cluster.HiddenEntry] = []
-    while page := fs.call(cluster.ListHidden(entries[-1].id if entries else 0)):
-        entries += page
+    entries = fs.admin.hidden()
     if json:
         print_json(entries)
     elif entries:
@@ -206,7 +196,7 @@ def events(
     With -f, --json prints one event a line.
     """
     with connect() as fs:
-        page = fs.call(cluster.ReadEvents())
+        page = fs.admin.events()
         if json and not follow:
             return print_json([_as_json(event) for event in page.events])
         while True:
@@ -217,7 +207,7 @@ def events(
             if not follow:
                 return None
             time.sleep(2 * POLL_SECONDS)
-            page = fs.call(cluster.ReadEvents(page.epoch, page.position))
+            page = fs.admin.events(after=page)
 
 
 def _as_json(event: Event) -> dict[str, object]:

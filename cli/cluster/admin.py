@@ -30,7 +30,7 @@ def balance(json: Json = False) -> None:
     """
     replicas = size = 0
     with connect() as fs:
-        while (moved := fs.call(cluster.Balance())).replicas:
+        while (moved := fs.admin.balance()).replicas:
             replicas, size = replicas + moved.replicas, size + moved.size
             note(f"{plural(replicas, 'replica')} moved so far")
     if json:
@@ -46,12 +46,12 @@ def drain(
 ) -> None:
     """Move every replica off a chunkserver, and wait until it is empty and safe to remove."""
     with connect() as fs:
-        fs.call(cluster.Drain(node, draining=not undo))
+        fs.admin.drain(node, draining=not undo)
         if undo:
             return print(f"{node} takes replicas again")
 
         def remaining() -> int:
-            status = fs.call(cluster.GetClusterStatus())
+            status = fs.admin.status()
             server = next(server for server in status.servers if server.peer.id == node)
             if status.warnings:
                 raise DfsError(f"{node} cannot be emptied yet. {status.warnings[0]}")
@@ -73,7 +73,7 @@ def oplog(
 ) -> None:
     """Print the latest entries of the operation log, as they are stored."""
     with connect() as fs:
-        lines = fs.call(cluster.ReadLog(count))
+        lines = fs.admin.read_log(count)
     for line in lines:
         if isinstance(handle := line.change.get("handle"), int):
             line.change["handle"] = handle_name(handle)
@@ -98,8 +98,7 @@ def _words(change: dict[str, object]) -> tuple[object, str]:
 @admin.command()
 def checkpoint(json: Json = False) -> None:
     """Write a checkpoint now, so that the next start has no log to replay."""
-    from dfs.client.backups import take_checkpoint
 
     with connect() as fs:
-        position = fs.run(take_checkpoint(fs.client.link))
+        position = fs.admin.checkpoint()
     print_json({"position": position}) if json else print(f"Checkpoint at position {position}")

@@ -11,8 +11,6 @@ from cli.shared.options import Json
 from cli.shared.output import note, print_json
 from dfs.client.discovery import discover, home
 from dfs.protocol.errors import AlreadyExists, NoCluster
-from dfs.protocol.messages import cluster
-from dfs.protocol.messages.files import SalvageChunk
 from dfs.protocol.sizes import format_size
 from dfs.protocol.text import local_time, plural
 
@@ -36,7 +34,6 @@ def backup(
     """
     import tempfile
 
-    from dfs.client.backups import write_backup
     from dfs.runtime.disk import RealDisk
     from dfs.transfer.local_disk import SCRATCH_PREFIX, naming_local
 
@@ -48,7 +45,7 @@ def backup(
         tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX, dir=file.parent) as folder,
     ):
         with closing(RealDisk(Path(folder)).create("backup")) as draft:
-            position = fs.run(write_backup(fs.client.link, draft))
+            position = fs.admin.backup(draft)
         Path(folder, "backup").replace(file)
     RealDisk(file.parent).sync_folder(".")
     size = file.stat().st_size
@@ -73,16 +70,15 @@ def restore(
     command does that. A database that is in use is never overwritten.
     """
     from deploy.local.cluster import LocalCluster
-    from dfs.client.backups import prepare_restore, restore_to
 
     data = _read_backup(file) if file else None
     local = LocalCluster(home()) if _is_local() else None
     if local:
         local.up_for_a_restore()
     with connect(warn=False) as fs:  # The cluster's warning would be to run this command.
-        point = fs.run(prepare_restore(fs.client.link, data, force=force, branch=branch))
+        point = fs.admin.prepare_restore(data, force=force, branch=branch)
         if not dry_run:
-            fs.run(restore_to(fs.client.link, point))
+            fs.admin.restore(point)
     if local and not dry_run:
         local.up()
     if json:
@@ -113,7 +109,7 @@ def salvage(
     """
     with connect() as fs:
         if path is None:
-            fs.call(cluster.SalvageUnclaimed(folder := _lost_and_found(fs), force))
+            fs.admin.salvage_unclaimed(folder := _lost_and_found(fs), force=force)
             if not fs.exists(folder):
                 return print("No chunk is unclaimed")
             found = list(fs.walk(folder))
@@ -121,7 +117,7 @@ def salvage(
             size = format_size(sum(status.size for status in found))
             return print(f"Salvaged {files} ({size}) into {folder}")
         for chunk in fs.locate(path, exact=False).chunks[-1:]:
-            fs.call(SalvageChunk(chunk.handle, chunk.version))
+            fs.admin.salvage_chunk(chunk)
         status = fs.stat(path)
     return print(f"{status.path} has {status.size} bytes")
 
@@ -133,9 +129,9 @@ def release(force: WithoutAll = False) -> None:
     Chunks that the log does not know, and that were not salvaged, are hidden like deleted files.
     """
     with connect(warn=False) as fs:
-        before = fs.call(cluster.GetClusterStatus()).hidden_bytes
-        fs.call(cluster.LeaveSafeMode(folder := _lost_and_found(fs), force))
-        hidden = fs.call(cluster.GetClusterStatus()).hidden_bytes - before
+        before = fs.admin.status().hidden_bytes
+        fs.admin.leave_safe_mode(folder := _lost_and_found(fs), force=force)
+        hidden = fs.admin.status().hidden_bytes - before
     print("Deletion, repair and appends are on")
     if hidden > 0:
         note(f"Unclaimed chunks are hidden. `dfs undelete {folder}` brings them back.")
@@ -151,7 +147,7 @@ def _read_backup(path: Path) -> bytes:
 
 def _lost_and_found(fs: "FileSystem") -> str:
     """A folder that has not been used, since every run logs something."""
-    return f"/lost+found/{fs.call(cluster.GetClusterStatus()).log_position.position}"
+    return f"/lost+found/{fs.admin.status().log_position.position}"
 
 
 def _is_local() -> bool:

@@ -9,7 +9,6 @@ from cli.files import PANEL
 from cli.shared.connection import Failures, connect
 from cli.shared.options import Paths
 from dfs.protocol.errors import AlreadyExists
-from dfs.protocol.messages.files import SetAttributes
 
 commands = typer.Typer()
 
@@ -20,7 +19,7 @@ def touchz(names: Paths) -> None:
     with connect() as fs, Failures() as failures:
         for name in names:
             with failures.caught():
-                status = fs.run(fs.client.touch(fs.resolve(name)))
+                status = fs.touch(name)
                 if status.size:
                     raise AlreadyExists(f"{status.path}: exists and is not empty; it is unchanged")
 
@@ -43,7 +42,6 @@ def touch(
             with failures.caught():
                 matches = fs.glob(name, exact=False)
                 if not (matches or only_existing):
-                    matches = [fs.run(fs.client.touch(fs.resolve(name)))]
+                    matches = [fs.touch(name)]
                 for match in matches:
-                    request = SetAttributes(match.path, mtime=mtime)
-                    fs.run(fs.client.link.change(request, match.path))
+                    fs.set_attributes(match.path, mtime=mtime)

@@ -85,20 +85,18 @@ def concat(
     sources: Annotated[list[str], typer.Argument(metavar="SRC...")],
 ) -> None:
     """Move files to the end of DST, in one step. No data is copied, and the sources are gone."""
-    from dfs.client import splices
 
     with connect() as fs:
         found = [match.path for source in sources for match in fs.matching(source, exact=False)]
-        fs.run(splices.concat(fs.client, one_match(fs, target), found))
+        fs.concat(one_match(fs, target), found)
 
 
 @commands.command(rich_help_panel=PANEL)
 def truncate(length: Annotated[int, typer.Argument(min=0)], patterns: Paths) -> None:
     """Cut files off after LENGTH bytes. `undelete PATH TARGET` brings back the whole."""
-    from dfs.client import splices
 
     def cut(match: Status) -> None:
-        fs.run(splices.truncate(fs.client, fs.locate(match.path), length))
+        fs.truncate(match.path, length)
         print(f"Truncated {match.path} to length: {length}")
 
     with connect() as fs, Failures() as failures:

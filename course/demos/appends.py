@@ -1,6 +1,8 @@
 """Demos of files that grow: versions, leases and record append."""
 
+import contextlib
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from typing import TypeVar
@@ -8,6 +10,7 @@ from typing import TypeVar
 from crc32c import crc32c
 
 from course.demos.stage import Stage
+from dfs.client.client import Client
 from dfs.filesystem import FileSystem
 from dfs.protocol.channels import Channels
 from dfs.protocol.errors import DfsError, Refused, Unreachable
@@ -20,7 +23,6 @@ from dfs.protocol.messages.chunks import (
     ServerFault,
     VerifyReplica,
 )
-from dfs.protocol.messages.cluster import GetClusterStatus
 from dfs.protocol.messages.files import GetAppendLease
 from dfs.protocol.requests import Peer, Request
 from dfs.protocol.tasks import result_or_error
@@ -58,8 +60,8 @@ def stale_replica(stage: Stage) -> None:
     for name in others:
         stage.await_events("server dead", server=name)
     stage.local.start([sleeper])
-    [peer] = [s.peer for s in fs.call(GetClusterStatus()).servers if s.peer.id == sleeper]
-    held = fs.run(fs.client.link.channels.call(peer, VerifyReplica(old.handle))).state
+    [peer] = [s.peer for s in fs.admin.status().servers if s.peer.id == sleeper]
+    held = fs.call_server(peer, VerifyReplica(old.handle)).state
     chunk = fs.locate("/log", exact=False).chunks[0]
     stage.check(
         f"{sleeper} reports version {held.version} and the log says {chunk.version}, so the "
@@ -183,49 +185,56 @@ def _append_together(stage: Stage, alice: FileSystem, bob: FileSystem) -> None:
 
 def _retry_without_id(stage: Stage, fs: FileSystem) -> None:
     stage.scene("A reply is lost, and the client simply sends its record again, as in GFS")
-    fs.run(fs.client.touch("/gfs"))
-    _lose_next_reply(fs)
-    for which in ("first", "second"):
-        lease = _lease(fs, "/gfs")
-        reply = _ask(fs, lease.primary, _append(fs, lease, b"Alice 10\n"))
-        stage.say(f"The {which} try: {f'offset {reply}' if isinstance(reply, int) else reply}.")
+    fs.touch("/gfs")
+    with _lossy_client(fs) as (client, channels):
+        channels.lose_next_reply = True
+        for which in ("first", "second"):
+            lease = _lease(fs, "/gfs")
+            sending = client.call_server(lease.primary, _append(fs, lease, b"Alice 10\n"))
+            reply = fs.run(result_or_error(sending))
+            stage.say(f"The {which} try: {f'offset {reply}' if isinstance(reply, int) else reply}.")
     found = fs.read_bytes("/gfs")
     stage.check(f"One deposit is in the file twice: {found!r}.", found == b"Alice 10\n" * 2)
 
 
 def _retry_with_id(stage: Stage, fs: FileSystem) -> None:
     stage.scene("The same reply is lost to Cairn's client, whose record has an id")
-    fs.record_append("/cairn", b"opening 100\n")
-    channels = _lose_next_reply(fs)
-    stage.explain(lambda: fs.record_append("/cairn", b"Bob 20\n"), fs)
+    with _lossy_client(fs) as (client, channels):
+        fs.run(client.record_append("/cairn", b"opening 100\n"))
+        channels.lose_next_reply = True
+        stage.explain(lambda: fs.run(client.record_append("/cairn", b"Bob 20\n")), fs)
     found = fs.read_bytes("/cairn")
     stage.check(
         f"The reply was lost, and the deposit is in the file once: {found!r}.",
-        channels.lost and found == b"opening 100\nBob 20\n",
+        not channels.lose_next_reply and found == b"opening 100\nBob 20\n",
     )
 
 
 class _Lossy(Channels):
-    """A network that delivers the next append, and drops its reply."""
+    """Connections that can deliver an append and then drop its reply."""
 
-    lost = False
+    lose_next_reply = False
 
     async def call(self, peer: Peer, request: Request[T]) -> T:
         reply = await super().call(peer, request)
-        if isinstance(request, AppendRecord) and not self.lost:
-            self.lost = True
+        if isinstance(request, AppendRecord) and self.lose_next_reply:
+            self.lose_next_reply = False
             raise Unreachable("its reply never arrived")
         return reply
 
 
-def _lose_next_reply(fs: FileSystem) -> _Lossy:
-    async def swap() -> _Lossy:
-        link = fs.client.link
-        link.channels.close()
-        link.channels = lossy = _Lossy(link.host)
-        return lossy
+@contextlib.contextmanager
+def _lossy_client(fs: FileSystem) -> Iterator[tuple[Client, _Lossy]]:
+    """A second client of the cluster, and its connections to the chunkservers."""
+    channels = _Lossy(fs.client.host)
 
-    return fs.run(swap())
+    async def close() -> None:
+        channels.close()
+
+    try:
+        yield Client(fs.client.host, fs.url, channels=channels), channels
+    finally:
+        fs.run(close())
 
 
 def _lease(fs: FileSystem, path: str) -> Lease:
@@ -234,10 +243,10 @@ def _lease(fs: FileSystem, path: str) -> Lease:
 
 def _append(fs: FileSystem, lease: Lease, data: bytes) -> AppendRecord:
     """Under a new id, so no server can know it for a repeat."""
-    record = Record(fs.client.link.host.new_id(), data, crc32c(data))
+    record = Record(fs.client.host.new_id(), data, crc32c(data))
     return AppendRecord(lease.handle, lease.version, record)
 
 
 def _ask(fs: FileSystem, peer: Peer, request: Request[T]) -> T | DfsError:
     """One call to a chunkserver, with none of the client's care."""
-    return fs.run(result_or_error(fs.client.link.channels.call(peer, request)))
+    return fs.run(result_or_error(fs.client.call_server(peer, request)))

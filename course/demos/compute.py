@@ -6,7 +6,6 @@ from typing import Any
 
 from course.demos.stage import KIB, MIB, ClaimFailed, Stage
 from dfs.protocol.messages.chunks import GetBytesServed
-from dfs.protocol.messages.cluster import GetClusterStatus
 from dfs.protocol.sizes import format_size
 from mapreduce.examples.samples import sample_files
 from mapreduce.protocol.messages import WatchJob
@@ -51,8 +50,8 @@ def locality(stage: Stage) -> None:
 
 def _bytes_sent_away(stage: Stage) -> int:
     fs = stage.fs
-    peers = [server.peer for server in fs.call(GetClusterStatus()).servers]
-    return sum(fs.run(fs.client.link.channels.call(peer, GetBytesServed())).far for peer in peers)
+    peers = [server.peer for server in fs.admin.status().servers]
+    return sum(fs.call_server(peer, GetBytesServed()).far for peer in peers)
 
 
 def combiner(stage: Stage) -> None:

@@ -6,10 +6,8 @@ from typing import Any
 
 import dfs
 from course.demos.stage import KIB, Stage
-from dfs.client.backups import take_checkpoint
 from dfs.protocol.errors import NotActive
 from dfs.protocol.failover import split_urls
-from dfs.protocol.messages.cluster import GetClusterStatus
 from dfs.protocol.messages.files import Delete, Stat
 from dfs.protocol.requests import Request
 from dfs.protocol.tasks import result_or_error
@@ -98,7 +96,7 @@ def master_recovery(stage: Stage) -> None:
     fs = stage.fs
     stage.scene("Store two files, and take a checkpoint")
     contents = {path: stage.store(path, 128 * KIB, 64 * KIB) for path in ("/old/a", "/old/b")}
-    checkpoint = fs.run(take_checkpoint(fs.client.link))
+    checkpoint = fs.admin.checkpoint()
     stage.show(stage.events("upload finished", "checkpoint written"))
 
     stage.scene("Make more changes, which only the log has")
@@ -112,7 +110,7 @@ def master_recovery(stage: Stage) -> None:
     absent = stage.show_chunks("/new/c")[0].replicas[0].id
 
     stage.scene(f"Kill the namenode and {absent}, and start only the namenode")
-    before, position = list(fs.walk("/")), fs.call(GetClusterStatus()).log_position.position
+    before, position = list(fs.walk("/")), fs.admin.status().log_position.position
     stage.local.kill(["nn1", absent])
     stage.local.start(["nn1"])
     stage.await_events("registered", len(stage.servers()) - 1)
@@ -136,12 +134,12 @@ def master_recovery(stage: Stage) -> None:
 
 def failover(stage: Stage) -> None:
     """A shadow takes over from a frozen namenode, which wakes to find that it has no say."""
-    fs, host = stage.fs, stage.fs.client.link.host
+    fs, host = stage.fs, stage.fs.client.host
     urls = dict(zip(("nn1", "nn2"), split_urls(fs.url), strict=True))
     stage.scene("Store a file, and append a record")
     data = stage.store("/a", 128 * KIB, 64 * KIB)
     fs.record_append("/log", b"before ")
-    old = (first := fs.call(GetClusterStatus())).namenode
+    old = (first := fs.admin.status()).namenode
     [new] = set(urls) - {old}
     stage.say(f"{old} is active, in epoch {first.epoch_number}. {new} follows its log.")
 
@@ -161,7 +159,7 @@ def failover(stage: Stage) -> None:
     fs.rename("/a", "/b")
     stage.say(f"The calls waited {time.monotonic() - began:.1f} s.")
     stage.show(stage.events("role taken", "epoch started", "registered"))
-    stage.check(f"{new} has taken over by itself.", fs.call(GetClusterStatus()).namenode == new)
+    stage.check(f"{new} has taken over by itself.", fs.admin.status().namenode == new)
 
     stage.scene(f"Wake {old}, whose memory still has /a, and ask it directly")
     stage.local.start([old])

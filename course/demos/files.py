@@ -9,13 +9,6 @@ from msgspec.structs import replace
 from course.demos.stage import KIB, MIB, Stage
 from dfs.protocol.events import Event, short_name
 from dfs.protocol.messages.chunks import ChunkLocation
-from dfs.protocol.messages.cluster import (
-    Balance,
-    CollectGarbage,
-    Configure,
-    GetClusterStatus,
-    ListHidden,
-)
 from dfs.protocol.sizes import format_size
 from dfs.protocol.tracing import ANSWERED, ASKED
 
@@ -75,7 +68,7 @@ def garbage_collection(stage: Stage) -> None:
     chunks = stage.show_chunks("/thesis")
     before = stage.disk_bytes(chunks)
     stage.explain(lambda: fs.delete("/thesis"))
-    hidden = fs.call(ListHidden())
+    hidden = fs.admin.hidden()
     stage.check("The name is gone, and one file is hidden.", not fs.exists("/thesis") and hidden)
     hours = (hidden[0].expires_at - hidden[0].hidden_at) / 3600
     stage.say(f"It is now {hidden[0].hidden_name}, and will be kept for {hours:.0f} hours.")
@@ -91,16 +84,16 @@ def garbage_collection(stage: Stage) -> None:
 
     retention = 2.0
     stage.scene(f"Cut the retention to {retention:.0f} s, delete it again, and wait")
-    fs.call(Configure(replace(fs.cluster_info.settings, retention_seconds=retention)))
+    fs.admin.configure(replace(fs.cluster_info.settings, retention_seconds=retention))
     fs.delete("/thesis")
-    expiry = fs.call(ListHidden())[0].expires_at
+    expiry = fs.admin.hidden()[0].expires_at
     deletions = stage.await_events("replica deleted", 3 * len(chunks))
     stage.show(stage.events("deleted", "purged", "replica deleted"))
     stage.say("Each server heard of its orphans in the reply to one of its own heartbeats.")
     stage.check("No replica went before the retention had ended.", deletions[0].time >= expiry)
     stage.check(
         f"Nothing is hidden any more, and the disks have {format_size(before)} back.",
-        not fs.call(ListHidden()) and stage.disk_bytes(chunks) == 0,
+        not fs.admin.hidden() and stage.disk_bytes(chunks) == 0,
     )
 
 
@@ -135,7 +128,7 @@ def snapshot(stage: Stage) -> None:
 
     stage.scene("Delete the original, and collect the garbage at once")
     fs.delete("/data")
-    fs.call(CollectGarbage(fs.call(GetClusterStatus()).log_position.position))
+    fs.admin.collect_garbage(now=True)
     stage.await_events("replica deleted", 3)
     stage.show(stage.events("deleted", "replica deleted"))
     stage.check(
@@ -162,7 +155,7 @@ def rebalance(stage: Stage) -> None:
 
     stage.scene("Balance, as `dfs admin balance` does")
     moves = 0
-    while moved := fs.call(Balance()).replicas:
+    while moved := fs.admin.balance().replicas:
         moves += moved
     deletions = stage.await_events("replica deleted", moves)
     copies = stage.await_events("replica copied", moves)

@@ -55,7 +55,7 @@ class Recording:
     def __init__(self, fs: FileSystem, *, with_jobs: bool = False) -> None:
         self._fs = fs
         self._with_jobs = with_jobs
-        self._host = fs.client.link.host
+        self._host = fs.client.host
         self._id, self._marker = self._host.new_id(), self._host.new_id()
         self._feed = Feed()
         self._jobs: set[str] = set()
@@ -106,8 +106,7 @@ class Recording:
 
         async def mark() -> None:
             calls = (
-                result_or_error(fs.client.link.channels.call(peer, GetBytesServed()))
-                for peer in peers
+                result_or_error(fs.client.call_server(peer, GetBytesServed())) for peer in peers
             )
             await gather_or_cancel(*calls)
             if master:

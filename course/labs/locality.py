@@ -127,7 +127,7 @@ async def _run_master(
 
 async def _finishes(cluster: SimCluster, client: Client, number: int) -> bool:
     """Run one job, and say whether it ended in good time."""
-    master, deadline = JobMasterLink(client.link), cluster.loop.now + STUCK_SECONDS
+    master, deadline = JobMasterLink(client), cluster.loop.now + STUCK_SECONDS
     submission = Submission(SPEC, [InputFile(f"/in{number}", 0)], f"/out{number}")
     job = await master.call(SubmitJob(f"request{number}", submission))
     while (status := await master.call(WatchJob(job, 1))).state == "running":

@@ -4,7 +4,6 @@ from deploy.hosts import bundles
 from deploy.settings import PORTS, parse_address
 from dfs.client.discovery import clean_urls, config_file
 from dfs.filesystem import FileSystem
-from dfs.protocol.messages.cluster import GetClusterStatus
 from dfs.runtime.disk import make_private_folder, write_private_file
 from dfs.runtime.sockets import join_address
 
@@ -23,7 +22,7 @@ def connect_user(bundle: bundles.Bundle, gateway: str) -> int:
     Nothing is stored unless the cluster answers.
     """
     with FileSystem(bundle.target(gateway), wait_seconds=0) as fs:
-        live = sum(server.state == "live" for server in fs.call(GetClusterStatus()).servers)
+        live = sum(server.state == "live" for server in fs.admin.status().servers)
     make_private_folder(config_file().parent)
     write_private_file(config_file(), bundles.toml(bundle.for_clients() | {"gateway": gateway}))
     return live

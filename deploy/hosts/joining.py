@@ -27,7 +27,6 @@ from dfs.protocol.errors import (
     Unavailable,
     WrongCluster,
 )
-from dfs.protocol.messages.cluster import GetClusterStatus
 from dfs.runtime import certificates, tls
 from dfs.runtime.disk import write_private_file
 from dfs.runtime.http_client import parse_url
@@ -93,7 +92,7 @@ class JoinPlan:
         """
         try:
             with FileSystem(self._bundle.target(), wait_seconds=0) as fs:
-                servers = fs.call(GetClusterStatus()).servers
+                servers = fs.admin.status().servers
         except AccessDenied:
             if self._force:
                 return "the cluster does not take this token yet"

@@ -25,7 +25,7 @@ from dfs.protocol.errors import (
     WrongCluster,
 )
 from dfs.protocol.messages.chunks import GetBytesServed
-from dfs.protocol.messages.cluster import ClusterStatus, Configure, GetClusterStatus
+from dfs.protocol.messages.cluster import ClusterStatus
 from dfs.protocol.tasks import result_or_error
 from dfs.runtime.disk import write_private_file
 
@@ -108,7 +108,7 @@ class LocalCluster:
         """Ask the namenode for the cluster's status. There is none if no namenode is running."""
         if self._has_namenode():
             with contextlib.suppress(NoCluster), self.connect() as fs:
-                return fs.call(GetClusterStatus())
+                return fs.admin.status()
         return None
 
     # Starting
@@ -182,16 +182,14 @@ class LocalCluster:
 
     def _have_joined(self, fs: FileSystem) -> bool:
         """Whether the namenode has a block report from every chunkserver that is running."""
-        status = fs.call(GetClusterStatus())
+        status = fs.admin.status()
         if status.foreign_servers:
             raise WrongCluster(status.warnings[-1])
         awake = filter(self._processes.is_awake, self._processes.running(self.config()))
         running = {name for name in awake if name.startswith("cs")}
         joined = [s for s in status.servers if s.peer.id in running and s.reported]
         # A call shows that the block report came from this process, not from one just killed.
-        calls = (
-            result_or_error(fs.client.link.channels.call(s.peer, GetBytesServed())) for s in joined
-        )
+        calls = (result_or_error(fs.client.call_server(s.peer, GetBytesServed())) for s in joined)
         return len(joined) == len(running) and not any(
             isinstance(fs.run(call), DfsError) for call in calls
         )
@@ -200,9 +198,9 @@ class LocalCluster:
         """Give the namenode the chunk size, replication and retention of the config."""
         wanted = reconfigure.cluster_settings(self.config())
         with self.connect(START_SECONDS) as fs:
-            if fs.cluster_info.settings != wanted or not fs.call(GetClusterStatus()).chunks:
-                fs.call(Configure(wanted))
-            return fs.call(GetClusterStatus())
+            if fs.cluster_info.settings != wanted or not fs.admin.status().chunks:
+                fs.admin.configure(wanted)
+            return fs.admin.status()
 
     # Stopping
 

@@ -1,14 +1,20 @@
-"""Record append, exactly once (GFS 3.3 gives at least once).
+"""Record append (GFS 3.3), made exactly-once.
 
-The record has an id, which every replica keeps beside it. When an append fails, the client cannot
-tell whether it happened, so it does not just send the record again. It has the namenode *settle*
-the chunk, which ends the version that it tried: from then on the record is either on every current
-replica, or can never get there. Then it looks. Only if the record is absent does it try afresh.
+The client asks the namenode which chunkserver is the primary of the file's last chunk, and sends
+it the record. The primary chooses the offset.
+
+If that fails, the client cannot tell whether the record was appended. A GFS client sends it again,
+and so may append it twice. Here each record has an id, which every replica keeps beside it. The
+client first *seals* the chunk: it asks the namenode to fence the version that it tried. From then
+on the record is either on every current replica, or can never get there. The client looks for the
+id, and sends the record again only if it is absent.
 """
 
 from crc32c import crc32c
 
-from dfs.client.connection import ClusterConnection, RetryBudget, naming_path, unknown_outcome
+from dfs.client.connection import ClusterConnection
+from dfs.client.errors import naming_path, unknown_outcome
+from dfs.client.retries import RetryBudget
 from dfs.protocol.errors import DfsError, InvalidArgument, NotFound, Unavailable
 from dfs.protocol.messages.chunks import (
     AppendRecord,
@@ -25,80 +31,96 @@ MAX_CACHED_TARGETS = 1000
 
 
 class RecordAppender:
-    def __init__(self, link: ClusterConnection) -> None:
-        self._link = link
-        self._targets: dict[str, tuple[AppendTarget, float]] = {}  # And when each last worked.
+    """Appends one client's records. It caches each file's primary, to spare the namenode."""
+
+    def __init__(self, connection: ClusterConnection) -> None:
+        self._connection = connection
+        self._targets: dict[str, tuple[AppendTarget, float]] = {}  # Each with when it last worked.
 
     async def append(self, path: str, data: bytes) -> int:
-        """Returns the offset in the file at which the record now stands."""
+        """Append a record, and return its offset in the file."""
         if not data:
             raise InvalidArgument(f"{path}: a record needs at least one byte")
-        link = self._link
-        record = Record(link.host.new_id(), data, crc32c(data))
-        patience, full = RetryBudget(link), None
-        target = self._cached(path, len(data))
+        record = Record(self._connection.host.new_id(), data, crc32c(data))
+        retries, full_chunk = self._connection.retry_budget(), None
+        target = self._cached_target(path, len(data))
         while True:
-            target = target or await self._lease(path, len(data), full, patience)
+            target = target or await self._ask_for_lease(path, len(data), full_chunk, retries)
             try:
-                offset = await self._send(target.lease, record)
+                offset = await self._send_to_primary(target.lease, record)
             except WriteFailed as error:
                 self._targets.pop(path, None)
-                offset = await self._settle(path, target.lease, record, error, patience)
+                offset = await self._seal_and_find(path, target.lease, record, error, retries)
             else:
-                full = target.lease.handle
-                self._remember(path, target)
+                self._cache_target(path, target)
+                if offset is None:
+                    full_chunk = target.lease.handle
             if offset is not None:
                 return target.offset + offset
             target = None
 
-    async def _lease(
-        self, path: str, size: int, full: int | None, wait: RetryBudget
+    async def _ask_for_lease(
+        self, path: str, record_bytes: int, full_chunk: int | None, retries: RetryBudget
     ) -> AppendTarget:
+        """Ask the namenode for the file's last chunk and its primary. A missing file is made.
+
+        If the last chunk is still `full_chunk`, the namenode adds a new one.
+        """
         with naming_path(path):
             while True:
                 try:
-                    return await self._link.call_avoiding(
-                        lambda avoid: GetAppendLease(path, size, full, avoid), wait
+                    return await self._connection.call_avoiding(
+                        lambda avoid: GetAppendLease(path, record_bytes, full_chunk, avoid), retries
                     )
                 except NotFound:
-                    await self._link.call(MakeFile(path), wait)
+                    await self._connection.call(MakeFile(path), retries)
 
-    async def _send(self, lease: Lease, record: Record) -> int | None:
+    async def _send_to_primary(self, lease: Lease, record: Record) -> int | None:
+        """Return the record's offset in the chunk, or None if the chunk has no room for it."""
         request = AppendRecord(lease.handle, lease.version, record)
         with blaming(lease.primary.id):
-            reply = await self._link.channels.call(lease.primary, request)
+            reply = await self._connection.channels.call(lease.primary, request)
         if isinstance(reply, ServerFault):
             raise WriteFailed.of(reply)
         return reply
 
-    async def _settle(
-        self, path: str, lease: Lease, record: Record, error: DfsError, patience: RetryBudget
+    async def _seal_and_find(
+        self, path: str, lease: Lease, record: Record, error: DfsError, retries: RetryBudget
     ) -> int | None:
-        """Where the record landed in the chunk, or None if it did not and never will."""
-        link = self._link
+        """Find out what became of a failed append.
+
+        Returns the record's offset in the chunk, or None if it is not there and never will be.
+        """
+        connection = self._connection
         try:
             while True:
-                await patience.wait(error)
-                chunk = await link.call(SealChunk(lease.handle, lease.version), patience)
+                await retries.wait(error)
+                # Until the chunk is fenced, the old primary may still commit the record, so not
+                # finding it proves nothing.
+                chunk = await connection.call(SealChunk(lease.handle, lease.version), retries)
                 error = Unavailable("no live server has the chunk that was appended to")
                 for peer in chunk.replicas + chunk.fallbacks:
                     try:
                         with blaming(peer.id):
                             request = FindRecord(chunk.handle, chunk.version, record.request_id)
-                            return await link.channels.call(peer, request)
+                            return await connection.channels.call(peer, request)
                     except WriteFailed as failure:
                         error = failure
         except DfsError as failure:
             raise unknown_outcome(path, failure) from failure
 
-    def _cached(self, path: str, size: int) -> AppendTarget | None:
+    def _cached_target(self, path: str, record_bytes: int) -> AppendTarget | None:
+        """The chunk and primary that last took a record for this file, if the lease may still hold.
+
+        A record that is too large gets none, so that the namenode is asked and refuses it.
+        """
         if path not in self._targets:
             return None
-        (target, used_at), host = self._targets[path], self._link.host
-        fresh = host.clock.now() - used_at < host.timers.lease_seconds
-        return target if fresh and size <= max_record_bytes(target.chunk_size) else None
+        (target, used_at), host = self._targets[path], self._connection.host
+        is_fresh = host.clock.now() - used_at < host.timers.lease_seconds
+        return target if is_fresh and record_bytes <= max_record_bytes(target.chunk_size) else None
 
-    def _remember(self, path: str, target: AppendTarget) -> None:
+    def _cache_target(self, path: str, target: AppendTarget) -> None:
         if len(self._targets) >= MAX_CACHED_TARGETS:
             self._targets.clear()
-        self._targets[path] = target, self._link.host.clock.now()
+        self._targets[path] = target, self._connection.host.clock.now()

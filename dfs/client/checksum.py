@@ -46,13 +46,13 @@ def _blank(length: int) -> int:
 async def _block_checksums(client: Client, layout: FileLayout, chunk: ChunkLocation) -> bytes:
     """What no replica can tell is read, which waits, relocates and fails as any read does."""
     told, end = b"", 0
-    excluded = client.link.excluded.servers()
+    excluded = client.connection.excluded.servers()
     for peer in (peer for peer in chunk.replicas if peer.id not in excluded):
         history = await result_or_error(
-            client.link.channels.call(peer, ReadReplicaJournal(chunk.handle, chunk.version))
+            client.call_server(peer, ReadReplicaJournal(chunk.handle, chunk.version))
         )
         if isinstance(history, DfsError):
-            client.link.excluded.add(peer.id)
+            client.connection.excluded.add(peer.id)
         elif history.length == chunk.length:
             return history.checksums
         elif history.length > chunk.length:  # Appended to since, which changed the last block.

@@ -1,134 +1,75 @@
-"""The asynchronous client. Paths are absolute. It runs on real ports or on simulated ones."""
+"""The client's operations, one method each.
+
+Those on the namespace are a single call to the namenode. Those on data lead on to a file of their
+own: `reads.py`, `uploads.py`, `appends.py` and `random_writes.py`.
+"""
 
 import asyncio
+import copy
 from collections.abc import AsyncIterator, Iterator, Sequence
-from typing import TypeVar
+from contextlib import AbstractAsyncContextManager
+from typing import Self, TypeVar
 
-from dfs.client import reads, rewrites
+from dfs.client import random_writes, reads
 from dfs.client.appends import RecordAppender
-from dfs.client.connection import ClusterConnection, RetryBudget, naming_path
+from dfs.client.connection import ClusterConnection
+from dfs.client.errors import naming_path
 from dfs.client.file_writer import FileWriter
+from dfs.client.listing import TreeTotal, list_entries
+from dfs.client.retries import RetryBudget
 from dfs.client.uploads import Upload
 from dfs.protocol import paths
-from dfs.protocol.errors import DfsError, NotActive, NotFound
+from dfs.protocol.channels import Channel, Channels
+from dfs.protocol.errors import DfsError, InvalidArgument, NotActive, NotFound
 from dfs.protocol.messages import files
 from dfs.protocol.messages.cluster import ClusterInfo, ClusterSettings, GetClusterInfo, file_shape
 from dfs.protocol.messages.files import MAX_BATCH, FileLayout, IfExists, NewFile, Status
 from dfs.protocol.ports import Bytes, Host
+from dfs.protocol.requests import Peer, Request
 
 T = TypeVar("T")
 
 
-def batches(items: Sequence[T], size: int = MAX_BATCH) -> Iterator[list[T]]:
-    return (list(items[start : start + size]) for start in range(0, len(items), size))
-
-
-def checked_path(path: str) -> str:
-    """A bad path is refused here, where the error can still show what was typed."""
-    paths.split(path)
-    return path
-
-
 class Client:
-    def __init__(self, host: Host, url: str, near: str | None = None) -> None:
-        self.link = ClusterConnection(host, url, near)
-        self.settings = ClusterSettings()
-        self._appends = RecordAppender(self.link)
+    """The asynchronous client of one cluster. All paths are absolute.
 
-    async def greet(self, wait_seconds: float | None = None) -> ClusterInfo:
-        """Take on the cluster's timers, and its defaults for new files."""
+    `url` is the namenode's, or those of several with commas between. `near` names the chunkserver
+    on this machine, which reads and writes then prefer. `channels` replaces the pool of
+    connections to chunkservers, for a caller that wants to watch or disturb them.
+    """
+
+    def __init__(
+        self, host: Host, url: str, near: str | None = None, channels: Channels | None = None
+    ) -> None:
+        self.host = host
+        self.url = url
+        self.settings = ClusterSettings()  # The cluster's own, after `fetch_cluster_info`.
+        self.connection = ClusterConnection(host, url, near, channels)  # For use inside `dfs`.
+        self._appender = RecordAppender(self.connection)
+
+    async def fetch_cluster_info(self, wait_seconds: float | None = None) -> ClusterInfo:
+        """Ask the namenode about the cluster, and adopt its timers and defaults for new files."""
         try:
-            greeting = await self.link.call(GetClusterInfo(), RetryBudget(self.link, wait_seconds))
-        except NotActive:  # The cluster is there, and a takeover is worth the whole wait.
-            greeting = await self.link.call(GetClusterInfo())
-        self.link.host.timers, self.settings = greeting.timers, greeting.settings
-        return greeting
+            info = await self.call(GetClusterInfo(), self.retry_budget(wait_seconds))
+        except NotActive:  # A shadow has answered, so a failover is worth the usual, longer wait.
+            info = await self.call(GetClusterInfo())
+        self.host.timers, self.settings = info.timers, info.settings
+        return info
+
+    def acting_as(self, user: str) -> Self:
+        """A client that acts as `user`, who then owns the files that it makes.
+
+        It shares this client's connections, so it is cheap to make and must not be closed.
+        """
+        other = copy.copy(self)
+        other.connection = self.connection.acting_as(user)
+        other._appender = RecordAppender(other.connection)
+        return other
 
     def close(self) -> None:
-        self.link.channels.close()
+        self.connection.channels.close()
 
-    # Looking. See `dfs.protocol.messages.files` for `exact`.
-
-    async def stat_all(self, names: Sequence[str], *, exact: bool = True) -> list[Status | None]:
-        found = []
-        for batch in batches([checked_path(name) for name in names]):
-            found += await self.link.call(files.Stat(batch, exact))
-        return found
-
-    async def stat(self, path: str, *, exact: bool = True) -> Status:
-        if status := (await self.stat_all([path], exact=exact))[0]:
-            return status
-        raise NotFound(f"{path}: no such file or folder")
-
-    async def listdir(self, path: str, *, exact: bool = True) -> list[Status]:
-        entries: list[Status] = []
-        while True:
-            after = paths.name(entries[-1].path) if entries else ""
-            page = await self.link.call(files.ListFolder(checked_path(path), after, exact))
-            entries += page.entries
-            if not page.more:
-                return entries
-
-    async def walk(self, path: str, *, exact: bool = True) -> AsyncIterator[Status]:
-        """All that is below a folder, in order, each folder before its contents."""
-        stack = (await self.listdir(path, exact=exact))[::-1]
-        while stack:
-            yield (status := stack.pop())
-            if status.is_folder:
-                stack += (await self.listdir(status.path, exact=exact))[::-1]
-
-    async def locate_all(self, names: Sequence[str], *, exact: bool = True) -> list[FileLayout]:
-        layouts = []
-        for batch in batches([checked_path(name) for name in names]):
-            layouts += await self.link.call(files.Locate(batch, exact))
-        return layouts
-
-    async def locate(self, path: str, *, exact: bool = True) -> FileLayout:
-        with naming_path(path):
-            return (await self.locate_all([path], exact=exact))[0]
-
-    # The namespace
-
-    async def mkdir(self, path: str, *, parents: bool = True) -> None:
-        await self.link.change(files.MakeFolder(checked_path(path), parents), path)
-
-    async def mkdir_all(self, names: Sequence[str]) -> None:
-        for batch in batches([checked_path(name) for name in names]):
-            await self.link.change(files.MakeFolders(batch), batch[0])
-
-    async def rename(self, source: str, target: str) -> None:
-        await self.link.change(files.Rename(checked_path(source), checked_path(target)), source)
-
-    async def delete_all(self, names: Sequence[str], *, recursive: bool) -> list[DfsError | None]:
-        failures = []
-        for batch in batches([checked_path(name) for name in names]):
-            failures += await self.link.change(files.Delete(batch, recursive), batch[0])
-        return [failure.error() if failure else None for failure in failures]
-
-    async def delete(self, path: str, *, recursive: bool = False) -> None:
-        if error := (await self.delete_all([path], recursive=recursive))[0]:
-            raise error
-
-    async def undelete(self, path: str, target: str | None = None) -> None:
-        await self.link.change(
-            files.Undelete(checked_path(path), target and checked_path(target)), path
-        )
-
-    async def snapshot(self, source: str, target: str) -> None:
-        await self.link.change(files.Snapshot(checked_path(source), checked_path(target)), target)
-
-    async def set_replication(self, path: str, replication: int) -> None:
-        files.check_replication(replication)
-        await self.link.change(files.SetReplication(checked_path(path), replication), path)
-
-    # Contents
-
-    async def read(self, layout: FileLayout, offset: int, length: int) -> bytes:
-        return bytes(await reads.read(self.link, layout, offset, length))
-
-    def new_file(self, name: str, replication: int | None, chunk_size: int | None) -> NewFile:
-        """A file with no chunks yet, and the cluster's defaults for what is not given."""
-        return NewFile(name, *file_shape(self.settings, replication, chunk_size), [])
+    # Writing and reading
 
     async def write(
         self,
@@ -138,23 +79,222 @@ class Client:
         replication: int | None = None,
         chunk_size: int | None = None,
     ) -> None:
-        """Store bytes as a file, whole or not at all."""
+        """Store bytes as a file, which appears whole or not at all."""
         file = self.new_file("file", replication, chunk_size)
         slots = asyncio.Semaphore(reads.CHUNKS_IN_FLIGHT)
         with naming_path(checked_path(path)):
-            async with Upload(self.link).attempt(path if if_exists == "fail" else None) as upload:
+            async with self.upload().attempt(path if if_exists == "fail" else None) as upload:
                 await FileWriter(upload, file, slots).write_bytes(data)
                 await upload.finish(file.name, path, if_exists)
+
+    def upload(self, upload_id: str | None = None) -> Upload:
+        """A new upload, which has yet to begin, or the existing one with this id."""
+        return Upload(self.connection, upload_id)
+
+    def new_file(self, name: str, replication: int | None, chunk_size: int | None) -> NewFile:
+        """Describe a file for an upload, with the cluster's defaults for what is not given."""
+        return NewFile(name, *file_shape(self.settings, replication, chunk_size), [])
+
+    async def record_append(self, path: str, record: Bytes) -> int:
+        """Append a record exactly once, making the file if need be, and return its offset."""
+        return await self._appender.append(checked_path(path), bytes(memoryview(record)))
+
+    async def write_at(self, path: str, offset: int, data: Bytes) -> None:
+        """Overwrite bytes, or go on past the end. Each chunk that it touches changes at once."""
+        view = memoryview(data).cast("B")
+        await random_writes.write_at(self.connection, checked_path(path), offset, view)
+
+    async def read(self, layout: FileLayout, offset: int, length: int) -> bytes:
+        """Up to `length` bytes of a file, as it was when `locate` gave its layout."""
+        return bytes(await self.read_view(layout, offset, length))
+
+    async def read_view(self, layout: FileLayout, offset: int, length: int) -> memoryview:
+        """Like `read`, without copying the bytes out of the buffer that received them."""
+        return await reads.read(self.connection, layout, offset, length)
+
+    # Looking. With `exact=False` only the namenode is needed, but a file that is being appended
+    # to may seem shorter than it is.
+
+    async def locate_all(self, names: Sequence[str], *, exact: bool = True) -> list[FileLayout]:
+        layouts = []
+        for batch in batches([checked_path(name) for name in names]):
+            layouts += await self.call(files.Locate(batch, exact))
+        return layouts
+
+    async def locate(self, path: str, *, exact: bool = True) -> FileLayout:
+        """A file's chunks, and the chunkservers that hold each."""
+        with naming_path(path):
+            return (await self.locate_all([path], exact=exact))[0]
+
+    async def stat_all(self, names: Sequence[str], *, exact: bool = True) -> list[Status | None]:
+        """The status of each path, or None for one that does not exist."""
+        found = []
+        for batch in batches([checked_path(name) for name in names]):
+            found += await self.call(files.Stat(batch, exact))
+        return found
+
+    async def stat(self, path: str, *, exact: bool = True) -> Status:
+        if status := (await self.stat_all([path], exact=exact))[0]:
+            return status
+        raise NotFound(f"{path}: no such file or folder")
+
+    async def listdir(
+        self, path: str, *, exact: bool = True, lenient: bool = False
+    ) -> list[Status]:
+        """What is directly in a folder, by name. With `lenient`, a missing one counts as empty."""
+        entries = list_entries(
+            self.connection, checked_path(path), recursive=False, exact=exact, lenient=lenient
+        )
+        return [entry async for entry in entries]
+
+    def walk(
+        self, path: str, *, exact: bool = True, lenient: bool = False
+    ) -> AsyncIterator[Status]:
+        """All that is below a folder, by name, with each folder before its contents.
+
+        A folder that is deleted meanwhile raises `NotFound` or, with `lenient`, counts as empty.
+        """
+        return list_entries(
+            self.connection, checked_path(path), recursive=True, exact=exact, lenient=lenient
+        )
+
+    async def total(self, top: Status) -> TreeTotal:
+        """Count the folders, files and bytes of a file or a tree."""
+        total = TreeTotal(top.path)
+        total.add(top)
+        if top.is_folder:
+            async for entry in self.walk(top.path, lenient=True):
+                total.add(entry)
+        return total
+
+    # Changing the namespace
+
+    async def mkdir(self, path: str, *, parents: bool = True) -> None:
+        await self.connection.change(files.MakeFolder(checked_path(path), parents), path)
+
+    async def mkdir_all(self, names: Sequence[str]) -> None:
+        """Make many folders and their parents. One bad path fails its whole batch."""
+        for batch in batches([checked_path(name) for name in names]):
+            await self.connection.change(files.MakeFolders(batch), batch[0])
 
     async def touch(
         self, path: str, replication: int | None = None, chunk_size: int | None = None
     ) -> Status:
-        """The status of a file, made empty if there was none."""
-        await self.link.change(files.MakeFile(checked_path(path), replication, chunk_size), path)
+        """Make an empty file unless there is a file already, and return its status."""
+        request = files.MakeFile(checked_path(path), replication, chunk_size)
+        await self.connection.change(request, path)
         return await self.stat(path)
 
-    async def record_append(self, path: str, record: Bytes) -> int:
-        return await self._appends.append(checked_path(path), bytes(memoryview(record)))
+    async def rename(self, source: str, target: str, *, replace: bool = False) -> None:
+        """With `replace`, a file can take the place of another, which is hidden."""
+        request = files.Rename(checked_path(source), checked_path(target), replace)
+        await self.connection.change(request, source)
 
-    async def write_at(self, path: str, offset: int, data: Bytes) -> None:
-        await rewrites.write_at(self.link, checked_path(path), offset, memoryview(data).cast("B"))
+    async def delete_all(self, names: Sequence[str], *, recursive: bool) -> list[DfsError | None]:
+        """Delete each path, and return for each its error or None."""
+        failures = []
+        for batch in batches([checked_path(name) for name in names]):
+            failures += await self.connection.change(files.Delete(batch, recursive), batch[0])
+        return [failure.error() if failure else None for failure in failures]
+
+    async def delete(self, path: str, *, recursive: bool = False) -> None:
+        """Hide a file or folder. The garbage collector frees its chunks later (GFS 4.4)."""
+        if error := (await self.delete_all([path], recursive=recursive))[0]:
+            raise error
+
+    async def undelete(self, path: str, target: str | None = None) -> None:
+        request = files.Undelete(checked_path(path), target and checked_path(target))
+        await self.connection.change(request, path)
+
+    async def snapshot(self, source: str, target: str) -> None:
+        """Copy a file or a tree in one step. The copy shares the original's chunks (GFS 3.4)."""
+        request = files.Snapshot(checked_path(source), checked_path(target))
+        await self.connection.change(request, target)
+
+    async def concat(self, path: str, sources: Sequence[str]) -> None:
+        """Move the chunks of `sources` to the end of a file, and remove them, in one step."""
+        await self.connection.change(files.Splice(path, list(sources)), path)
+
+    async def truncate(self, layout: FileLayout, length: int) -> None:
+        """Cut a located file off after `length` bytes, in one step.
+
+        A chunk never becomes shorter. The part of the cut chunk that stays is written again as a
+        new chunk, which the namenode then puts in place of the old one and all after it.
+        """
+        status, path = layout.status, layout.status.path
+        if length > status.size:
+            raise InvalidArgument(
+                f"{path}: cannot be truncated to more than its {status.size} bytes"
+            )
+        if length == status.size:
+            return
+        chunk = layout.chunks[layout.chunk_at(length)]
+        kept = await self.read_view(layout, chunk.offset, length - chunk.offset)
+        with naming_path(path):
+            async with self.upload().attempt() as upload:
+                tail = paths.join(upload.folder, "tail")
+                await self.write(tail, kept, "fail", status.replication, status.chunk_size)
+                request = files.Splice(path, [tail], chunk.handle, chunk.offset)
+                await self.connection.change(request, path)
+
+    async def set_replication(self, path: str, replication: int) -> None:
+        files.check_replication(replication)
+        await self.connection.change(files.SetReplication(checked_path(path), replication), path)
+
+    async def set_attributes(
+        self,
+        path: str,
+        *,
+        owner: str | None = None,
+        group: str | None = None,
+        mode: int | None = None,
+        mtime: float | None = None,
+    ) -> None:
+        """Change those attributes of one file or folder that are given."""
+        request = files.SetAttributes(checked_path(path), owner, group, mode, mtime)
+        await self.connection.change(request, path)
+
+    async def set_tree_attributes(
+        self,
+        path: str,
+        *,
+        owner: str | None = None,
+        group: str | None = None,
+        mode: str | None = None,
+    ) -> None:
+        """Change a whole tree in one step. `mode` is as chmod takes it, such as "u+w,go-rx"."""
+        request = files.SetTreeAttributes(checked_path(path), owner, group, mode)
+        await self.connection.change(request, path)
+
+    # Sending any request of `dfs.protocol.messages`, for services that are built on the client.
+
+    async def call(self, request: Request[T], retries: RetryBudget | None = None) -> T:
+        """Send a request to the namenode, and retry it through temporary faults."""
+        return await self.connection.call(request, retries)
+
+    async def call_once(self, request: Request[T], timeout_seconds: float | None = None) -> T:
+        """Send a request to the namenode, with no retry."""
+        return await self.connection.call_once(request, timeout_seconds)
+
+    def retry_budget(self, seconds: float | None = None) -> RetryBudget:
+        """A budget for the retries of one operation, by default as long as the cluster says."""
+        return self.connection.retry_budget(seconds)
+
+    async def call_server(self, server: Peer, request: Request[T]) -> T:
+        """Send a request to a chunkserver or a worker, with no retry."""
+        return await self.connection.channels.call(server, request)
+
+    def open_channel(self, server: Peer) -> AbstractAsyncContextManager[Channel]:
+        """Borrow a connection to a chunkserver or a worker, for a call with bulk bytes."""
+        return self.connection.channels.open(server)
+
+
+def batches(items: Sequence[T], size: int = MAX_BATCH) -> Iterator[list[T]]:
+    """Cut a list into pieces, by default of as many paths as one request may hold."""
+    return (list(items[start : start + size]) for start in range(0, len(items), size))
+
+
+def checked_path(path: str) -> str:
+    """Return the path, or refuse an invalid one before it is encoded and sent."""
+    paths.split(path)
+    return path

@@ -5,7 +5,6 @@ from typing import Literal
 
 import msgspec
 
-from dfs.client import trees
 from dfs.client.client import Client, batches
 from dfs.client.globs import glob
 from dfs.client.reads import CHUNKS_IN_FLIGHT
@@ -45,7 +44,7 @@ async def files_below(client: Client, pattern: str) -> list[str]:
     names = []
     for top in await glob(client, pattern, exact=False) or [await client.stat(pattern)]:
         if top.is_folder:
-            below = trees.below(client, top.path, exact=False)
+            below = client.walk(top.path, exact=False, lenient=True)
             names += [entry.path async for entry in below if not entry.is_folder]
         else:
             names.append(top.path)
@@ -62,7 +61,7 @@ async def fsck(client: Client, pattern: str, *, deep: bool) -> Report:
     names = await files_below(client, pattern)
     # The whole cluster includes what unfinished uploads have written, though that is no file yet.
     uploading = await files_below(client, paths.UPLOADS) if pattern == "/" else []
-    status = await client.link.call(GetClusterStatus())
+    status = await client.call(GetClusterStatus())
     racks = {s.peer.rack for s in status.servers if s.usable and not s.usage.trouble}
     handles: set[int] = set()
 
@@ -115,7 +114,7 @@ def _findings(
 
 async def _inspect(client: Client, chunk: ChunkLocation) -> dict[Kind, str]:
     request = VerifyReplica(chunk.handle, digest_bytes=chunk.length)
-    calls = (result_or_error(client.link.channels.call(peer, request)) for peer in chunk.replicas)
+    calls = (result_or_error(client.call_server(peer, request)) for peer in chunk.replicas)
     unread, damaged, digests = [], [], {}
     for peer, reply in zip(chunk.replicas, await gather_or_cancel(*calls), strict=True):
         if isinstance(reply, DfsError):

@@ -7,7 +7,6 @@ import fnmatch
 import re
 from pathlib import PurePosixPath
 
-from dfs.client import trees
 from dfs.client.client import Client
 from dfs.protocol import paths
 from dfs.protocol.errors import InvalidArgument
@@ -73,7 +72,8 @@ async def _candidates(client: Client, top: str, pattern: str) -> list[str]:
         folders, found = await client.stat_all(found, exact=False), []
         for folder in folders:
             if folder and folder.is_folder:
-                entries = [e.path async for e in trees.children(client, folder.path, exact=False)]
+                listed = await client.listdir(folder.path, exact=False, lenient=True)
+                entries = [entry.path for entry in listed]
                 literal = paths.join(folder.path, name)
                 matching = (e for e in entries if wanted.match(paths.name(e)))
                 found += [literal] if literal in entries else matching

@@ -1,8 +1,14 @@
-"""Reading a file: ask the namenode once where its chunks lie, then only chunkservers (GFS 2.4)."""
+"""Reading a file (GFS 2.4).
+
+The namenode is asked once where the file's chunks lie, and its answer is the file's layout. After
+that a read involves only chunkservers. `dfs/protocol/fetch.py` chooses among a chunk's replicas
+and verifies the checksums.
+"""
 
 from msgspec.structs import replace
 
-from dfs.client.connection import ClusterConnection, RetryBudget, naming_path
+from dfs.client.connection import ClusterConnection
+from dfs.client.errors import naming_path
 from dfs.protocol.checksums import block_start
 from dfs.protocol.errors import Damaged, InvalidArgument, NotFound, Unavailable
 from dfs.protocol.fetch import MemorySink, Sink
@@ -12,8 +18,10 @@ from dfs.protocol.tasks import map_concurrently
 CHUNKS_IN_FLIGHT = 4
 
 
-async def read(link: ClusterConnection, layout: FileLayout, offset: int, length: int) -> memoryview:
-    """Up to `length` bytes of the file as it was when it was located."""
+async def read(
+    connection: ClusterConnection, layout: FileLayout, offset: int, length: int
+) -> memoryview:
+    """Read up to `length` bytes of the file as it was when it was located."""
     if offset < 0 or length < 0:
         raise InvalidArgument(f"{layout.status.path}: an offset or length cannot be negative")
     end = min(offset + length, layout.status.size)
@@ -26,33 +34,37 @@ async def read(link: ClusterConnection, layout: FileLayout, offset: int, length:
 
     async def read_part(index: int) -> None:
         chunk = layout.chunks[index]
-        start = max(origin - chunk.offset, 0)
+        start, stop = max(origin - chunk.offset, 0), min(end - chunk.offset, chunk.length)
         sink = MemorySink(buffer[chunk.offset + start - origin :], start)
-        await read_chunk(link, layout, index, start, min(end - chunk.offset, chunk.length), sink)
+        await read_chunk(connection, layout, index, start, stop, sink)
 
     await map_concurrently(range(first, last + 1), read_part, limit=CHUNKS_IN_FLIGHT)
     return buffer[offset - origin :]
 
 
 async def read_chunk(
-    link: ClusterConnection, layout: FileLayout, index: int, start: int, end: int, sink: Sink
+    connection: ClusterConnection, layout: FileLayout, index: int, start: int, end: int, sink: Sink
 ) -> None:
-    """If the known locations fail, new ones are fetched, and kept in `layout` for later reads."""
-    patience, relocated = RetryBudget(link), False
+    """Read bytes `start` to `end` of the file's chunk number `index` into `sink`.
+
+    If no known replica can supply them, the namenode is asked where the chunk lies now. Its answer
+    is kept in `layout` for later reads.
+    """
+    retries, has_asked_again = connection.retry_budget(), False
     with naming_path(layout.status.path):
         while True:
             chunk = layout.chunks[index]
             try:
-                await link.fetcher.fetch(chunk, start, end, sink)
+                await connection.fetcher.fetch(chunk, start, end, sink)
                 return
             except Damaged as error:
-                if relocated:
+                if has_asked_again:
                     raise Damaged(f"{error}; see `dfs fsck`") from None
             except Unavailable as error:
-                await patience.wait(error)
+                await retries.wait(error)
             try:
-                fresh = await link.call(LocateChunk(chunk.handle), patience)
+                fresh = await connection.call(LocateChunk(chunk.handle), retries)
             except NotFound:
                 raise NotFound("deleted or rewritten since it was opened; open it again") from None
             layout.chunks[index] = replace(fresh, offset=chunk.offset, length=chunk.length)
-            relocated = True
+            has_asked_again = True

@@ -7,10 +7,9 @@ from collections.abc import Coroutine
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from dfs.client import reads
 from dfs.client.client import Client
-from dfs.client.file_writer import ChunkBuffer, StreamWriter
 from dfs.client.loop_thread import LoopThread
+from dfs.client.streamed_uploads import ChunkBuffer, StreamedUpload
 from dfs.protocol.errors import DfsError
 from dfs.protocol.messages.chunks import max_record_bytes
 from dfs.protocol.messages.files import FileLayout, Status
@@ -91,7 +90,7 @@ class InputStream(io.RawIOBase):
         depth = WINDOWS_AHEAD if self._window_bytes == MAX_WINDOW_BYTES else 1
         while len(self._ahead) < depth and self._asked_up_to < self.layout.status.size:
             size = min(max(wanted, self._window_bytes), MAX_WINDOW_BYTES)
-            work = reads.read(self._client.link, self.layout, self._asked_up_to, size)
+            work = self._client.read_view(self.layout, self._asked_up_to, size)
             self._ahead.append(self._background.submit(work))
             self._asked_up_to += size
         self._window_bytes = min(2 * self._window_bytes, MAX_WINDOW_BYTES)
@@ -156,7 +155,7 @@ class OutputStream(_Output):
 
     mode = "wb"
 
-    def __init__(self, background: LoopThread, stream: StreamWriter) -> None:
+    def __init__(self, background: LoopThread, stream: StreamedUpload) -> None:
         super().__init__(background, stream.path, 0)
         self._stream = stream
         self._buffer = ChunkBuffer(stream.file.chunk_size)

@@ -1,19 +1,23 @@
-"""Writing new files (GFS 3.1, figure 2).
+"""Uploads, which make new files appear whole or not at all.
 
-For each chunk: get a lease from the namenode, push the bytes along the chain of replicas, and ask
-the primary to commit. If any server fails, start over with a new chunk and without that server.
-Small chunks need no push, and go many to a commit. The files gather in the upload's own folder,
-and appear when it is finished.
+In GFS a file is visible while it is being written. Here new files gather in a private folder, and
+one entry of the operation log then moves them into place. So a writer takes three steps:
+
+1. `begin` the upload.
+2. Write each file with a `FileWriter` (`file_writer.py`), which ends by calling `add`.
+3. `finish` the upload.
+
+If the writer dies, nobody renews the upload, and the namenode collects it as garbage.
 """
 
 import asyncio
 import contextlib
-from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Sequence
+from typing import Self
 
-from dfs.client.connection import ClusterConnection, RetryBudget, unknown_outcome
+from dfs.client.connection import ClusterConnection
+from dfs.client.errors import unknown_outcome
 from dfs.protocol import paths
-from dfs.protocol.checksums import block_checksums
 from dfs.protocol.errors import (
     DfsError,
     NotActive,
@@ -22,18 +26,9 @@ from dfs.protocol.errors import (
     Unreachable,
     WrongCluster,
 )
-from dfs.protocol.messages.chunks import (
-    Commit,
-    CommitSmall,
-    CreateFromPush,
-    Lease,
-    Push,
-    SmallChunk,
-)
 from dfs.protocol.messages.files import (
     AbortUpload,
     AddFiles,
-    AllocateChunks,
     BeginUpload,
     CountConfirmed,
     FinishUpload,
@@ -43,91 +38,27 @@ from dfs.protocol.messages.files import (
     RenewUpload,
     WrittenChunk,
 )
-from dfs.protocol.push import Source, WriteFailed, blaming, pushing, raise_if_fault
-from dfs.protocol.requests import Peer, Request
-from dfs.protocol.tasks import cancel, map_concurrently
-
-INLINE_BYTES = 128 << 10  # Up to here, the bytes ride with the commit.
-SMALL_CHUNKS_PER_BATCH = 100  # So many always fit in a frame.
-COMMITS_AT_ONCE = 8  # Of one batch. Each takes a connection, and so a file descriptor.
+from dfs.protocol.requests import Request
+from dfs.protocol.tasks import cancel
 
 
 class Upload:
-    """A folder of one's own, kept for as long as somebody renews it. Any path below `folder` can
-    be written by ordinary means too, from any client."""
+    """A private folder in which new files gather until they are published together.
 
-    def __init__(self, link: ClusterConnection, upload_id: str | None = None) -> None:
-        self._link = link
-        self.id = upload_id or link.host.new_id()
+    Any client can also write below `folder` by ordinary means, as the tasks of a job do.
+    """
+
+    def __init__(self, connection: ClusterConnection, upload_id: str | None = None) -> None:
+        self.connection = connection
+        self.id = upload_id or connection.host.new_id()
         self.folder = f"{paths.UPLOADS}/{self.id}"
         self._renewing: asyncio.Task[None] | None = None
-
-    async def begin(self, vacant: str | None = None, expected_bytes: int = 0) -> None:
-        await self._link.call(BeginUpload(self.id, vacant, expected_bytes))
-        self.keep_alive()
-
-    def keep_alive(self) -> None:
-        """Renew it from now until it ends. By itself, this takes over an upload begun earlier."""
-        self._renewing = asyncio.create_task(self._renew_forever())
-
-    async def let_go(self) -> None:
-        if self._renewing:
-            await cancel(self._renewing)
-            self._renewing = None
-
-    async def finish(
-        self, name: str, target: str, if_exists: IfExists = "fail", request_id: str = ""
-    ) -> None:
-        """Move `name` from the folder to `target`, in one step. The rest is dropped.
-
-        A caller that gives a `request_id` can try again after an unknown outcome.
-        """
-        link = self._link
-        request = FinishUpload(self.id, name, target, if_exists, request_id=request_id)
-        stamped = link.stamper(request)
-        try:
-            await self._call_while_it_gets_on(stamped)
-        except WrongCluster as obstacle:  # An earlier try may be in the log that is to be restored.
-            raise unknown_outcome(target, obstacle) from obstacle
-        except Unavailable as obstacle:
-            if request_id or isinstance(obstacle, Unreachable | NotActive):
-                raise unknown_outcome(target, obstacle) from obstacle
-            # An earlier try could still succeed. Once the upload has ended none can, and asking
-            # again tells whether one did.
-            await self.abort()
-            try:
-                await link.host.call(link.url, stamped())
-            except NotFound:
-                raise Unavailable(f"{target}: not stored: {obstacle}") from obstacle
-            except (Unavailable, WrongCluster):
-                raise unknown_outcome(target, obstacle) from obstacle
-        await self.let_go()
-
-    async def _call_while_it_gets_on(self, request: Callable[[], Request[None]]) -> None:
-        """The namenode may have many chunks to confirm or copy first, and so be slow to answer."""
-        link, confirmed = self._link, 0
-        while True:
-            try:
-                return await link.call_avoiding(lambda _: request())
-            except Unreachable:
-                before = confirmed
-                confirmed = await link.host.call(link.url, CountConfirmed(self.id))
-                if confirmed == before:
-                    raise
-
-    async def abort(self) -> None:
-        """One try: if the namenode is away, it will find the upload abandoned."""
-        await self.let_go()
-        host = self._link.host
-        with contextlib.suppress(DfsError):
-            request = AbortUpload(self.id, request_id=host.new_id())
-            await host.call(self._link.url, request, host.timers.heartbeat_seconds * 2)
 
     @contextlib.asynccontextmanager
     async def attempt(
         self, vacant: str | None = None, expected_bytes: int = 0
-    ) -> AsyncIterator["Upload"]:
-        """Begin, and abort on the way out unless it has been finished."""
+    ) -> AsyncIterator[Self]:
+        """Begin the upload, and abort it at the end of the block unless it has been finished."""
         await self.begin(vacant, expected_bytes)
         try:
             yield self
@@ -135,87 +66,84 @@ class Upload:
             if self._renewing:
                 await self.abort()
 
+    async def begin(self, vacant: str | None = None, expected_bytes: int = 0) -> None:
+        """Have the namenode make the folder.
+
+        To spare the writer wasted work, it refuses at once if the path `vacant` is taken, or if
+        `expected_bytes` cannot fit in the cluster.
+        """
+        await self.connection.call(BeginUpload(self.id, vacant, expected_bytes))
+        self.keep_alive()
+
     async def add(self, files: Sequence[NewFile], folders: Sequence[str] = ()) -> None:
-        await self._link.call(AddFiles(self.id, list(files), list(folders)))
+        """Put folders, and files whose chunks are all written, into the upload's folder."""
+        await self.connection.call(AddFiles(self.id, list(files), list(folders)))
 
-    async def keep(self, chunk: WrittenChunk, replication: int) -> None:
-        """Have the namenode look after a written chunk until its file is added."""
-        await self._link.call(AddFiles(self.id, [], loose=[LooseChunk(chunk, replication)]))
+    async def add_loose_chunk(self, chunk: WrittenChunk, replication: int) -> None:
+        """Tell the namenode of a chunk of an unfinished file, so that it can be re-replicated."""
+        await self.connection.call(AddFiles(self.id, [], loose=[LooseChunk(chunk, replication)]))
 
-    async def allocate(
-        self, sizes: list[int], replication: int, patience: RetryBudget | None = None
-    ) -> list[Lease]:
-        link = self._link
-        return await link.call_avoiding(
-            lambda avoid: AllocateChunks(self.id, sizes, replication, avoid, link.near), patience
-        )
+    async def finish(
+        self, name: str, target: str, if_exists: IfExists = "fail", request_id: str = ""
+    ) -> None:
+        """Move `name` from the upload's folder to `target` in one step, and drop the rest.
 
-    async def write_chunk(self, source: Source, replication: int) -> WrittenChunk:
-        """Returns once every replica has synced it."""
-        if source.length <= INLINE_BYTES:
-            return (await self.write_small([await source.read()], replication))[0]
-        patience = RetryBudget(self._link)
+        A caller that gives a `request_id` can call this again after `OutcomeUnknown`.
+        """
+        request = FinishUpload(self.id, name, target, if_exists, request_id=request_id)
+        next_try = self.connection.prepare(request)
+        try:
+            await self._call_while_progressing(next_try)
+        except WrongCluster as error:  # An earlier try may be in the log that is to be restored.
+            raise unknown_outcome(target, error) from error
+        except Unavailable as error:
+            if request_id or isinstance(error, Unreachable | NotActive):
+                raise unknown_outcome(target, error) from error
+            # The namenode answers, so the outcome can be found out. Aborting stops any earlier try
+            # that is still under way, and one more try then tells whether one had succeeded.
+            await self.abort()
+            try:
+                await self.connection.call_once(next_try())
+            except NotFound:
+                raise Unavailable(f"{target}: not stored: {error}") from error
+            except (Unavailable, WrongCluster):
+                raise unknown_outcome(target, error) from error
+        await self.stop_renewing()
+
+    async def _call_while_progressing(self, next_try: Callable[[], Request[None]]) -> None:
+        """Go on calling beyond the retry budget, for as long as the namenode makes progress.
+
+        Before it answers, it confirms that every chunk is still stored, which can take long.
+        """
+        confirmed = 0
         while True:
-            (lease,) = await self.allocate([source.length], replication, patience)
             try:
-                push_id = await push(self._link, lease.replicas, source, lease.handle)
-                await self._commit(lease.primary, Commit(lease.handle, CreateFromPush(push_id)))
-                return _written(lease, source.length)
-            except WriteFailed as error:
-                await patience.wait(error)
+                return await self.connection.call_avoiding(lambda _: next_try())
+            except Unreachable:
+                before = confirmed
+                confirmed = await self.connection.call_once(CountConfirmed(self.id))
+                if confirmed == before:
+                    raise
 
-    async def write_small(self, batch: Sequence[bytes], replication: int) -> list[WrittenChunk]:
-        """Make a chunk of each, with one call to the namenode and one to each primary."""
-        patience = RetryBudget(self._link)
-        written: dict[int, WrittenChunk] = {}
-        shares = defaultdict[Peer, dict[int, Lease]](dict)  # Each primary's, by index in the batch.
+    async def abort(self) -> None:
+        """Drop the upload. One try is enough, since an upload that is not renewed expires."""
+        await self.stop_renewing()
+        host = self.connection.host
+        with contextlib.suppress(DfsError):
+            request = AbortUpload(self.id, request_id=host.new_id())
+            await self.connection.call_once(request, host.timers.heartbeat_seconds * 2)
 
-        async def commit(primary: Peer) -> WriteFailed | None:
-            share = shares[primary]
-            chunks = [
-                SmallChunk(lease.handle, batch[index], block_checksums(batch[index]))
-                for index, lease in share.items()
-            ]
-            try:
-                await self._commit(primary, CommitSmall(chunks))
-            except WriteFailed as error:
-                return error
-            written.update({i: _written(lease, len(batch[i])) for i, lease in share.items()})
-            return None
+    def keep_alive(self) -> None:
+        """Renew the upload until it ends. Call this alone to take over one that has begun."""
+        self._renewing = asyncio.create_task(self._renew_forever())
 
-        while missing := [index for index in range(len(batch)) if index not in written]:
-            leases = await self.allocate([len(batch[i]) for i in missing], replication, patience)
-            shares.clear()
-            for index, lease in zip(missing, leases, strict=True):
-                shares[lease.primary][index] = lease
-            for error in filter(
-                None, await map_concurrently(shares, commit, limit=COMMITS_AT_ONCE)
-            ):
-                await patience.wait(error)
-        return [written[index] for index in range(len(batch))]
-
-    async def _commit(self, primary: Peer, request: Commit | CommitSmall) -> None:
-        with blaming(primary.id):
-            raise_if_fault(await self._link.channels.call(primary, request))
+    async def stop_renewing(self) -> None:
+        if self._renewing:
+            await cancel(self._renewing)
+            self._renewing = None
 
     async def _renew_forever(self) -> None:
-        host = self._link.host
         while True:
-            await asyncio.sleep(host.timers.lease_seconds)
-            with contextlib.suppress(DfsError):
-                await host.call(self._link.url, RenewUpload(self.id))
-
-
-def _written(lease: Lease, length: int) -> WrittenChunk:
-    return WrittenChunk(lease.handle, length, [peer.id for peer in lease.replicas])
-
-
-async def push(
-    link: ClusterConnection, chain: list[Peer], source: Source, handle: int | None
-) -> str:
-    """Get the bytes to every server of the chain, and return the id that they are kept under."""
-    request = Push(link.host.new_id(), source.length, await source.checksums(), chain[1:], handle)
-    async with pushing(link.channels, chain[0], request) as channel:
-        with blaming(chain[0].id, Unreachable):
-            await source.send(channel.stream)
-    return request.push_id
+            await asyncio.sleep(self.connection.host.timers.lease_seconds)
+            with contextlib.suppress(DfsError):  # If it does expire, the writer's next call fails.
+                await self.connection.call_once(RenewUpload(self.id))

@@ -30,7 +30,7 @@ from dfs.filesystem import FileSystem
 from dfs.fsspec_backend.files import InputFile, OutputFile, is_upload_of_failed_cache_file
 from dfs.protocol import paths
 from dfs.protocol.errors import InvalidArgument, IsAFolder, NotAFolder, NotFound
-from dfs.protocol.messages.files import IfExists, Rename, SetAttributes, Status
+from dfs.protocol.messages.files import IfExists, Status
 from dfs.transfer.progress import Progress
 from dfs.transfer.snapshots import clone
 
@@ -223,7 +223,7 @@ class CairnFileSystem(AbstractFileSystem):  # type: ignore[misc]
             native.stat(source, exact=False)  # Before any folder is made for it.
             if source != target:
                 native.mkdir(paths.parent(target))
-                native.run(native.client.link.change(Rename(source, target, replace=True), source))
+                native.rename(source, target, replace=True)
 
     def copy(
         self, path1: Any, path2: Any, recursive: bool = False, *args: Any, **options: Any
@@ -255,9 +255,9 @@ class CairnFileSystem(AbstractFileSystem):  # type: ignore[misc]
     def touch(self, path: str, truncate: bool = True, **kwargs: Any) -> None:
         if truncate:
             return self.pipe_file(path, b"", **kwargs)
-        path, client = self._strip_protocol(path), self.native.client
-        self.native.run(client.touch(path, **self._shaped(kwargs)))
-        return self.native.run(client.link.change(SetAttributes(path, mtime=time.time()), path))
+        path = self._strip_protocol(path)
+        self.native.touch(path, **self._shaped(kwargs))
+        return self.native.set_attributes(path, mtime=time.time())
 
     # Contents
 

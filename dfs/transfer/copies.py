@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
 from dfs.client.client import batches
-from dfs.client.uploads import SMALL_CHUNKS_PER_BATCH
+from dfs.client.writes import SMALL_CHUNKS_PER_BATCH
 from dfs.protocol import paths
 from dfs.protocol.errors import (
     AlreadyExists,

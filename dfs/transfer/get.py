@@ -133,7 +133,7 @@ class Get:
                 chunk = layout.chunks[index]
                 async with self._chunk_slots:
                     sink = FileSink(draft.file, chunk.offset)
-                    await read_chunk(self._client.link, layout, index, 0, chunk.length, sink)
+                    await read_chunk(self._client.connection, layout, index, 0, chunk.length, sink)
                 self._progress(chunk.length)
 
             await map_concurrently(range(len(layout.chunks)), fetch, limit=CHUNKS_IN_FLIGHT)

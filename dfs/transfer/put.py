@@ -8,10 +8,10 @@ from contextlib import closing
 from pathlib import Path
 
 from dfs.client.client import Client, batches
-from dfs.client.connection import naming_path
+from dfs.client.errors import naming_path
 from dfs.client.file_writer import FileWriter
 from dfs.client.reads import CHUNKS_IN_FLIGHT
-from dfs.client.uploads import INLINE_BYTES, SMALL_CHUNKS_PER_BATCH, Upload
+from dfs.client.writes import INLINE_BYTES, SMALL_CHUNKS_PER_BATCH, write_small_chunks
 from dfs.protocol import paths
 from dfs.protocol.checksums import BLOCK_BYTES, block_checksums
 from dfs.protocol.errors import Conflict, Damaged, InvalidArgument
@@ -39,7 +39,7 @@ class Put:
         self._local = local
         self._like = client.new_file("", replication, chunk_size)
         self._small_bytes = min(INLINE_BYTES, self._like.chunk_size)
-        self._upload = Upload(client.link)
+        self._upload = client.upload()
         self._progress = progress
         self._in_flight = asyncio.Semaphore(CHUNKS_IN_FLIGHT)
 
@@ -83,7 +83,7 @@ class Put:
         files = list(zip(names, contents, strict=True))
         small = [(name, data) for name, data in files if len(data) <= self._small_bytes]
         filled = [data for _, data in small if data]
-        written = iter(await self._upload.write_small(filled, self._like.replication))
+        written = iter(await write_small_chunks(self._upload, filled, self._like.replication))
         await self._upload.add(
             [self._new_file(name, [next(written)] if data else []) for name, data in small]
         )

@@ -1,7 +1,6 @@
 """Copying inside the cluster: snapshots, gathered in an upload so that they appear at once."""
 
 from dfs.client.client import Client
-from dfs.client.uploads import Upload
 from dfs.protocol import paths
 from dfs.protocol.errors import InvalidArgument
 from dfs.protocol.messages.files import Status
@@ -21,7 +20,7 @@ async def clone(
         if paths.is_within(plan.final_path(name), source.path):
             raise InvalidArgument(f"{source.path}: cannot be copied onto or into itself")
     await check_vacant(client, plan, names)
-    async with Upload(client.link).attempt() as upload:
+    async with client.upload().attempt() as upload:
         await map_concurrently(
             zip(sources, names, strict=True),
             lambda pair: client.snapshot(pair[0].path, paths.join(upload.folder, pair[1])),

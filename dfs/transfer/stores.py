@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from dfs.client.uploads import INLINE_BYTES
+from dfs.client.writes import INLINE_BYTES
 from dfs.protocol import paths
 from dfs.protocol.errors import AccessDenied, DfsError, InvalidArgument, NotFound, without_password
 from dfs.protocol.messages.files import Status

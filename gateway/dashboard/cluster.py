@@ -40,7 +40,7 @@ def routes(core: Core) -> fastapi.APIRouter:
 
     @router.post("/balance")
     async def balance() -> fastapi.Response:
-        return reply(await core.client.link.call(cluster.Balance()))
+        return reply(await core.client.call(cluster.Balance()))
 
     @router.get("/chunks/{handle}")
     async def story(handle: Annotated[str, HANDLE]) -> fastapi.Response:
@@ -63,9 +63,11 @@ async def verify_replicas(core: Core, handle: int) -> dict[str, bool]:
     A server that does not answer is left out.
     """
     chunk = await core.look(LocateChunk(handle))
-    channels = core.client.link.channels
     answers = await gather_or_cancel(
-        *(result_or_error(channels.call(p, VerifyReplica(handle))) for p in chunk.replicas)
+        *(
+            result_or_error(core.client.call_server(p, VerifyReplica(handle)))
+            for p in chunk.replicas
+        )
     )
     return {
         peer.id: not answer.state.damaged

@@ -60,9 +60,9 @@ class Files:
     async def _upload(
         self, request: fastapi.Request, path: str, if_exists: Literal["fail", "replace"] = "fail"
     ) -> None:
-        await self._client.greet()  # The cluster's chunk size may have been changed.
+        await self._client.fetch_cluster_info()  # The cluster's chunk size may have been changed.
         file = self._client.new_file("file", None, None)
-        await transfers.store(self._core, request.stream(), file, path, if_exists)
+        await transfers.store(self._core, self._client, request.stream(), file, path, if_exists)
 
     async def _delete(self, path: str) -> None:
         await self._client.delete(path, recursive=True)

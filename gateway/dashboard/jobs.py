@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 def routes(core: Core) -> fastapi.APIRouter:
-    router, master = fastapi.APIRouter(prefix="/jobs"), JobMasterLink(core.client.link)
+    router, master = fastapi.APIRouter(prefix="/jobs"), JobMasterLink(core.client)
 
     async def ask(request: Request[T]) -> fastapi.Response:
         try:

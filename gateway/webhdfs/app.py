@@ -9,7 +9,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from dfs.protocol.errors import InvalidArgument, as_dfs_error
-from gateway.core import ACTING_FOR, Core
+from gateway.core import Core
 from gateway.webhdfs import contents, lookups, namespace
 from gateway.webhdfs.access import Delegations
 from gateway.webhdfs.call import Call, invalid
@@ -81,11 +81,8 @@ class WebHdfs:
 
     async def _answer(self, call: Call) -> fastapi.Response:
         call.user = self._delegations.user(call)
-        acting = ACTING_FOR.set(call.user)
-        try:
-            result = await self._operation(call)(call)
-        finally:
-            ACTING_FOR.reset(acting)
+        call.client = call.client.acting_as(call.user)
+        result = await self._operation(call)(call)
         if isinstance(result, fastapi.Response):
             return result
         if result is None:

@@ -21,7 +21,7 @@ class Call:
 
     def __init__(self, core: Core, http: fastapi.Request) -> None:
         self.core = core
-        self.client = core.client
+        self.client = core.client  # Once the user is authenticated, one that acts as that user.
         self.http = http
         self.user = ""  # Once it is authenticated.
         query = _decoded(http.scope["query_string"])

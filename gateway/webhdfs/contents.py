@@ -11,7 +11,6 @@ from urllib.parse import quote
 
 import fastapi
 
-from dfs.client import splices
 from dfs.client.checksum import file_checksum
 from dfs.protocol import paths
 from dfs.protocol.errors import DfsError, NotFound
@@ -54,7 +53,7 @@ async def create(call: Call) -> object:
     chunk_size = call.number("blocksize", 1)
     if chunk_size and chunk_size > MAX_CHUNK_BYTES:  # Hadoop's default is, and is always sent.
         chunk_size = None
-    await call.client.greet()  # The cluster's defaults may have been changed.
+    await call.client.fetch_cluster_info()  # The cluster's defaults may have been changed.
     file = call.client.new_file("file", call.number("replication", 1), chunk_size)
     if not call.flag("createparent", default=True):
         await call.client.stat(paths.parent(path), exact=False)
@@ -62,7 +61,9 @@ async def create(call: Call) -> object:
         await transfers.check_place(call.core, path, if_exists)
         return _redirect(call)
     with _not_about_the_path():
-        await transfers.store(call.core, call.http.stream(), file, path, if_exists, mode)
+        await transfers.store(
+            call.core, call.client, call.http.stream(), file, path, if_exists, mode
+        )
     base = call.http.base_url
     scheme = "swebhdfs" if base.scheme == "https" else "webhdfs"
     location = f"{scheme}://{base.netloc}{quote(path)}"
@@ -76,7 +77,7 @@ async def append(call: Call) -> object:
     if not call.flag("data"):
         return _redirect(call)
     with _not_about_the_path():
-        await transfers.extend(call.core, call.http.stream(), status)
+        await transfers.extend(call.core, call.client, call.http.stream(), status)
     return None
 
 
@@ -93,7 +94,7 @@ async def checksum(call: Call) -> object:
 
 async def concat(call: Call) -> None:
     sources = [call.other_path("sources", name) for name in call.text("sources").split(",")]
-    await splices.concat(call.client, call.path, sources)
+    await call.client.concat(call.path, sources)
 
 
 async def truncate(call: Call) -> bool:
@@ -102,7 +103,7 @@ async def truncate(call: Call) -> bool:
         raise invalid("newlength", "is needed")
     layout = await locate(call)
     with _not_about_the_path():
-        await splices.truncate(call.client, layout, length)
+        await call.client.truncate(layout, length)
     return True
 
 

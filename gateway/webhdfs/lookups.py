@@ -4,7 +4,6 @@ from collections.abc import AsyncIterator
 
 import msgspec
 
-from dfs.client import trees
 from dfs.protocol import paths
 from dfs.protocol.checksums import BLOCK_BYTES
 from dfs.protocol.errors import IsAFolder, NotAFolder, NotFound
@@ -52,7 +51,7 @@ async def listing_batch(call: Call) -> object:
 
 async def _page(call: Call, after: str) -> ListingPage:
     try:
-        return await call.client.link.call(ListFolder(call.path, after))
+        return await call.client.call(ListFolder(call.path, after))
     except NotAFolder:
         return ListingPage([await call.client.stat(call.path)], more=False)
 
@@ -89,7 +88,7 @@ async def quota_usage(call: Call) -> object:
 
 
 async def _summary(call: Call) -> dict[str, int]:
-    total = await trees.total(call.client, await call.client.stat(call.path))
+    total = await call.client.total(await call.client.stat(call.path))
     return {
         "directoryCount": total.folders,
         "fileCount": total.files,
@@ -101,9 +100,7 @@ async def _summary(call: Call) -> dict[str, int]:
 
 
 async def capacity(call: Call) -> object:
-    servers = [
-        s for s in (await call.client.link.call(GetClusterStatus())).servers if s.state != "dead"
-    ]
+    servers = [s for s in (await call.client.call(GetClusterStatus())).servers if s.state != "dead"]
     totals = {
         "capacity": sum(server.usage.capacity_bytes for server in servers),
         "used": sum(server.stored_bytes for server in servers),
@@ -130,7 +127,7 @@ async def trash_roots(call: Call) -> object:
 
 async def server_defaults(call: Call) -> object:
     """Hadoop's trash is off: what is deleted waits for `dfs undelete` in any case."""
-    settings = (await call.client.greet()).settings
+    settings = (await call.client.fetch_cluster_info()).settings
     defaults = {
         "blockSize": settings.chunk_size,
         "replication": settings.replication,

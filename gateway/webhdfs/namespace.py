@@ -2,7 +2,6 @@
 
 from dfs.protocol import paths
 from dfs.protocol.errors import AlreadyExists, InvalidArgument, IsAFolder, NotAFolder, NotFound
-from dfs.protocol.messages.files import Rename, SetAttributes
 from gateway.webhdfs.call import Call, invalid
 
 FOLDER_MODE = 0o755
@@ -22,18 +21,18 @@ async def make_folders(call: Call) -> bool:
     except NotAFolder as error:
         raise AlreadyExists(str(error)) from None
     if is_new:
-        await call.client.link.change(SetAttributes(path, mode=mode), path)
+        await call.client.set_attributes(path, mode=mode)
     return True
 
 
 async def rename(call: Call) -> bool:
     """With options it is Hadoop's newer rename, which says why it fails and moves into nothing."""
-    source, link = call.path, call.client.link
+    source = call.path
     target = new_name(call.other_path("destination", call.text("destination")))
     if options := set(filter(None, call.text("renameoptions").upper().split(","))):
         if not options <= {"NONE", "OVERWRITE", "TO_TRASH"}:
             raise invalid("renameoptions", "must be NONE, OVERWRITE or TO_TRASH")
-        await link.change(Rename(source, target, replace="OVERWRITE" in options), source)
+        await call.client.rename(source, target, replace="OVERWRITE" in options)
         return True
     found, there = await call.client.stat_all([source, target], exact=False)
     if not found or source == "/":
@@ -42,7 +41,7 @@ async def rename(call: Call) -> bool:
         target = paths.join(target, paths.name(source))
     try:
         if source != target:
-            await link.change(Rename(source, target), source)
+            await call.client.rename(source, target)
     except (NotFound, AlreadyExists, NotAFolder, IsAFolder, InvalidArgument):
         return False
     return True
@@ -60,7 +59,10 @@ async def delete(call: Call) -> bool:
 
 
 async def set_replication(call: Call) -> bool:
-    replication = call.number("replication", 1) or (await call.client.greet()).settings.replication
+    replication = (
+        call.number("replication", 1)
+        or (await call.client.fetch_cluster_info()).settings.replication
+    )
     if (await call.client.stat(call.path, exact=False)).is_folder:
         return False
     await call.client.set_replication(call.path, replication)
@@ -69,14 +71,14 @@ async def set_replication(call: Call) -> bool:
 
 async def set_permission(call: Call) -> None:
     mode = call.mode()
-    await _set(call, SetAttributes(call.path, mode=FOLDER_MODE if mode is None else mode))
+    await call.client.set_attributes(call.path, mode=FOLDER_MODE if mode is None else mode)
 
 
 async def set_owner(call: Call) -> None:
     owner, group = call.text("owner") or None, call.text("group") or None
     if not (owner or group):
         raise invalid("owner", "is needed if there is no group")
-    await _set(call, SetAttributes(call.path, owner=owner, group=group))
+    await call.client.set_attributes(call.path, owner=owner, group=group)
 
 
 async def set_times(call: Call) -> None:
@@ -84,8 +86,4 @@ async def set_times(call: Call) -> None:
     call.number("accesstime", -1)
     time_ms = call.number("modificationtime", -1)
     mtime = None if time_ms is None or time_ms < 0 else time_ms / 1000
-    await _set(call, SetAttributes(call.path, mtime=mtime))
-
-
-async def _set(call: Call, request: SetAttributes) -> None:
-    await call.client.link.change(request, request.path)
+    await call.client.set_attributes(call.path, mtime=mtime)

@@ -4,8 +4,6 @@ import asyncio
 
 from msgspec.structs import replace
 
-from dfs.client.connection import RetryBudget
-from dfs.client.uploads import Upload
 from dfs.protocol.auth import Principal
 from dfs.protocol.errors import AlreadyExists, DfsError, NotFound, Unavailable
 from dfs.protocol.messages.cluster import RegisterService
@@ -88,12 +86,12 @@ class JobMaster:
 
     async def _announce_forever(self, url: str) -> None:
         """A namenode that restarts has forgotten us, so this is said again and again."""
-        host, link = self._host, self.state.client.link
+        host, client = self._host, self.state.client
         position = 0
         while True:
             events, reached = host.events.since(position), host.events.position
             announce = RegisterService(messages.SERVICE, url, events[-MAX_ANNOUNCED_EVENTS:])
-            answer = await result_or_error(link.call(announce, RetryBudget(link, 0)))
+            answer = await result_or_error(client.call(announce, client.retry_budget(0)))
             self.state.scheduler.namenode_is_down = isinstance(answer, Unavailable)
             position = position if isinstance(answer, DfsError) else reached
             await asyncio.sleep(host.timers.heartbeat_seconds)
@@ -135,9 +133,9 @@ class JobMaster:
                     raise AlreadyExists(
                         f"{submission.output}: {other.id} is writing there; choose another path"
                     )
-            upload = Upload(self.state.client.link)
+            upload = self.state.client.upload()
             await upload.begin(submission.output)
-            await upload.let_go()
+            await upload.stop_renewing()
             self._last_number += 1
             job, now = new_job_id(self._last_number, self._host.rng), self._host.clock.wall()
             submission = replace(submission, spec=replace(submission.spec, user=caller.user))

@@ -20,7 +20,6 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from dfs.client.uploads import Upload
 from dfs.protocol.errors import AlreadyExists, NotFound, OutcomeUnknown, Unavailable
 from dfs.protocol.messages.files import RenewUpload
 from mapreduce.errors import JobFailed, output_exists
@@ -73,7 +72,7 @@ class JobLifecycle:
 
     def _begin(self, upload_id: str) -> None:
         accepted = self._accepted
-        self._upload = Upload(self._client.link, upload_id)
+        self._upload = self._client.upload(upload_id)
         self._publishing: CommitStarted | None = None
         self.job = JobRun(self.id, accepted.submission, accepted.submitted, self._upload.folder)
 
@@ -147,7 +146,7 @@ class JobLifecycle:
             logging.getLogger("cairn").exception("%s failed", self.id)
             error = f"the job master failed with {bug!r}; see its log"
         finally:
-            await self._upload.let_go()
+            await self._upload.stop_renewing()
         return await self._end(state, error)
 
     async def _take_over(self) -> None:
@@ -156,11 +155,11 @@ class JobLifecycle:
             if self._publishing:
                 await self._publish()
             else:
-                await self._insist(lambda: self._client.link.call(RenewUpload(upload_id)))
+                await self._insist(lambda: self._client.call(RenewUpload(upload_id)))
         except NotFound:  # The upload expired while we were away, so the job starts over.
-            upload = Upload(self._client.link)
+            upload = self._client.upload()
             await self._insist(lambda: upload.begin(self.job.submission.output))
-            await upload.let_go()
+            await upload.stop_renewing()
             upload_id = upload.id
         self.replay(JobResumed(upload_id))
         if not self._publishing:

@@ -2,7 +2,7 @@
 
 from typing import TypeVar
 
-from dfs.client.connection import ClusterConnection, RetryBudget
+from dfs.client.client import Client
 from dfs.protocol.errors import ProtocolError, Unavailable
 from dfs.protocol.messages.cluster import GetClusterInfo
 from dfs.protocol.requests import Request
@@ -12,17 +12,17 @@ T = TypeVar("T")
 
 
 class JobMasterLink:
-    def __init__(self, link: ClusterConnection, url: str | None = None) -> None:
-        self._link = link
+    def __init__(self, client: Client, url: str | None = None) -> None:
+        self._client = client
         self._url = url
 
     async def call(self, request: Request[T], patience_seconds: float | None = None) -> T:
         """Every call to the job master is safe to repeat, so this waits out a restart."""
-        host, patience = self._link.host, RetryBudget(self._link, patience_seconds)
+        host, patience = self._client.host, self._client.retry_budget(patience_seconds)
         while True:
             try:
                 if not self._url:
-                    self._url = (await host.call(self._link.url, GetClusterInfo())).services.get(
+                    self._url = (await self._client.call_once(GetClusterInfo())).services.get(
                         SERVICE
                     )
                 if not self._url:

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable
 from typing import Protocol
 
-from dfs.client.connection import ClusterConnection
+from dfs.client.client import Client
 from dfs.protocol.errors import AccessDenied, DfsError
 from dfs.protocol.ports import Host
 from dfs.protocol.tasks import cancel
@@ -33,7 +33,7 @@ class WorkerNode:
         self, host: Host, namenode_url: str, info: WorkerInfo, runner: AttemptRunner
     ) -> None:
         self._host = host
-        self._master = JobMasterLink(ClusterConnection(host, namenode_url, info.chunkserver))
+        self._master = JobMasterLink(Client(host, namenode_url, info.chunkserver))
         self._info = info
         self._runner = runner
         self._specs: dict[str, JobSpec] = {}

@@ -10,8 +10,7 @@ from collections import defaultdict
 from contextlib import closing
 from pathlib import Path
 
-from dfs.client.client import batches
-from dfs.client.connection import ClusterConnection
+from dfs.client.client import Client, batches
 from dfs.protocol.channels import Channel
 from dfs.protocol.errors import DfsError, InvalidArgument
 from dfs.protocol.ports import File
@@ -29,7 +28,7 @@ WORKERS_AT_ONCE = 4
 RECEIVE_BYTES = 8 << 20
 
 
-async def fetch_map_output(link: ClusterConnection, task: TaskContext) -> list[SortedRun]:
+async def fetch_map_output(client: Client, task: TaskContext) -> list[SortedRun]:
     """Copy a reducer's segments into one local file. After that, no worker's death can harm it."""
     by_worker: defaultdict[Peer, list[Segment]] = defaultdict(list)
     for segment in task.assignment.segments:
@@ -42,7 +41,7 @@ async def fetch_map_output(link: ClusterConnection, task: TaskContext) -> list[S
     async def fetch_from_worker(segments: list[Segment]) -> MapOutputLost | None:
         try:
             for batch in batches(segments):
-                await _copy(link, task, batch, file, runs[batch[0]].offset)
+                await _copy(client, task, batch, file, runs[batch[0]].offset)
         except MapOutputLost as lost:
             return lost
         except TaskFailed:  # The fault is here, such as a full disk.
@@ -62,10 +61,10 @@ async def fetch_map_output(link: ClusterConnection, task: TaskContext) -> list[S
 
 
 async def _copy(
-    link: ClusterConnection, task: TaskContext, segments: list[Segment], file: File, offset: int
+    client: Client, task: TaskContext, segments: list[Segment], file: File, offset: int
 ) -> None:
     worker, end = segments[0].worker, offset + sum(segment.length for segment in segments)
-    async with link.channels.open(worker) as channel:
+    async with client.open_channel(worker) as channel:
         if gone := await channel.call(FetchMapOutput(task.assignment.job, segments)):
             raise MapOutputLost(f"{worker.id} no longer has the output of {gone[0]}", gone)
         for start in range(offset, end, RECEIVE_BYTES):

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from dfs.client import reads
-from dfs.client.connection import ClusterConnection
-from dfs.client.file_writer import ChunkBuffer, FileWriter
+from dfs.client.client import Client
+from dfs.client.file_writer import FileWriter
+from dfs.client.streamed_uploads import ChunkBuffer
 from dfs.client.uploads import Upload
 from dfs.filesystem import FileSystem
 from dfs.protocol import paths
@@ -14,10 +14,10 @@ from mapreduce.task.context import SortedRun, TaskContext
 from mapreduce.worker.shuffle import fetch_map_output
 
 
-def job_upload(link: ClusterConnection, path: str) -> tuple[Upload, str]:
+def job_upload(client: Client, path: str) -> tuple[Upload, str]:
     """The upload that an attempt's file lies in, and the file's name within it."""
     upload_id, _, name = path.removeprefix(f"{paths.UPLOADS}/").partition("/")
-    return Upload(link, upload_id), name
+    return client.upload(upload_id), name
 
 
 class WorkerIO:
@@ -30,12 +30,12 @@ class WorkerIO:
 
     def read(self, file: InputFile, offset: int, length: int) -> memoryview:
         assert file.layout
-        return self._fs.run(reads.read(self._fs.client.link, file.layout, offset, length))
+        return self._fs.run(self._fs.client.read_view(file.layout, offset, length))
 
     def write(self, path: str, data: Iterable[bytes]) -> None:
         """The chunks belong to the job's own upload, so a killed attempt leaves none behind it."""
         fs = self._fs
-        upload, name = job_upload(fs.client.link, path)
+        upload, name = job_upload(fs.client, path)
         file = fs.client.new_file(name, None, None)
         buffer = ChunkBuffer(min(file.chunk_size, self._memory_bytes // 4))
         writer = FileWriter(upload, file)
@@ -53,4 +53,4 @@ class WorkerIO:
             return [
                 SortedRun(Path(path), part.offset, part.length) for part in task.assignment.segments
             ]
-        return self._fs.run(fetch_map_output(self._fs.client.link, task))
+        return self._fs.run(fetch_map_output(self._fs.client, task))

@@ -14,7 +14,6 @@ from benchmarks.compute import JOBS, SIZE, take_output
 from benchmarks.harness import GIB, MIB, Bench, report, timed
 from dfs.filesystem import FileSystem
 from dfs.protocol.messages.chunks import GetBytesServed
-from dfs.protocol.messages.cluster import GetClusterStatus
 from mapreduce.protocol.messages import ListJobs, WatchJob
 from mapreduce.protocol.spec import DEFAULT_MEMORY_BYTES
 from mapreduce.submit.engines.cluster import ClusterEngine
@@ -38,8 +37,8 @@ def locality(bench: Bench) -> None:
 
 
 def _bytes_served(fs: FileSystem) -> Counter[str]:
-    peers = [server.peer for server in fs.call(GetClusterStatus()).servers]
-    served = [fs.run(fs.client.link.channels.call(peer, GetBytesServed())) for peer in peers]
+    peers = [server.peer for server in fs.admin.status().servers]
+    served = [fs.call_server(peer, GetBytesServed()) for peer in peers]
     return Counter(near=sum(one.near for one in served), far=sum(one.far for one in served))
 
 

@@ -9,7 +9,7 @@ import httpx
 
 from benchmarks.harness import Bench, Cairn, report
 from chunkserver.replica import journal_file
-from dfs.client.uploads import Upload
+from dfs.client.writes import allocate_chunks
 from dfs.protocol.checksums import block_checksums
 from dfs.protocol.journal import encode_record
 from dfs.protocol.messages.chunks import FIRST_VERSION, JournalEntry, Lease, replica_file
@@ -52,17 +52,17 @@ def plant(cairn: Cairn) -> None:
     The namenode places and logs them as usual, and the chunkservers find them at a restart.
     """
     with cairn.connect() as fs:
-        upload = Upload(fs.client.link)
+        upload = fs.client.upload()
         fs.run(upload.begin())
         for number in range(CHUNKS // MAX_BATCH):
-            leases = fs.run(upload.allocate([len(DATA)] * MAX_BATCH, 3))
+            leases = fs.run(allocate_chunks(upload, [len(DATA)] * MAX_BATCH, 3))
             _make_replicas(cairn.home, leases)
             chunks = [WrittenChunk(lease.handle, len(DATA), []) for lease in leases]
             fs.run(upload.add([NewFile(f"many/{number}", 3, len(DATA), chunks)]))
     cairn.down()
     cairn.up()
     with cairn.connect() as fs:
-        fs.run(Upload(fs.client.link, upload.id).finish("many", "/many"))
+        fs.run(fs.client.upload(upload.id).finish("many", "/many"))
 
 
 def _make_replicas(home: Path, leases: list[Lease]) -> None:

@@ -16,12 +16,10 @@ import uvloop
 
 from benchmarks.harness import Bench, Cairn, report
 from benchmarks.stand_in import StandIn, length_of
-from dfs.client.backups import take_checkpoint
-from dfs.client.connection import RetryBudget
 from dfs.client.discovery import discover
-from dfs.client.uploads import Upload
+from dfs.client.writes import allocate_chunks
 from dfs.filesystem import FileSystem
-from dfs.protocol.messages.cluster import CollectGarbage, GetClusterStatus
+from dfs.protocol.messages.cluster import CollectGarbage
 from dfs.protocol.messages.files import (
     MAX_BATCH,
     AbortUpload,
@@ -75,7 +73,7 @@ def million_files(bench: Bench) -> None:
             _stalls(cairn, "the reports, and their check", lambda: _settle(fs))
             _report_memory("after a restart", _memory(cairn) - empty)
 
-            _stalls(cairn, "a checkpoint", lambda: fs.run(take_checkpoint(fs.client.link)))
+            _stalls(cairn, "a checkpoint", lambda: fs.admin.checkpoint())
             _stalls(cairn, "a listing", lambda: _list(fs))
             _change_the_tree(cairn, fs)
             _stalls(cairn, "rm -r, and gc --now", lambda: _delete(fs), inside=False)
@@ -108,11 +106,10 @@ def _change_the_tree(cairn: Cairn, fs: FileSystem) -> None:
 
 def _carry_out(fs: FileSystem, requests: list[Request[Any]]) -> None:
     """Make the calls, and wait for the work that the namenode has put off."""
-    link = fs.client.link
     for request in requests:
-        fs.run(link.call(request, RetryBudget(link, LONG_SECONDS)))
+        fs.run(fs.client.call(request, fs.client.retry_budget(LONG_SECONDS)))
     deadline = time.monotonic() + LONG_SECONDS
-    while fs.call(GetClusterStatus()).repairs:  # That work counts among them.
+    while fs.admin.status().repairs:  # That work counts among them.
         if time.monotonic() > deadline:
             raise AssertionError("the namenode does not come to the end of its work")
         time.sleep(0.2)
@@ -125,11 +122,11 @@ def _name(number: int) -> str:
 
 def _store(fs: FileSystem) -> None:
     """With the calls that `dfs put` makes for a folder of small files."""
-    upload = Upload(fs.client.link)
+    upload = fs.client.upload()
     fs.run(upload.begin())
     for first in range(0, FILES, MAX_BATCH):
         files = []
-        for number, lease in enumerate(fs.run(upload.allocate([1] * MAX_BATCH, 3)), first):
+        for number, lease in enumerate(fs.run(allocate_chunks(upload, [1] * MAX_BATCH, 3)), first):
             chunk = WrittenChunk(
                 lease.handle, length_of(lease.handle), [p.id for p in lease.replicas]
             )
@@ -150,7 +147,7 @@ def _stage_empty_files(fs: FileSystem, upload_id: str) -> None:
 def _settle(fs: FileSystem) -> None:
     deadline = time.monotonic() + LONG_SECONDS * FILES / 1e6
     while time.monotonic() < deadline:
-        status = fs.call(GetClusterStatus())
+        status = fs.admin.status()
         replicas = sum(server.replicas for server in status.servers)
         if not (status.awaited or status.repairs) and replicas == 3 * status.chunks:
             return
@@ -165,9 +162,9 @@ def _list(fs: FileSystem) -> None:
 
 def _delete(fs: FileSystem) -> None:
     fs.delete("/many", recursive=True)
-    while fs.call(CollectGarbage(fs.call(GetClusterStatus()).log_position.position)).more:
+    while fs.call(CollectGarbage(fs.admin.status().log_position.position)).more:
         pass
-    if fs.call(GetClusterStatus()).chunks:
+    if fs.admin.status().chunks:
         raise AssertionError("chunks are left")
 
 

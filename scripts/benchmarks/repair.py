@@ -4,7 +4,6 @@ import statistics
 import time
 
 from benchmarks.harness import GIB, MIB, Bench, report, timed
-from dfs.protocol.messages.cluster import GetClusterStatus, ReadEvents
 
 
 def copy_rate(bench: Bench) -> None:
@@ -25,11 +24,9 @@ def _put_kill_repair(bench: Bench) -> tuple[float, float]:
     source = bench.random_file(GIB)
     with bench.cluster(fast_timers=True) as cairn, cairn.connect() as fs:
         put_seconds = timed(lambda: cairn.dfs("put", source, "/file"))
-        victim = max(fs.call(GetClusterStatus()).servers, key=lambda server: server.stored_bytes)
+        victim = max(fs.admin.status().servers, key=lambda server: server.stored_bytes)
         cairn.kill([victim.peer.id])
-        while not (
-            verdicts := [e for e in fs.call(ReadEvents()).events if e.what == "server dead"]
-        ):
+        while not (verdicts := [e for e in fs.admin.events().events if e.what == "server dead"]):
             time.sleep(0.05)
         while not fs.fsck().healthy:
             time.sleep(0.05)

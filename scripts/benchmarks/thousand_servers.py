@@ -14,7 +14,7 @@ from typing import Any
 from benchmarks.harness import Bench, report
 from benchmarks.stand_in import StandIn, length_of
 from dfs.client.client import Client
-from dfs.client.uploads import Upload
+from dfs.client.writes import allocate_chunks
 from dfs.protocol.messages.chunks import MAX_CHUNK_BYTES
 from dfs.protocol.messages.cluster import GetClusterStatus
 from dfs.protocol.messages.files import MAX_BATCH, NewFile, WrittenChunk
@@ -125,9 +125,9 @@ async def _measure(fleet: Fleet) -> None:
         f"{seconds:.0f} s of the namenode's time, or {replicas / seconds:,.0f} copies a second",
     )
 
-    upload, before = Upload(client.link), meter.namenode_seconds
+    upload, before = client.upload(), meter.namenode_seconds
     await upload.begin()
-    await upload.allocate([MAX_CHUNK_BYTES] * MAX_BATCH, 3)
+    await allocate_chunks(upload, [MAX_CHUNK_BYTES] * MAX_BATCH, 3)
     report("placing new chunks", f"{MAX_BATCH / (meter.namenode_seconds - before):,.0f} a second")
 
 
@@ -135,7 +135,7 @@ async def _whole(fleet: Fleet, client: Client) -> None:
     """Until the stand-ins that run hold each chunk three times, and the namenode knows it."""
 
     async def is_known() -> bool:
-        status = await client.link.call(GetClusterStatus())
+        status = await client.call(GetClusterStatus())
         live = [server for server in status.servers if server.state != "dead"]
         is_sure = all(server.state == "live" for server in live) and not status.repairs
         return is_sure and sum(server.replicas for server in live) == 3 * status.chunks

@@ -21,9 +21,9 @@ async def is_fully_replicated(cluster: SimCluster, operator: Client) -> bool:
     """Whether every chunk has all its replicas, and each passes its checksums. It first ends any
     drain that the operator left."""
     try:
-        for server in (await operator.link.call(GetClusterStatus())).servers:
+        for server in (await operator.call(GetClusterStatus())).servers:
             if server.draining:
-                await operator.link.call(Drain(server.peer.id, draining=False))
+                await operator.call(Drain(server.peer.id, draining=False))
         await operator.stat_all(PATHS)
         return (await fsck(operator, "/", deep=True)).healthy
     except DfsError:
@@ -35,8 +35,8 @@ async def has_no_garbage(cluster: SimCluster, operator: Client) -> bool:
     files call for."""
     if not await is_fully_replicated(cluster, operator):
         return False
-    status = await operator.link.call(GetClusterStatus())
-    await operator.link.call(CollectGarbage(status.log_position.position))
+    status = await operator.call(GetClusterStatus())
+    await operator.call(CollectGarbage(status.log_position.position))
     chunks = cluster.context.state.chunks.values()
     platters = [cluster.machines[name].platter for name in cluster.servers()]
     held = Counter(name for p in platters for name in p.files if name.endswith(".chunk"))

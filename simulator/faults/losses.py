@@ -164,7 +164,7 @@ class Losses:
         await asyncio.sleep(cluster.timers.heartbeat_seconds)
         if not have_been_heard:
             return False
-        status = await self._operator.link.call(GetClusterStatus())
+        status = await self._operator.call(GetClusterStatus())
         return (
             all(server.usable and server.reported for server in status.servers)
             and not (status.repairs or status.warnings)
@@ -221,11 +221,11 @@ class Losses:
 
     async def _next_restore_step(self) -> bool:
         """Do what the operator would do next. Returns whether the cluster is back in service."""
-        cluster, link = self._cluster, self._operator.link
-        status = await link.call(GetClusterStatus())
+        cluster, client = self._cluster, self._operator
+        status = await client.call(GetClusterStatus())
         if status.log_position.cluster_id != cluster.cluster_id:
             if len(status.foreign_servers) >= len(cluster.servers()) - 1:
-                point = await prepare_restore(link)
+                point = await prepare_restore(client)
                 # The end of the log may be missing. The operator accepts that risk only after every
                 # chunkserver has had time to come back with a longer copy.
                 all_could_come = (
@@ -233,8 +233,8 @@ class Losses:
                 )
                 if all_could_come or not point.doubt:
                     self._emit("restoring", point.doubt or "it has the end of the log")
-                    await restore_to(link, point)
+                    await restore_to(client, point)
             return False
         if cluster.context.state.safe_mode_reason:
-            await link.call(LeaveSafeMode("/lost+found"))
+            await client.call(LeaveSafeMode("/lost+found"))
         return True

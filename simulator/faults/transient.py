@@ -183,7 +183,7 @@ class TransientFaults:
     async def operate(self) -> None:
         """Run an administrator's command. This is no fault, but the work that it starts races
         with the faults."""
-        call, server = self._operator.link.call, self._rng.choice(self._cluster.servers())
+        call, server = self._operator.call, self._rng.choice(self._cluster.servers())
         with contextlib.suppress(DfsError):
             match self._rng.choice(["collect", "checkpoint", "balance", "drain", "setrep"]):
                 case "collect":

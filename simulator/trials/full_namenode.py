@@ -31,7 +31,7 @@ async def work_beside_a_full_namenode(cluster: SimCluster, client: Client) -> No
     assert await client.read(layout, 0, layout.status.size) == record
     refusal = await result_or_error(client.write(f"{FOLDER}/put", record))
     assert isinstance(refusal, NoSpace), f"a put on a full namenode gave {refusal!r}"
-    status = await client.link.call(GetClusterStatus())
+    status = await client.call(GetClusterStatus())
     assert "disk is full" in status.troubles.get(status.namenode, ""), status.troubles
     await client.delete(FOLDER, recursive=True)
     cluster.database.limit_bytes = None

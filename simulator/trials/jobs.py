@@ -103,7 +103,7 @@ class _JobTrial:
         await cluster.until(
             partial(self._nothing_is_left, operator), "all traces of the jobs to go"
         )
-        listed = await JobMasterLink(operator.link).call(messages.ListJobs(), math.inf)
+        listed = await JobMasterLink(operator).call(messages.ListJobs(), math.inf)
         states, seen = ({(s.id, s.state) for s in statuses} for statuses in (listed, self.ended))
         assert states <= seen if self._loses_folder else states == seen, states
         cluster.check()
@@ -190,7 +190,7 @@ class _JobTrial:
         self, client: Client, request_id: str, submission: Submission, data: bytes
     ) -> JobStatus:
         """Submit a job and wait for its end, checking its output all the while."""
-        master, spec, loop = JobMasterLink(client.link), submission.spec, self._cluster.loop
+        master, spec, loop = JobMasterLink(client), submission.spec, self._cluster.loop
         job = await _submit(master, messages.SubmitJob(request_id, submission))
         kill_at = loop.now + (self._rng.uniform(0, 8) if spec.name == "killed" else math.inf)
         while True:

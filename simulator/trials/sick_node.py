@@ -58,7 +58,7 @@ async def work_beside_a_sick_node(cluster: SimCluster, client: Client) -> None:
         assert await promptly("a read", read(f"{FOLDER}/log")) == appended
         await asyncio.sleep(rng.expovariate(1))
 
-    troubles = (await client.link.call(GetClusterStatus())).troubles
+    troubles = (await client.call(GetClusterStatus())).troubles
     assert list(troubles) == [name], f"{name} is {ailment}, and the namenode says {troubles}"
     assert AILMENTS[ailment] in troubles[name], f"{name} is {ailment}, not: {troubles[name]}"
     chunks = len((await client.locate(f"{FOLDER}/log")).chunks)

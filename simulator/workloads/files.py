@@ -8,7 +8,7 @@ from dataclasses import replace
 from random import Random
 
 from dfs.client.client import Client
-from dfs.client.file_writer import ChunkBuffer, StreamWriter
+from dfs.client.streamed_uploads import ChunkBuffer, StreamedUpload
 from dfs.protocol.errors import AlreadyExists, DfsError, InvalidArgument, NotFound, OutcomeUnknown
 from dfs.protocol.messages.chunks import replica_file
 from dfs.protocol.ports import Host
@@ -75,7 +75,7 @@ class Workload:
         del self.working[host.name]
 
     async def _operate(self, client: Client) -> None:
-        host, rng = client.link.host, client.link.host.rng
+        host, rng = client.host, client.host.rng
         while not self.stopping:
             await self.perform(client, op := self._choose(host.name, rng), rng.choice(LOCAL_FAULTS))
             is_deleted = op.kind == "delete" and op.known and op.result is None
@@ -144,10 +144,10 @@ class Workload:
 
     async def _upload_slowly(self, client: Client) -> None:
         """Upload with long pauses, as `dfs put -` does when its input arrives slowly."""
-        host = client.link.host
+        host = client.host
         while not self.stopping:
             file = client.new_file("file", None, None)
-            stream = StreamWriter(client.link, file, STREAMED, "replace")
+            stream = StreamedUpload(client, file, STREAMED, "replace")
             try:
                 with contextlib.suppress(DfsError), uploading():
                     await stream.begin()
@@ -160,7 +160,7 @@ class Workload:
                 await stream.abort()
             await asyncio.sleep(self._pause_seconds)
 
-    async def _feed(self, stream: StreamWriter, rng: Random) -> tuple[bytes, Source]:
+    async def _feed(self, stream: StreamedUpload, rng: Random) -> tuple[bytes, Source]:
         """Write a few pieces to the stream. Returns all the bytes, and the part of them that is
         left for the last chunk."""
         data, buffer = b"", ChunkBuffer(self._chunk_size)
@@ -176,7 +176,7 @@ class Workload:
             await asyncio.sleep(rng.uniform(0, MAX_IDLE_SECONDS))
         return data, buffer.take()
 
-    async def _expect_repair(self, stream: StreamWriter) -> None:
+    async def _expect_repair(self, stream: StreamedUpload) -> None:
         """Check that the chunks of an unfinished upload are re-replicated, now that the faults
         have ended."""
         cluster = self._cluster
@@ -193,6 +193,6 @@ class Workload:
         await cluster.until(is_repaired, "the repair of an unfinished upload", seconds=200)
 
 
-async def _finish(stream: StreamWriter, last: Source) -> None:
+async def _finish(stream: StreamedUpload, last: Source) -> None:
     with uploading():
         await stream.finish(last)

@@ -4,11 +4,9 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from dfs.client import splices
 from dfs.client.client import Client
 from dfs.protocol import paths
 from dfs.protocol.errors import Damaged, DfsError, InvalidArgument, NotFound
-from dfs.protocol.messages.files import Rename
 from dfs.transfer.get import Get, plan_get
 from dfs.transfer.put import Put
 from dfs.transfer.put_plan import plan_put
@@ -42,14 +40,14 @@ async def carry_out(client: Client, op: Operation, local_fault: LocalFault | Non
         case "truncate":
             layout = await client.locate(op.path)
             with as_no_effect(NotFound):
-                await splices.truncate(client, layout, op.offset)
+                await client.truncate(layout, op.offset)
         case "concat":
             with as_no_effect(InvalidArgument):  # The model does not know who shares chunks.
-                await splices.concat(client, op.target, [op.path])
+                await client.concat(op.target, [op.path])
         case "rename":
             await client.rename(op.path, op.target)
         case "replace":
-            await client.link.change(Rename(op.path, op.target, replace=True), op.path)
+            await client.rename(op.path, op.target, replace=True)
         case "snapshot":
             await client.snapshot(op.path, op.target)
         case "delete":
@@ -93,7 +91,7 @@ async def _put(client: Client, op: Operation, fault: LocalFault | None) -> None:
 
 async def _get(client: Client, path: str, fault: LocalFault | None) -> Tree:
     source, target = await client.stat(path), paths.join(LOCAL_FOLDER, "copy")
-    overwrite = not source.is_folder and client.link.host.rng.random() < 0.5
+    overwrite = not source.is_folder and client.host.rng.random() < 0.5
     local = SimLocalDisk({target: b"older"} if overwrite else {}, fault)
     local.make_folder(Path(LOCAL_FOLDER), exist_ok=True)
     with _checking_local_disk(local, target), as_no_effect(NotFound):

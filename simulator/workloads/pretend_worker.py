@@ -164,7 +164,7 @@ class PretendRunner:
     async def _reduce(self, assignment: TaskAssignment) -> AttemptResult:
         data = b""
         for segment in assignment.segments:
-            call = self._client.link.channels.call(segment.worker, ReadRun(assignment.job, segment))
+            call = self._client.call_server(segment.worker, ReadRun(assignment.job, segment))
             if not isinstance(run := await result_or_error(call), bytes):
                 raise MapOutputLost(f"{segment.worker.id} did not send it", [segment.attempt])
             data += run
@@ -172,6 +172,6 @@ class PretendRunner:
 
     async def _write(self, assignment: TaskAssignment, data: bytes) -> str:
         name = f"part-{assignment.index:05d}"
-        upload, path = job_upload(self._client.link, f"{assignment.folder}/{name}")
+        upload, path = job_upload(self._client, f"{assignment.folder}/{name}")
         await FileWriter(upload, self._client.new_file(path, None, None)).write_bytes(data)
         return name

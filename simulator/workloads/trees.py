@@ -11,7 +11,6 @@ import math
 from typing import NamedTuple, TypeVar
 
 from dfs.client.client import Client
-from dfs.client.connection import RetryBudget
 from dfs.protocol import paths
 from dfs.protocol.errors import DfsError, WrongCluster
 from dfs.protocol.messages import files
@@ -44,13 +43,13 @@ class TreeClient:
 
     def __init__(self, cluster: SimCluster) -> None:
         self._client = Client(cluster.host(Process(cluster.loop, "trees")), cluster.url)
-        self._host = self._client.link.host
+        self._host = self._client.host
         self._rng = self._host.rng
         self._model: dict[str, Expected] = {}
 
     async def make_first_tree(self) -> None:
         """Make a tree to start from. Call this before any fault strikes."""
-        await self._client.greet()
+        await self._client.fetch_cluster_info()
         await self._client.write(f"{TOP}/a/a", b"data")
         self._model = {TOP: FOLDER, f"{TOP}/a": FOLDER, f"{TOP}/a/a": Expected(False, 4, 0o644)}
         await self._merge_into(TOP)
@@ -126,9 +125,9 @@ class TreeClient:
     async def _call(self, request: Request[T]) -> T:
         """Call the namenode until it answers. This client's clock never jumps, so a retry is
         always recognised, and no outcome stays unknown."""
-        retries = RetryBudget(self._client.link, math.inf)
+        retries = self._client.retry_budget(math.inf)
         while True:
             try:
-                return await self._client.link.call(request, retries)
+                return await self._client.call(request, retries)
             except WrongCluster as error:  # Until the lost database is restored.
                 await retries.wait(error)

@@ -237,7 +237,7 @@ async def test_full_servers_go_on_copying_a_log_that_is_larger_than_the_reserve(
     await asyncio.sleep(2 * sim.timers.suspect_after_seconds)
     sicken(sim, "full")
     await asyncio.sleep(3)
-    await (client.link.call(TakeCheckpoint()) if then == "a checkpoint" else restart_namenode(sim))
+    await (client.call(TakeCheckpoint()) if then == "a checkpoint" else restart_namenode(sim))
     await asyncio.sleep(2 * sim.timers.suspect_after_seconds)
     await client.delete("/a")
     await collect_now(sim, client)
@@ -258,7 +258,7 @@ async def test_a_read_only_server_can_be_drained(sim):
     client = await up(sim, replication=2)
     await client.write("/a", noise(8 * CHUNK))
     sicken(sim, "read_only", "cs1")
-    await client.link.call(Drain("cs1", draining=True))
+    await client.call(Drain("cs1", draining=True))
 
     async def needed_for():
         return next(s.in_use for s in (await describe(client)).servers if s.peer.id == "cs1")

@@ -149,7 +149,7 @@ def test_a_new_supervisor_watches_the_namenodes_that_outlived_the_last(new_clust
 
 def test_a_worker_is_ready_only_while_its_job_master_answers(new_cluster):
     cluster = new_cluster(chunkservers=1)
-    host = cluster.fs.client.link.host
+    host = cluster.fs.client.host
     names = cluster.fs.run(vitals.directory(host, cluster.fs.url, cluster.local.describe()))
     (url,) = [url for url, name in names.items() if name == "w1"]
 

@@ -64,7 +64,7 @@ def test_every_kind_of_node_says_that_it_is_out_of_descriptors_and_recovers(new_
                 peer = next(server.peer for server in servers if server.peer.id == name)
                 with cluster.local.connect() as fs, pytest.raises(OSError, match=cause):
                     take_the_rest()
-                    fs.run(fs.client.link.channels.call(peer, GetBytesServed()))
+                    fs.call_server(peer, GetBytesServed())
         wait_for(lambda url=url: page(cluster, url, "/readyz")[0] == 200)
         assert cluster.node(name).pid == node.pid
     cluster.fs.write_bytes("/after", b"x")

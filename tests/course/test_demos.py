@@ -96,7 +96,7 @@ def undelete_nothing(fs, path):
         (
             "record-append",
             appends.RecordAppender,
-            "_settle",
+            "_seal_and_find",
             retry_under_a_new_id,
             "in the file once",
         ),

@@ -279,7 +279,7 @@ def test_an_outage_is_not_an_absence(new_cluster):
     own = new_cluster(chunkservers=1, racks=1, jobs=False, fast_timers=False)
     cairn = CairnFileSystem(own.fs.url, own.local.token())
     cairn.mkdir("/d")
-    host = cairn.native.client.link.host
+    host = cairn.native.client.host
     host.timers = type(host.timers)(retry_seconds=0)
     own.run("cluster", "kill", "nn1")
     for look in (cairn.exists, cairn.isdir, cairn.isfile, cairn.find, cairn.glob, cairn.du):

@@ -147,7 +147,7 @@ def test_a_chunkserver_refuses_orders_that_are_not_from_its_namenode(fs, root):
     fs.write_bytes(f"{root}/a", b"keep")
     chunk, mark = fs.locate(f"{root}/a").chunks[0], fs.call(GetClusterStatus()).log_position
     order = chunks.SessionToken(mark.cluster_id, mark.epoch, "an earlier session")
-    call = fs.client.link.channels.call
+    call = fs.client.call_server
     ticket = fs.run(call(chunk.replicas[0], chunks.VerifyReplica(chunk.handle))).id
     with pytest.raises(dfs.Unavailable, match="before its latest registration"):
         fs.run(call(chunk.replicas[0], chunks.DeleteReplica(order, chunk.handle, ticket)))

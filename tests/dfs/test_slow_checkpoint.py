@@ -17,4 +17,4 @@ async def test_the_operator_waits_for_it_and_asks_once(sim, monkeypatch):
 
     monkeypatch.setattr(Checkpoints, "take", slowly)
     await client.write("/a", b"1")
-    assert [await take_checkpoint(client.link)] == taken
+    assert [await take_checkpoint(client)] == taken

@@ -2,8 +2,9 @@
 
 import pytest
 
-from dfs.client import globs, trees
+from dfs.client import globs
 from dfs.client.fsck import fsck
+from dfs.client.listing import TreeTotal
 from dfs.protocol.errors import NotFound
 from dfs.protocol.messages.files import MAX_BATCH, ListFolder
 from tests.simulator.scenario import another_client, up
@@ -14,14 +15,14 @@ async def with_a_doomed_folder(sim):
     client, other = await up(sim), await another_client(sim)
     for folder in "abc":
         await client.write(f"/t/{folder}/file", b"12")
-    call = client.link.call
+    call = client.connection.call
 
     async def racing(request, *rest):
         if isinstance(request, ListFolder) and request.path == "/t/b":
             await other.delete("/t/b", recursive=True)
         return await call(request, *rest)
 
-    client.link.call = racing
+    client.connection.call = racing
     return client
 
 
@@ -32,7 +33,7 @@ async def test_fsck(sim):
 
 async def test_a_total(sim):
     client = await with_a_doomed_folder(sim)
-    assert await trees.total(client, await client.stat("/t")) == trees.Total("/t", 4, 2, 4, 12)
+    assert await client.total(await client.stat("/t")) == TreeTotal("/t", 4, 2, 4, 12)
 
 
 async def test_a_glob(sim):
@@ -51,4 +52,4 @@ async def test_both_walks_agree_across_pages(sim):
     await client.mkdir_all([f"/t/{n}" for n in range(MAX_BATCH + 1)] + ["/t/0/a/b"])
     walked = [entry async for entry in client.walk("/t")]
     assert len(walked) == MAX_BATCH + 3
-    assert [entry async for entry in trees.below(client, "/t", exact=True)] == walked
+    assert [entry async for entry in client.walk("/t", exact=True, lenient=True)] == walked

@@ -150,7 +150,7 @@ def test_the_gateway_relays_only_with_the_token_and_only_to_nodes(site, urls):
         relay = network.Relay(wrong, urls["cs-b"].removeprefix("https://"))
         answer(connection, frames.frame(encode(relay)))
     with socket.create_server(("127.0.0.1", 0)) as other, through_gateway(site, urls) as fs:
-        host, address = fs.client.link.host, sockets.address_of(other)
+        host, address = fs.client.host, sockets.address_of(other)
         with pytest.raises(dfs.AccessDenied):
             fs.run(host.network.call(f"https://{address}", GetClusterInfo(), wrong, 30))
         with pytest.raises(Unreachable, match="no node of this cluster"):
@@ -169,7 +169,7 @@ def test_another_protocol_version_is_refused_by_name(site, urls, fs, monkeypatch
     monkeypatch.setattr(network, "CALL_PATH", "/cairn/v99")
     for node in ("nn-a", "jm-a"):
         with pytest.raises(ProtocolError, match="protocol version 99 met version"):
-            fs.run(fs.client.link.host.call(urls[node], GetClusterInfo()))
+            fs.run(fs.client.host.call(urls[node], GetClusterInfo()))
 
 
 @pytest.mark.parametrize("ending", [b"", b"\r\n\r\n"])
@@ -238,7 +238,7 @@ def test_the_token_changes_with_no_restart_and_no_failed_call(site, urls, fs):
     fs.read_bytes("/rotation/before")
     chunk = fs.locate("/rotation/before").chunks[0]
     for peer in chunk.replicas:
-        fs.run(fs.client.link.channels.call(peer, chunks.GetBytesServed()))
+        fs.call_server(peer, chunks.GetBytesServed())
     site.laptop.run(*rotate)
     new = site.bundle().token.split(",")[0]
     site["a"].join(), site["b"].join()
@@ -254,7 +254,7 @@ def test_the_token_changes_with_no_restart_and_no_failed_call(site, urls, fs):
     everyone_takes(old, 403)
     work("after")
     with pytest.raises(dfs.AccessDenied):  # On a connection that it had opened before.
-        fs.run(fs.client.link.channels.call(chunk.replicas[0], chunks.GetBytesServed()))
+        fs.call_server(chunk.replicas[0], chunks.GetBytesServed())
     site.laptop.run("put", "-", "/rotation/text", input="word\n")
     site.laptop.run("run", "wordcount", "--input", "/rotation/text", "--output", "/rotation/out")
     for host in site.hosts.values():

@@ -48,7 +48,7 @@ from tests.support import MIB, wait_for
 
 def bytes_served(fs):
     peers = [server.peer for server in fs.call(GetClusterStatus()).servers]
-    served = [fs.run(fs.client.link.channels.call(peer, GetBytesServed())) for peer in peers]
+    served = [fs.call_server(peer, GetBytesServed()) for peer in peers]
     return Counter(near=sum(s.near for s in served), far=sum(s.far for s in served))
 
 
@@ -353,7 +353,7 @@ def test_the_job_master_and_the_workers_want_the_token(cluster, fs, root):
     with pytest.raises(dfs.AccessDenied):
         fs.run(stranger.call(worker, FetchMapOutput("job-1", [])))
     with pytest.raises(dfs.InvalidArgument):
-        fs.run(fs.client.link.channels.call(worker, FetchMapOutput("../..", [])))
+        fs.call_server(worker, FetchMapOutput("../..", []))
 
 
 def test_progress_is_drawn_on_a_terminal(cluster, fs, root):

@@ -115,7 +115,7 @@ async def test_a_replica_that_missed_a_fence_is_stale_never_served_and_replaced(
     assert sleeper not in ids(new.replicas + new.fallbacks)
     peer = next(peer for peer in old.replicas if peer.id == sleeper)
     with pytest.raises(Refused, match="version"):
-        await client.link.channels.call(peer, ReadChunk(new.handle, new.version, 0, 4, None))
+        await client.call_server(peer, ReadChunk(new.handle, new.version, 0, 4, None))
     await asyncio.sleep(30)
     assert [
         node.store.replicas[new.handle].version >= new.version
@@ -134,7 +134,7 @@ async def test_a_deposed_primary_can_neither_append_nor_report_a_length(sim):
     await other.record_append("/log", b"two ")
     peer = next(peer for peer in chunk.replicas if peer.id == leader)
     with pytest.raises(Refused, match="version"):
-        await client.link.channels.call(peer, GetCommittedLength(chunk.handle, chunk.version))
+        await client.call_server(peer, GetCommittedLength(chunk.handle, chunk.version))
     assert await client.record_append("/log", b"three") == 8
     assert await contents(other, "/log") == b"one two three"
 
@@ -254,14 +254,14 @@ async def test_salvage_makes_do_with_what_is_left(sim, survivors, salvaged):
         sim.start("cs1")
     with pytest.raises(Unavailable):
         await client.stat("/log")
-    await client.link.call(SalvageChunk(chunk.handle, chunk.version))
+    await client.call(SalvageChunk(chunk.handle, chunk.version))
     assert await contents(client, "/log") == salvaged
 
 
 async def test_a_restarted_survivor_does_not_wait_for_one_that_is_known_to_be_damaged(sim):
     client, chunk, leader, (other,) = await open_log(sim, replication=2)
     sim.machines[leader].platter.fuse = 2, lambda: sim.cut_power(leader)  # Before its journal.
-    appending = client.link.host.clock.spawn(client.record_append("/log", b"two "))
+    appending = client.host.clock.spawn(client.record_append("/log", b"two "))
     sim.fabric.cut("operator", NAMENODE)
     await asyncio.sleep(0.1)
     sim.machines[other].platter.files[journal_file(chunk.handle)].data[30] ^= 1

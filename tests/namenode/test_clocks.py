@@ -29,15 +29,15 @@ async def with_a_deleted_folder(sim, **settings):
 
 
 async def hidden(client):
-    return await client.link.call(ListHidden())
+    return await client.call(ListHidden())
 
 
 @pytest.mark.parametrize("then", ["nothing", "a restart", "a reboot", "a failover"])
 async def test_a_step_forward_neither_empties_the_trash_nor_repeats_a_retry(sim, then):
     client = await with_a_deleted_folder(sim, shadows=1 if then == "a failover" else 0)
-    await client.link.call(request := MakeFolder("/once", parents=False))
+    await client.call(request := MakeFolder("/once", parents=False))
     await client.rename("/once", "/moved")
-    await client.link.call(TakeCheckpoint())
+    await client.call(TakeCheckpoint())
     sim.step_clock("nn2" if then == "a failover" else NAMENODE, YEAR)
     if then != "nothing":
         (sim.kill if then == "a restart" else sim.cut_power)(NAMENODE)
@@ -45,7 +45,7 @@ async def test_a_step_forward_neither_empties_the_trash_nor_repeats_a_retry(sim,
         sim.start(NAMENODE)
     await asyncio.sleep(15)
     await client.mkdir("/later")
-    await client.link.call(request)
+    await client.call(request)
     (entry,) = await hidden(client)
     left = entry.expires_at - sim.machines[active(sim)].process.wall()
     assert 3 * DAY - 20 < left <= 3 * DAY
@@ -74,7 +74,7 @@ async def test_the_time_that_a_laptop_sleeps_counts(sim):
 @pytest.mark.parametrize("machine_stays_on", [True, False])
 async def test_the_time_that_a_cluster_is_down_counts_if_it_can_be_proved(sim, machine_stays_on):
     client = await with_a_deleted_folder(sim, retention_seconds=50)
-    await client.link.call(TakeCheckpoint())
+    await client.call(TakeCheckpoint())
     (sim.kill if machine_stays_on else sim.cut_power)(NAMENODE)
     await asyncio.sleep(60)
     sim.start(NAMENODE)
@@ -92,11 +92,11 @@ async def test_idle_time_adds_up_across_reboots(sim):
 
 async def test_a_client_that_slept_while_its_clock_stepped_back_knows_its_retry_is_late(sim):
     client = await up(sim, servers=1)
-    stamp = client.link.stamper(MakeFolder("/a", parents=False))
-    client.link.host.clock.slept_seconds += 3600
-    client.link.host.clock.skew -= 3600
+    stamp = client.connection.prepare(MakeFolder("/a", parents=False))
+    client.host.clock.slept_seconds += 3600
+    client.host.clock.skew -= 3600
     with pytest.raises(OutcomeUnknown):
-        await client.link.host.call(NAMENODE, stamp())
+        await client.host.call(NAMENODE, stamp())
 
 
 async def test_a_namenode_that_slept_while_its_clock_stepped_back_doubts_its_role(sim):

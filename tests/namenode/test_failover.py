@@ -69,14 +69,14 @@ async def test_a_paused_namenode_wakes_to_neither_answer_nor_commit(sim, ask):
     client, stale = await up(sim, shadows=1), await another_client(sim)
     await client.write("/a", b"old")
     sim.pause("nn1")
-    client.link.url = "nn2"  # A change that waited at nn1 would hold the read back by itself.
+    client.connection.url = "nn2"  # A change that waited at nn1 would hold the read back by itself.
     await client.write("/a", b"new one", "replace")
-    waiting = asyncio.ensure_future(result_or_error(stale.link.host.call("nn1", ask)))
+    waiting = asyncio.ensure_future(result_or_error(stale.host.call("nn1", ask)))
     await asyncio.sleep(0.5)
     sim.resume("nn1")
     assert isinstance(await waiting, NotActive)
     assert await client.stat_all(["/ghost"]) == [None]
-    client.link.url = sim.url
+    client.connection.url = sim.url
     sim.kill("nn2")  # nn1 has become a shadow, and can take over again.
     assert await contents(client, "/a") == b"new one"
 
@@ -95,7 +95,7 @@ async def test_a_deposed_namenodes_order_to_delete_arrives_late_and_is_refused(s
         sim.pause("nn1")
         ordered.set()
         await go_on.wait()
-        return replies.append(await result_or_error(client.link.channels.call(peer, request)))
+        return replies.append(await result_or_error(client.call_server(peer, request)))
 
     def calling(peer, request):
         if type(request).__name__ == "DeleteReplica":
@@ -117,9 +117,9 @@ async def test_a_deposed_namenodes_order_to_delete_arrives_late_and_is_refused(s
 
 async def test_a_retry_finds_its_outcome_at_the_new_namenode(sim):
     client = await up(sim, shadows=1)
-    await client.link.call(request := MakeFolder("/a", False, request_id="once"))
+    await client.call(request := MakeFolder("/a", False, request_id="once"))
     sim.cut_power("nn1")
-    await client.link.call(request)
+    await client.call(request)
     with pytest.raises(AlreadyExists):
         await client.mkdir("/a", parents=False)
 
@@ -131,13 +131,13 @@ async def test_without_a_database_only_reads_that_may_lag_are_served(sim):
     await asyncio.sleep(2)
     sim.kill("nn1")
     sim.database.cut_off.append("nn2")
-    reader.link.host.may_lag = True
+    reader.host.may_lag = True
     assert await contents(reader, "/d/log") == b"one"
     sim.kill("cs1")
-    assert "nn2 is a shadow" in (await reader.greet()).warnings[0]
+    assert "nn2 is a shadow" in (await reader.fetch_cluster_info()).warnings[0]
     assert [status.path for status in await reader.listdir("/d")] == ["/d/a", "/d/log"]
     assert await contents(reader, "/d/a") == data
-    for refused in (client.stat("/d/a"), reader.link.call(MakeFolder("/new", False))):
+    for refused in (client.stat("/d/a"), reader.call(MakeFolder("/new", False))):
         with pytest.raises(Unavailable, match="nn2 is not active: the database cannot"):
             await refused
 
@@ -157,7 +157,7 @@ async def test_a_shadow_that_fell_behind_the_checkpoints_loads_afresh(sim):
     sim.pause("nn2")
     for name in "abc":
         await client.write(f"/{name}", name.encode())
-        await client.link.call(TakeCheckpoint())
+        await client.call(TakeCheckpoint())
     sim.kill("nn1")
     sim.resume("nn2")
     assert [await contents(client, f"/{name}") for name in "abc"] == [b"a", b"b", b"c"]

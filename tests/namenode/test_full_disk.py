@@ -54,25 +54,25 @@ async def test_reads_and_deletions_go_on_and_the_rest_waits_for_room(sim):
 
 async def test_a_retry_gets_the_answer_that_the_first_try_got(sim):
     client = await up(sim)
-    await client.link.call(made := MakeFolder("/made", False))
+    await client.call(made := MakeFolder("/made", False))
     await fill(sim)
-    await client.link.call(made)
+    await client.call(made)
     with pytest.raises(NoSpace):
-        await client.link.call(refused := MakeFolder("/refused", False))
+        await client.call(refused := MakeFolder("/refused", False))
     sim.database.limit_bytes = None
     await asyncio.sleep(sim.timers.role_lease_seconds)
     with pytest.raises(NoSpace):
-        await client.link.call(refused)
+        await client.call(refused)
 
 
 async def test_checkpoints_let_deletions_log_more_than_the_reserve_holds(sim):
     client = await up(sim, servers=2)
-    await client.link.call(MakeFolders(paths := [f"/{n}{'x' * 200}" for n in range(100)]))
-    await client.link.call(TakeCheckpoint())
+    await client.call(MakeFolders(paths := [f"/{n}{'x' * 200}" for n in range(100)]))
+    await client.call(TakeCheckpoint())
     await fill(sim, 16 * KIB)
     for path in paths:
         await client.delete(path)
-        await client.link.call(CollectGarbage((await describe(client)).log_position.position))
+        await client.call(CollectGarbage((await describe(client)).log_position.position))
     assert len(events(sim, "checkpoint written")) > 1
     assert not events(sim, "stepped down")
 
@@ -95,7 +95,7 @@ async def test_refusals_cannot_use_up_the_reserve(sim):
     await fill(sim, 16 * KIB)
     for number in range(200):
         request = MakeFolder("/new", False, request_id=str(number))
-        error = await result_or_error(client.link.host.call(sim.url, request))
+        error = await result_or_error(client.host.call(sim.url, request))
         assert "its disk is full" in str(error)
     assert isinstance(error, Unavailable)
     await client.delete("/file")
@@ -105,8 +105,8 @@ async def test_refusals_cannot_use_up_the_reserve(sim):
 async def test_a_hung_disk_is_named_even_to_a_caller_who_came_before_that_was_known(sim):
     client = await up(sim)
     sim.database.latency_seconds = 1e6
-    change = asyncio.ensure_future(result_or_error(client.link.call(MakeFolder("/new", False))))
+    change = asyncio.ensure_future(result_or_error(client.call(MakeFolder("/new", False))))
     await asyncio.sleep(sim.timers.heartbeat_seconds)
     with pytest.raises(Unavailable, match="nn1 cannot answer: its disk is hung"):
-        await client.link.host.call(sim.url, GetClusterStatus(), 2 * sim.timers.role_lease_seconds)
+        await client.host.call(sim.url, GetClusterStatus(), 2 * sim.timers.role_lease_seconds)
     assert "its disk is hung" in str(await change)

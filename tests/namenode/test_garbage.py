@@ -32,7 +32,7 @@ async def test_a_deleted_file_is_hidden_for_the_retention_and_then_goes(sim):
     await client.write("/a", b"data")
     await client.delete("/a")
     await asyncio.sleep(90)
-    (hidden,) = await client.link.call(ListHidden())
+    (hidden,) = await client.call(ListHidden())
     assert (hidden.path, hidden.reason, hidden.expires_at - hidden.hidden_at) == (
         "/a",
         "deleted",
@@ -79,7 +79,7 @@ async def test_a_large_tree_is_purged_in_steps_and_cannot_come_back_in_part(sim,
     for number in range(10):
         await client.write(f"/tree/{number}", b"x")
     await client.delete("/tree", recursive=True)
-    step = await client.link.call(CollectGarbage((await describe(client)).log_position.position))
+    step = await client.call(CollectGarbage((await describe(client)).log_position.position))
     assert (step.entries, step.size, step.more) == (0, 4, True)
     with pytest.raises(NotFound):
         await client.undelete("/tree")
@@ -93,10 +93,10 @@ async def test_an_empty_database_deletes_nothing_and_the_right_one_has_it_all_ba
     await client.write("/a", b"data")
     right = sim.database
     await restart_with(sim, Database())
-    assert "Nothing has been deleted" in (await client.greet()).warnings[0]
+    assert "Nothing has been deleted" in (await client.fetch_cluster_info()).warnings[0]
     await collect_now(sim, client)
     await restart_with(sim, right)
-    assert (await client.greet()).warnings == []
+    assert (await client.fetch_cluster_info()).warnings == []
     assert (await contents(client, "/a"), replica_count(sim)) == (b"data", 3)
 
 
@@ -132,7 +132,7 @@ async def test_after_a_release_forgotten_chunks_are_hidden_and_handles_are_not_r
     await client.record_append("/log", b"two ")
     await client.write("/forgotten", b"old")
     await restart_with(sim, older)
-    await client.link.call(LeaveSafeMode("/lost"))
+    await client.call(LeaveSafeMode("/lost"))
     await client.write("/new", b"new")
     await client.record_append("/log", b"three")
     assert await contents(client, "/new") == b"new"
@@ -156,9 +156,9 @@ async def test_an_older_database_does_not_take_a_stale_replica_for_the_longest(s
     for peer in chunk.replicas:
         if peer.id != chunk.primary:
             sim.fabric.cut(chunk.primary, peer.id)
-    doomed.link.host.clock.spawn(doomed.record_append("/log", b"never acknowledged"))
+    doomed.host.clock.spawn(doomed.record_append("/log", b"never acknowledged"))
     await asyncio.sleep(0.1)
-    doomed.link.host.clock.kill()
+    doomed.host.clock.kill()
     sim.cut_power(chunk.primary)
     await asyncio.sleep(sim.timers.dead_after_seconds + 4 * sim.timers.lease_seconds)
     await other.record_append("/log", b"second")
@@ -169,5 +169,5 @@ async def test_an_older_database_does_not_take_a_stale_replica_for_the_longest(s
     await restart_with(sim, older)
     if put_back:
         await restart_with(sim, newest)
-    await client.link.call(LeaveSafeMode("/lost"))
+    await client.call(LeaveSafeMode("/lost"))
     assert await contents(client, "/log") == b"first second"

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from dfs.client.uploads import Upload
+from dfs.client.writes import write_small_chunks
 from dfs.protocol.errors import DfsError, NoSpace
 from dfs.protocol.messages.chunks import ReplicaState
 from dfs.protocol.messages.cluster import CollectGarbage, LeaveSafeMode, Register
@@ -29,7 +29,7 @@ from tests.simulator.scenario import (
 
 async def small_files(upload, prefix, count, replication):
     for start in range(0, count, 100):
-        chunks = await upload.write_small([b"x"] * min(100, count - start), replication)
+        chunks = await write_small_chunks(upload, [b"x"] * min(100, count - start), replication)
         names = (f"d/{prefix}-{n}" for n in range(start, count))
         await upload.add(
             [NewFile(n, replication, 4096, [c]) for n, c in zip(names, chunks, strict=False)]
@@ -46,7 +46,7 @@ async def register_again(sim, name):
 
 async def test_a_first_report_ends_while_small_files_are_being_put(sim):
     client = await up(sim, servers=1, racks=1, replication=1)
-    await (upload := Upload(client.link)).begin()
+    await (upload := client.upload()).begin()
     await small_files(upload, "old", 1500, 1)
     await restart_namenode(sim)
     await upload.add([])
@@ -78,10 +78,10 @@ def test_a_compactor_that_cannot_start_is_only_trouble(monkeypatch):
 
 async def test_a_release_keeps_unclaimed_chunks_of_a_server_that_restarts(sim):
     client = await up(sim, servers=1, racks=1, replication=1)
-    await (upload := Upload(client.link)).begin()
+    await (upload := client.upload()).begin()
     for _ in range(6):  # The log has the handles; the files that took them up are "lost".
-        await upload.write_small([b"x"] * 100, 1)
-    await upload.let_go()
+        await write_small_chunks(upload, [b"x"] * 100, 1)
+    await upload.stop_renewing()
     for change in safe_mode.changes_to_enter(sim.context.state, "rolled back"):
         await sim.context.log.commit(change)
     await restart_namenode(sim)
@@ -95,7 +95,7 @@ async def test_a_release_keeps_unclaimed_chunks_of_a_server_that_restarts(sim):
     found = asyncio.Event()
     sim.context.host.events.listeners.append(lambda e: e.what == "chunk found" and found.set())
     restarting = asyncio.create_task(restart_in_mid_sweep())
-    await result_or_error(client.link.call(LeaveSafeMode("/lost")))  # A refusal is right too.
+    await result_or_error(client.call(LeaveSafeMode("/lost")))  # A refusal is right too.
     await restarting
     await asyncio.sleep(15)
     assert replica_count(sim) == 600
@@ -145,9 +145,9 @@ async def test_a_batch_that_fails_among_its_renames_leaves_nothing(sim, monkeypa
         rename(self, name, new_name)
 
     monkeypatch.setattr(SimDisk, "rename", failing)
-    async with Upload(client.link).attempt() as upload:
+    async with client.upload().attempt() as upload:
         with pytest.raises(NoSpace, match="cs1"):
-            await upload.write_small([b"x"] * 100, 1)
+            await write_small_chunks(upload, [b"x"] * 100, 1)
     await collect_now(sim, client)
     await asyncio.sleep(120)
     assert replica_count(sim) == 0

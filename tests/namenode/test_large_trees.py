@@ -237,7 +237,7 @@ async def test_changes_inside_a_tree_go_on_during_its_snapshot_and_stay_out_of_i
     await client.write("/tree/1/5", b"new", "replace")
     await client.write("/tree/0/late", b"late")
     assert await contents(client, "/copy/1/4") == bytes([4])
-    assert len(await client.link.call(ListHidden())) == 2
+    assert len(await client.call(ListHidden())) == 2
     assert sim.context.state.deferred.notes
     assert sim.loop.now - began < 1
     await client.delete("/tree", recursive=True)
@@ -251,7 +251,7 @@ async def test_a_change_is_whole_after_a_fault_in_the_middle_of_its_work(sim, fa
     client = await with_a_tree(sim, shadows=int(fault == "failover"))
     await client.snapshot("/tree", "/copy")
     if "checkpoint" in fault:
-        await client.link.call(TakeCheckpoint())
+        await client.call(TakeCheckpoint())
     assert sim.context.state.deferred.notes
     await client.set_replication("/copy", 4)  # It waits for the snapshot's work.
     await asyncio.sleep(3)
@@ -279,11 +279,11 @@ async def test_a_change_is_whole_after_a_fault_in_the_middle_of_its_work(sim, fa
 async def test_a_name_that_arrives_while_a_merge_is_checked_counts(sim, if_exists, late, error):
     client, other = await up(sim, policies=SLOWLY), await another_client(sim)
     await client.mkdir("/into")
-    await client.link.call(files.BeginUpload("u"))
+    await client.call(files.BeginUpload("u"))
     staged = [files.NewFile(f"top/{number}", 3, 1024, []) for number in range(3)]
-    await client.link.call(files.AddFiles("u", staged))
+    await client.call(files.AddFiles("u", staged))
     finishing = asyncio.ensure_future(
-        client.link.call(files.FinishUpload("u", "top", "/into", if_exists))
+        client.call(files.FinishUpload("u", "top", "/into", if_exists))
     )
     await asyncio.sleep(1.5)
     await other.write(late, b"late")

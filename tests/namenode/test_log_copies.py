@@ -38,7 +38,7 @@ async def test_every_answer_finds_the_change_synced_on_two_racks(sim):
         holders = [name for name, reach in synced_positions(sim).items() if reach >= position]
         assert len({sim.machines[name].rack for name in holders}) == 2
         if number % 10 == 0:
-            await client.link.call(TakeCheckpoint())
+            await client.call(TakeCheckpoint())
             await asyncio.sleep(sim.timers.suspect_after_seconds)
 
 
@@ -104,7 +104,7 @@ async def test_changes_go_on_while_copies_are_redrafted_after_a_checkpoint(sim, 
         return draft
 
     monkeypatch.setattr(LogCopyWriter, "_write_draft", slowly)
-    await client.link.call(TakeCheckpoint())
+    await client.call(TakeCheckpoint())
     for number in range(20):
         began = sim.loop.now
         await client.mkdir(f"/{number:02}")
@@ -127,7 +127,7 @@ async def test_without_two_servers_changes_are_refused_and_reads_are_not(sim):
         await client.delete("/a")
     assert await contents(client, "/a") == b"data"
     assert "cs2 is dead" in (await describe(client)).troubles["nn1"]
-    await client.link.call(Drain("cs2", draining=True))  # It is gone for good, so one will do.
+    await client.call(Drain("cs2", draining=True))  # It is gone for good, so one will do.
     await client.delete("/a")
 
 
@@ -150,7 +150,7 @@ async def test_an_order_to_drop_a_copy_that_arrives_late_is_refused(sim):
     await client.mkdir("/a")
     server = sim.context.servers.by_id["cs1"]
     with pytest.raises(Refused, match="overtaken"):
-        await client.link.channels.call(
+        await client.call_server(
             server.peer, DropLogCopies(sim.context.orders.session_token(server), None, 1)
         )
     assert "cs1" in copies(sim)
@@ -174,7 +174,7 @@ async def test_one_server_alone_cannot_vouch_for_the_end(sim):
     await client.write("/a", b"data")
     sim.kill("cs2")
     await asyncio.sleep(2 * sim.timers.dead_after_seconds)
-    await client.link.call(Drain("cs2", draining=True))
+    await client.call(Drain("cs2", draining=True))
     await client.mkdir("/only cs1 has this")
     await lose_the_database(sim)
     sim.cut_power("cs1")
@@ -226,7 +226,7 @@ async def test_a_copy_that_this_log_does_not_simply_continue_is_made_afresh(sim,
     else:
         for name in ("/b", "/c"):
             await client.mkdir(name)
-            await client.link.call(TakeCheckpoint())
+            await client.call(TakeCheckpoint())
     await client.mkdir("/d")
     sim.start("cs1")
     await asyncio.sleep(2)

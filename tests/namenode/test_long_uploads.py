@@ -4,11 +4,11 @@ import asyncio
 
 import pytest
 
-from dfs.client import splices
 from dfs.client.connection import MAX_IDLE_CHANNELS
-from dfs.client.file_writer import FileWriter, StreamWriter
+from dfs.client.file_writer import FileWriter
 from dfs.client.fsck import fsck
-from dfs.client.uploads import COMMITS_AT_ONCE, Upload
+from dfs.client.streamed_uploads import StreamedUpload
+from dfs.client.writes import COMMITS_AT_ONCE, allocate_chunks, write_chunk, write_small_chunks
 from dfs.protocol.errors import Conflict, Damaged, DfsError, InvalidArgument, Unavailable
 from dfs.protocol.messages.files import NewFile, WrittenChunk
 from dfs.protocol.push import MemorySource
@@ -38,7 +38,7 @@ def replace_disks(sim, names):
 
 async def staged(client, replication=3):
     """An upload that lacks only its finish, and the handle of its one chunk."""
-    await (upload := Upload(client.link)).begin()
+    await (upload := client.upload()).begin()
     await FileWriter(upload, file := client.new_file("file", replication, None)).write_bytes(DATA)
     return upload, file.chunks[0].handle
 
@@ -46,7 +46,7 @@ async def staged(client, replication=3):
 @pytest.mark.parametrize("restart", [False, True])
 async def test_an_idle_upload_outlives_every_disk(sim, restart):
     client = await up(sim)
-    stream = StreamWriter(client.link, client.new_file("file", None, None), "/a", "fail")
+    stream = StreamedUpload(client, client.new_file("file", None, None), "/a", "fail")
     await stream.begin()
     for _ in range(2):
         await stream.write_chunk(MemorySource(DATA))
@@ -71,8 +71,8 @@ async def test_an_idle_upload_outlives_every_disk(sim, restart):
 async def test_a_put_whose_chunk_is_lost_fails_and_says_so(sim, paused, restart):
     client = await up(sim)
     await client.write("/a", b"old")
-    await (upload := Upload(client.link)).begin()
-    file = NewFile("file", 3, CHUNK, [await upload.write_chunk(MemorySource(DATA), 3)])
+    await (upload := client.upload()).begin()
+    file = NewFile("file", 3, CHUNK, [await write_chunk(upload, MemorySource(DATA), 3)])
     if paused == "after adding the file":
         await upload.add([file])
     holders = on_disk(sim, file.chunks[0].handle)
@@ -89,8 +89,8 @@ async def test_a_put_whose_chunk_is_lost_fails_and_says_so(sim, paused, restart)
 
 async def test_a_chunk_that_was_never_written_is_not_published(sim):
     client = await up(sim)
-    async with Upload(client.link).attempt() as upload:
-        (lease,) = await upload.allocate([1], 3)
+    async with client.upload().attempt() as upload:
+        (lease,) = await allocate_chunks(upload, [1], 3)
         claimed = WrittenChunk(lease.handle, 1, [peer.id for peer in lease.replicas])
         await upload.add([NewFile("file", 3, CHUNK, [claimed])])
         assert sim.context.servers.holders(lease.handle) == []
@@ -151,7 +151,7 @@ async def test_only_what_is_published_has_to_be_whole(sim):
     """A job's attempts share an upload, and one that was killed leaves loose chunks in it."""
     client = await up(sim)
     upload, handle = await staged(client, replication=1)
-    loser = FileWriter(Upload(client.link, upload.id), client.new_file("loser", 1, None))
+    loser = FileWriter(client.upload(upload.id), client.new_file("loser", 1, None))
     for _ in range(8):
         await loser.write(MemorySource(DATA))
     replace_disks(sim, set(sim.servers()) - on_disk(sim, handle).keys())
@@ -163,8 +163,8 @@ async def test_only_what_is_published_has_to_be_whole(sim):
 
 async def test_a_loose_chunk_is_taken_up_once_and_at_its_own_length(sim):
     client = await up(sim)
-    async with Upload(client.link).attempt() as upload:
-        await upload.keep(chunk := await upload.write_chunk(MemorySource(DATA), 3), 3)
+    async with client.upload().attempt() as upload:
+        await upload.add_loose_chunk(chunk := await write_chunk(upload, MemorySource(DATA), 3), 3)
         with pytest.raises(InvalidArgument):
             await upload.add([NewFile("a", 3, CHUNK, [WrittenChunk(chunk.handle, 1, [])])])
         await upload.add([NewFile("a", 3, CHUNK, [chunk])])
@@ -180,7 +180,7 @@ async def test_a_lost_chunk_is_not_joined_to_a_file_either(sim):
     upload, handle = await staged(client)
     replace_disks(sim, on_disk(sim, handle))
     with pytest.raises(Damaged):
-        await splices.concat(client, "/a", [f"{upload.folder}/file"])
+        await client.concat("/a", [f"{upload.folder}/file"])
     assert await contents(client, "/a") == b""
 
 
@@ -199,23 +199,23 @@ async def test_a_truncate_is_refused_once_its_chunk_has_moved_within_the_file(si
     await client.write("/a", b"second")
     await client.write("/b", b"first")
     layout = await client.locate("/a")
-    await splices.concat(client, "/b", ["/a"])
+    await client.concat("/b", ["/a"])
     await client.rename("/b", "/a")
     with pytest.raises(Conflict):
-        await splices.truncate(client, layout, 3)
+        await client.truncate(layout, 3)
     assert await contents(client, "/a") == b"firstsecond"
 
 
 async def test_a_client_keeps_few_connections_however_many_servers_there_are(sim):
     client = await up(sim, servers=70)
-    streams, counts = sim.fabric.streams_of(client.link.host.clock), []
+    streams, counts = sim.fabric.streams_of(client.host.clock), []
     for name in sim.servers():
         sim.chunkservers[name].store._host.events.listeners.append(
             lambda _: counts.append(len(streams))
         )
-    async with Upload(client.link).attempt() as upload:
+    async with client.upload().attempt() as upload:
         for _ in range(3):
-            await upload.write_small([b"x"] * 100, 1)
+            await write_small_chunks(upload, [b"x"] * 100, 1)
     assert 0 < max(counts) <= MAX_IDLE_CHANNELS + COMMITS_AT_ONCE
 
 
@@ -237,7 +237,7 @@ async def test_a_put_waits_for_as_long_as_copying_its_chunks_gets_somewhere(sim,
         await copy(orders, *arguments)
 
     monkeypatch.setattr(OrderSender, "copy_replica", slowly)
-    stream = StreamWriter(client.link, client.new_file("file", None, None), "/a", "fail")
+    stream = StreamedUpload(client, client.new_file("file", None, None), "/a", "fail")
     await stream.begin()
     for _ in range(150):
         await stream.write_chunk(MemorySource(b"x"))

@@ -30,9 +30,9 @@ async def test_a_rename_replaces_only_a_file_with_a_file(sim):
         ("/one", "/two", AlreadyExists),
     ]:
         with pytest.raises(error):
-            await client.link.call(Rename(source, target, replace=True))
-    await client.link.call(Rename("/new", "/new", replace=True))
-    await client.link.call(Rename("/new", "/old", replace=True))
+            await client.call(Rename(source, target, replace=True))
+    await client.call(Rename("/new", "/new", replace=True))
+    await client.call(Rename("/new", "/old", replace=True))
     await client.record_append("/old", b"er")
     await client.undelete("/old", "/back")
     assert [await contents(client, path) for path in ("/old", "/back")] == [b"newer", b"old"]
@@ -42,11 +42,11 @@ async def test_attributes_survive_a_checkpoint_and_a_snapshot(sim):
     client = await up(sim)
     await client.write("/d/f", b"x")
     for path in ("/", "/d", "/d/f"):
-        await client.link.call(SetAttributes(path, "ann", "staff"))
-        await client.link.call(SetAttributes(path, mode=0))
+        await client.call(SetAttributes(path, "ann", "staff"))
+        await client.call(SetAttributes(path, mode=0))
     await client.snapshot("/d", "/e")
-    await client.link.call(SetAttributes("/d/f", mtime=0))
-    await client.link.call(TakeCheckpoint())
+    await client.call(SetAttributes("/d/f", mtime=0))
+    await client.call(TakeCheckpoint())
     await restart_namenode(sim)
     found = await client.stat_all(["/", "/d", "/e", "/e/f", "/d/f"])
     assert {(s.owner, s.group, s.mode) for s in found} == {("ann", "staff", 0)}
@@ -54,7 +54,7 @@ async def test_attributes_survive_a_checkpoint_and_a_snapshot(sim):
     names = {"owner": ""}, {"owner": "a\x1b[2J"}, {"group": "a\nb"}
     for bad in (*names, {"mode": 0o2000}, {"mtime": float("nan")}, {"mtime": 1e18}):
         with pytest.raises(InvalidArgument):
-            await client.link.call(SetAttributes("/d", **bad))
+            await client.call(SetAttributes("/d", **bad))
 
 
 async def test_a_splice_cuts_and_joins_in_one_step_and_hides_what_it_cut(sim):
@@ -65,11 +65,11 @@ async def test_a_splice_cuts_and_joins_in_one_step_and_hides_what_it_cut(sim):
     await client.snapshot("/a", "/twin")
     for sources in (["/a"], ["/b", "/b"], ["/twin"]):
         with pytest.raises(InvalidArgument):
-            await client.link.call(Splice("/a", sources))
+            await client.call(Splice("/a", sources))
     cut = (await client.locate("/a")).chunks[1].handle
-    await client.link.call(Splice("/a", ["/b"], cut))
+    await client.call(Splice("/a", ["/b"], cut))
     with pytest.raises(Conflict):
-        await client.link.call(Splice("/a", [], cut))
+        await client.call(Splice("/a", [], cut))
     await client.record_append("/a", b"!")
     await client.undelete("/a", "/before")
     assert await contents(client, "/a") == data[:CHUNK] + b"record!"
@@ -80,7 +80,7 @@ async def test_a_splice_cuts_and_joins_in_one_step_and_hides_what_it_cut(sim):
 
 async def test_a_caller_cannot_own_files_under_a_name_that_would_break_a_listing(sim):
     client = await up(sim)
-    host = client.link.host
+    host = client.host
     host.credentials = Credentials(host.credentials.token, "a\nb")
     with pytest.raises(AccessDenied, match="is not printable"):
         await client.mkdir("/d")

@@ -55,7 +55,7 @@ async def test_an_older_copy_of_an_open_chunk_is_mended_before_the_cluster_is_ca
     sim.machines[secondary].platter = folder
     sim.start(secondary)
     await asyncio.sleep(3 * sim.timers.heartbeat_seconds)  # Well within the lease.
-    assert (await client.link.call(GetClusterStatus())).repairs == 0
+    assert (await client.call(GetClusterStatus())).repairs == 0
     assert list(on_disk(sim, chunk.handle).values()) == [b"one two"] * 2
 
 
@@ -108,13 +108,13 @@ async def test_records_that_a_salvage_gave_up_are_hidden_when_their_replica_retu
     client, chunk, old, whole = await with_an_older_copy(sim, servers)
     sim.start(old)
     await asyncio.sleep(2 * sim.timers.dead_after_seconds)
-    await client.link.call(SalvageChunk(chunk.handle, chunk.version))
+    await client.call(SalvageChunk(chunk.handle, chunk.version))
     await asyncio.sleep(10)
     for name in whole:
         sim.start(name)
     await asyncio.sleep(30)
     assert await contents(client, "/log") == b"".join(RECORDS[:10])
-    hidden = await client.link.call(ListHidden())
+    hidden = await client.call(ListHidden())
     assert [entry.reason for entry in hidden] == ["set aside"] * 2
     await client.undelete(hidden[0].path)
     assert await contents(client, hidden[0].path) == b"".join(RECORDS)
@@ -127,7 +127,7 @@ async def test_a_stale_replica_that_is_only_behind_is_not_kept(sim):
     await client.record_append("/log", b"two")
     sim.start(sleeper)
     await asyncio.sleep(30)
-    assert await client.link.call(ListHidden()) == []
+    assert await client.call(ListHidden()) == []
 
 
 async def test_a_longer_replica_whose_journal_is_lost_is_hidden_and_not_overwritten(sim):
@@ -136,7 +136,7 @@ async def test_a_longer_replica_whose_journal_is_lost_is_hidden_and_not_overwrit
     sim.start(old)
     sim.start(whole)
     await asyncio.sleep(60)
-    (hidden,) = await client.link.call(ListHidden())
+    (hidden,) = await client.call(ListHidden())
     assert await contents(client, hidden.hidden_name) == b"".join(RECORDS)
 
 
@@ -147,13 +147,13 @@ async def test_a_replica_that_cannot_be_set_aside_at_first_is_hidden_once(sim, m
     client, chunk, old, (whole,) = await with_an_older_copy(sim, replication=2)
     sim.start(old)
     await asyncio.sleep(2 * sim.timers.dead_after_seconds)
-    await client.link.call(SalvageChunk(chunk.handle, chunk.version))
+    await client.call(SalvageChunk(chunk.handle, chunk.version))
     monkeypatch.setattr("chunkserver.replica.set_aside", failing)
     sim.start(whole)
     await asyncio.sleep(60)
     monkeypatch.undo()
     await asyncio.sleep(300)
-    (hidden,) = await client.link.call(ListHidden())
+    (hidden,) = await client.call(ListHidden())
     assert await contents(client, hidden.hidden_name) == b"".join(RECORDS)
 
 
@@ -161,12 +161,12 @@ async def test_a_stale_replica_whose_bytes_have_vanished_is_just_replaced(sim):
     client, chunk, old, whole = await with_an_older_copy(sim, servers=3)
     sim.start(old)
     await asyncio.sleep(2 * sim.timers.dead_after_seconds)
-    await client.link.call(SalvageChunk(chunk.handle, chunk.version))
+    await client.call(SalvageChunk(chunk.handle, chunk.version))
     for name in whole:
         del sim.machines[name].platter.files[replica_file(chunk.handle)]
         sim.start(name)
     await healthy(sim, client)
-    assert await client.link.call(ListHidden()) == []
+    assert await client.call(ListHidden()) == []
 
 
 async def test_a_chunk_may_be_collected_while_its_replicas_are_being_asked(sim):

@@ -52,29 +52,29 @@ async def test_a_retry_repeats_the_first_outcome_across_a_restart(sim, checkpoin
     client = await up(sim)
     succeeded, failed = Rename("/a", "/b", request_id="one"), Rename("/c", "/d", request_id="two")
     await client.mkdir("/a")
-    await client.link.call(succeeded)
+    await client.call(succeeded)
     with pytest.raises(NotFound):
-        await client.link.call(failed)
+        await client.call(failed)
     for name in ("/a", "/c"):
         await client.mkdir(name)
     if checkpoint:
-        await client.link.call(TakeCheckpoint())
+        await client.call(TakeCheckpoint())
     await restart_namenode(sim)
-    await client.link.call(succeeded)
+    await client.call(succeeded)
     with pytest.raises(NotFound):
-        await client.link.call(failed)
+        await client.call(failed)
     assert [entry.path for entry in await client.listdir("/")] == ["/a", "/b", "/c"]
 
 
 async def test_a_retry_after_ten_minutes_is_told_that_the_outcome_is_unknown(sim):
     client = await up(sim, servers=1)
-    stamp = client.link.stamper(MakeFolder("/a", parents=False))
-    await client.link.host.call(NAMENODE, stamp())
+    stamp = client.connection.prepare(MakeFolder("/a", parents=False))
+    await client.host.call(NAMENODE, stamp())
     await asyncio.sleep(REQUEST_MEMORY_SECONDS - 1)
-    await client.link.host.call(NAMENODE, stamp())
+    await client.host.call(NAMENODE, stamp())
     await asyncio.sleep(120)
     with pytest.raises(OutcomeUnknown):
-        await client.link.host.call(NAMENODE, stamp())
+        await client.host.call(NAMENODE, stamp())
     assert not sim.context.state.outcomes
 
 
@@ -99,7 +99,7 @@ async def test_checkpoints_are_taken_by_themselves_and_bound_the_log(sim, monkey
         await client.write(f"/{number}", b"%d" % number)
         await asyncio.sleep(0.2)
     assert len(sim.database.rows) < 200 < (await describe(client)).log_position.position / 2
-    await client.link.call(TakeCheckpoint())
+    await client.call(TakeCheckpoint())
     assert len(sim.database.pages) == sim.database.checkpoint.pages
     await restart_namenode(sim)
     assert [await contents(client, f"/{n}") for n in range(100)] == [b"%d" % n for n in range(100)]
@@ -108,7 +108,7 @@ async def test_checkpoints_are_taken_by_themselves_and_bound_the_log(sim, monkey
 @pytest.mark.parametrize("harm", ["flipped entry", "missing entry", "flipped page", "missing page"])
 async def test_damage_is_refused_not_skipped(sim, harm):
     client = await up(sim)
-    position = await client.link.call(TakeCheckpoint())
+    position = await client.call(TakeCheckpoint())
     for name in ("/a", "/b"):
         await client.mkdir(name)
     rows, key = sim.database.rows, position + 1
@@ -125,7 +125,7 @@ async def test_a_running_namenode_replaces_a_damaged_log_from_memory(sim):
     client = await up(sim)
     await client.write("/a", b"data")
     sim.database.rows[3] = sim.database.rows[3]._replace(body=b"rot")
-    await client.link.call(TakeCheckpoint())
+    await client.call(TakeCheckpoint())
     await restart_namenode(sim)
     assert events(sim, "log damaged")
     assert await contents(client, "/a") == b"data"
@@ -152,6 +152,6 @@ async def test_a_log_that_has_lost_its_end_is_replaced_from_memory(sim):
     client = await up(sim)
     await client.mkdir("/a")
     del sim.database.rows[max(sim.database.rows)]
-    await client.link.call(TakeCheckpoint())
+    await client.call(TakeCheckpoint())
     await restart_namenode(sim)
     assert (await client.stat("/a")).is_folder

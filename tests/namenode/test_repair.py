@@ -126,7 +126,7 @@ async def test_no_replica_is_trimmed_on_the_word_of_one_that_has_rotted(sim):
 @pytest.mark.parametrize("meanwhile", ["counted on", "time passes", "namenode restarts"])
 async def test_a_late_order_to_delete_is_void(sim, meanwhile):
     client, (chunk, *_) = await with_file(sim)
-    context, peer, call = sim.context, chunk.replicas[0], client.link.channels.call
+    context, peer, call = sim.context, chunk.replicas[0], client.call_server
     ticket = (await call(peer, VerifyReplica(chunk.handle))).id
     late = DeleteReplica(
         context.orders.session_token(context.servers.by_id[peer.id]), chunk.handle, ticket
@@ -195,9 +195,9 @@ async def test_draining_empties_a_server_and_never_drops_below_the_level(sim):
     client, chunks = await with_file(sim)
     await client.record_append("/log", b"open")
     counts = fewest_copies_at_any_deletion(sim, chunks)
-    await client.link.call(Drain("cs1", draining=True))
+    await client.call(Drain("cs1", draining=True))
     with pytest.raises(InvalidArgument, match="add one first"):
-        await client.link.call(Drain("cs2", draining=True))
+        await client.call(Drain("cs2", draining=True))
     await restart_namenode(sim)
     await client.write("/b", DATA)
     await asyncio.sleep(30)
@@ -212,7 +212,7 @@ async def test_balancing_fills_new_servers_and_never_drops_below_the_level(sim):
         sim.add_chunkserver(rack)
     await asyncio.sleep(2)
     counts = fewest_copies_at_any_deletion(sim, chunks)
-    while (await client.link.call(Balance())).replicas:
+    while (await client.call(Balance())).replicas:
         pass
     held = Counter(name for chunk in chunks for name in on_disk(sim, chunk.handle))
     assert len(held) == 6
@@ -251,7 +251,7 @@ async def test_a_server_that_keeps_crashing_as_it_starts_holds_up_no_repair(sim)
     client, _ = await with_file(sim)
     sim.kill("cs1")
     for _ in range(30):
-        await client.link.call(Register(Peer("cs1", "cs1", "rack1"), "cs1", None, None, True))
+        await client.call(Register(Peer("cs1", "cs1", "rack1"), "cs1", None, None, True))
         await asyncio.sleep(1)
     assert (await fsck(client, "/", deep=True)).healthy
 
@@ -271,4 +271,4 @@ async def test_a_second_host_cannot_take_a_live_servers_name(sim):
     client = await up(sim)
     twin = Register(Peer("cs1", "10.0.0.9:7873", "rack1"), "cs1", None, None, True)
     with pytest.raises(WrongCluster, match="already called cs1"):
-        await client.link.call(twin)
+        await client.call(twin)

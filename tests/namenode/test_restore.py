@@ -7,7 +7,6 @@ import re
 import pytest
 
 from dfs.client.backups import prepare_restore, restore_to, write_backup
-from dfs.client.uploads import Upload
 from dfs.protocol.errors import (
     Damaged,
     DfsError,
@@ -59,13 +58,13 @@ async def lose_the_database(sim):
 
 
 async def restore(client, backup=None, **options):
-    await restore_to(client.link, point := await prepare_restore(client.link, backup, **options))
+    await restore_to(client, point := await prepare_restore(client, backup, **options))
     return point
 
 
 async def backup_of(sim, client):
     with contextlib.closing(SimDisk(Platter(sim.rng), Process(sim.loop, "x")).create("f")) as file:
-        await write_backup(client.link, file)
+        await write_backup(client, file)
         return file.read(0, file.size())
 
 
@@ -103,7 +102,7 @@ async def test_a_restore_brings_back_every_acknowledged_change(sim, monkeypatch,
         await client.write(path, data)
         await asyncio.sleep(0.5)
         if len(path) == 2:
-            await client.link.call(TakeCheckpoint())
+            await client.call(TakeCheckpoint())
     position = (await describe(client)).log_position.position
     await lose_the_database(sim)
     with pytest.raises(WrongCluster, match="dfs admin restore"):
@@ -128,7 +127,7 @@ async def test_one_sound_copy_is_enough_and_a_host_with_a_new_disk_joins_again(s
     sim.machines[blank].platter = Platter(sim.rng)
     await lose_the_database(sim)
     assert (await restore(client)).source == f"{sound}'s copy"
-    await client.link.call(LeaveSafeMode("/lost"))
+    await client.call(LeaveSafeMode("/lost"))
     await healthy(sim, client)
     status = await describe(client)
     assert (status.foreign_servers, sum(server.reported for server in status.servers)) == ([], 4)
@@ -146,9 +145,9 @@ async def test_what_was_written_after_a_backup_is_kept_until_it_is_salvaged(sim)
     await restore(client, backup, force=True)
     await asyncio.sleep(300)
     assert await client.stat_all(["/late"]) == [None]
-    await client.link.call(SalvageUnclaimed("/found"))
-    await client.link.call(LeaveSafeMode("/lost"))
-    await client.link.call(TakeCheckpoint())
+    await client.call(SalvageUnclaimed("/found"))
+    await client.call(LeaveSafeMode("/lost"))
+    await client.call(TakeCheckpoint())
     await restart_namenode(sim)
     found = [await contents(client, status.path) for status in await client.listdir("/found")]
     assert sorted(found) == sorted([late[:CHUNK], late[CHUNK:]])
@@ -162,7 +161,7 @@ async def test_an_upload_does_not_outlive_a_restore_in_doubt(sim):
     """The log may have lost some of its files, and the rest would then appear as if whole."""
     client = await up(sim)
     with pytest.raises(NotFound, match="the upload has ended"):
-        async with Upload(client.link).attempt(None) as upload:
+        async with client.upload().attempt(None) as upload:
             await upload.add([client.new_file("tree/a", None, None)])
             backup = await backup_of(sim, client)
             await upload.add([client.new_file("tree/b", None, None)])
@@ -192,7 +191,7 @@ async def test_an_older_log_drops_no_newer_copy(sim):
         await restore(client)
     ends = re.findall(r"--branch (\d+) \(to (.*?)\)", str(refusal.value))
     earlier, later = (int(branch) for branch, _ in sorted(ends, key=lambda end: end[1]))
-    assert (await prepare_restore(client.link, branch=earlier)).log_position.epoch == earlier
+    assert (await prepare_restore(client, branch=earlier)).log_position.epoch == earlier
     await restore(client, branch=later)
     assert await names(client) == ["/old", "/since"]
 
@@ -200,7 +199,7 @@ async def test_an_older_log_drops_no_newer_copy(sim):
 async def test_a_backup_that_is_cut_damaged_or_foreign_is_refused(sim):
     client = await up(sim)
     await client.mkdir("/a")
-    await client.link.call(TakeCheckpoint())
+    await client.call(TakeCheckpoint())
     await client.mkdir("/b")
     backup = await backup_of(sim, client)
     assert Archive(backup, "it").reached.log_position == (await describe(client)).log_position
@@ -273,7 +272,7 @@ async def test_salvage_finds_appends_when_the_log_ends_inside_a_fence(sim):
         pass
     sim.start("nn1")
     await asyncio.sleep(10)
-    await client.link.call(LeaveSafeMode("/lost"))
+    await client.call(LeaveSafeMode("/lost"))
     assert await contents(client, "/log") == b"one two"
 
 
@@ -289,8 +288,8 @@ async def test_a_restore_and_a_release_wait_for_servers_that_may_know_more(sim):
     await restore(client, force=True)
     for request in (SalvageUnclaimed("/found"), LeaveSafeMode("/lost")):
         with pytest.raises(DfsError, match="may hold unclaimed chunks"):
-            await client.link.call(request)
-    await client.link.call(LeaveSafeMode("/lost", force=True))
+            await client.call(request)
+    await client.call(LeaveSafeMode("/lost", force=True))
     assert (await describe(client)).warnings == []
 
 
@@ -315,8 +314,8 @@ async def test_a_shadow_on_a_new_database_does_not_say_there_are_no_files(sim):
     await client.write("/a", b"data")
     await lose_the_database(sim)
     await asyncio.sleep(3)
-    client.link.host.may_lag = True
-    client.link.url = {"nn1": "nn2", "nn2": "nn1"}[sim.database.role.holder]
+    client.host.may_lag = True
+    client.connection.url = {"nn1": "nn2", "nn2": "nn1"}[sim.database.role.holder]
     with pytest.raises(NotActive):
         await names(client)
 

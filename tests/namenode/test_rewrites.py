@@ -68,7 +68,7 @@ async def test_a_writer_that_dies_blocks_nobody(sim, delay):
     client = await up(sim)
     await client.write("/a", b"00")
     doomed = await another_client(sim)
-    process = doomed.link.host.clock
+    process = doomed.host.clock
     process.spawn(doomed.write_at("/a", 0, b"11"))
     await asyncio.sleep(delay)
     process.kill()

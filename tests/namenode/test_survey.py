@@ -18,13 +18,13 @@ def counts(overview):
 async def test_the_totals_follow_a_death_a_repair_and_a_return(sim):
     client = await up(sim)
     await client.write("/a", noise(20 * CHUNK))
-    before = await client.link.call(Survey())
+    before = await client.call(Survey())
     assert (counts(before), before.replicas) == ({"healthy": 20}, {})
     held = sum(r.server == "cs1" for chunk in before.sample for r in chunk.replicas)
 
     sim.kill("cs1")
     await asyncio.sleep(sim.timers.suspect_after_seconds + sim.timers.heartbeat_seconds)
-    silent = await client.link.call(Survey())
+    silent = await client.call(Survey())
     assert counts(silent) == {"healthy": 20 - held, "short": held}
     assert silent.replicas.pop("cs1") == {"unreachable": held}
     assert sum(flaws["short"] for flaws in silent.replicas.values()) == 2 * held
@@ -34,14 +34,14 @@ async def test_the_totals_follow_a_death_a_repair_and_a_return(sim):
     assert (await fsck(client, "/", deep=False)).under_replicated == held
 
     await healthy(sim, client)
-    assert counts(await client.link.call(Survey())) == {"healthy": 20}
+    assert counts(await client.call(Survey())) == {"healthy": 20}
     sources = {event.details["source"] for event in events(sim, "replica copied")}
     assert sources
     assert sources <= {"cs2", "cs3", "cs4"}
 
     await client.delete("/a")
     await collect_now(sim, client)
-    after = await client.link.call(Survey())
+    after = await client.call(Survey())
     assert (counts(after), after.replicas, after.sample) == ({}, {}, [])
 
 
@@ -53,7 +53,7 @@ async def test_the_running_tally_agrees_with_a_fresh_one_through_random_faults(s
         server = sim.rng.choice(sim.servers())
         sim.rng.choice([sim.kill, sim.start, sim.start])(server)
         await asyncio.sleep(sim.rng.uniform(0, 4))
-        overview = await client.link.call(Survey())
+        overview = await client.call(Survey())
         service = sim.namenodes["nn1"].service
         kept, fresh = service.surveyor.tally, Tally(service.context)
         await asyncio.gather(kept.update(), fresh.update())
@@ -68,11 +68,11 @@ async def test_a_sample_is_bounded_and_has_the_chunks_that_matter(sim):
     await client.write("/many", noise(2 * MAX_VIEWS * CHUNK))
     await client.record_append("/log", b"record")
     await client.set_replication("/old", 5)
-    sample = (await client.link.call(Survey())).sample
+    sample = (await client.call(Survey())).sample
     assert len(sample) == MAX_VIEWS
     assert {"/old", "/log"} <= {chunk.paths[0] for chunk in sample}
 
-    page = await client.link.call(SurveyFile("/many", first=MAX_VIEWS + 1))
+    page = await client.call(SurveyFile("/many", first=MAX_VIEWS + 1))
     assert (page.count, page.offset) == (2 * MAX_VIEWS, (MAX_VIEWS + 1) * CHUNK)
     located = (await client.locate("/many")).chunks[MAX_VIEWS + 1 :]
     assert [chunk.handle for chunk in page.chunks] == [chunk.handle for chunk in located]
@@ -82,7 +82,7 @@ async def test_watching_a_lease_run_out_does_not_disturb_it(sim):
     client = await up(sim)
     await client.record_append("/log", b"record")
     left = []
-    while lease := (file := await client.link.call(SurveyFile("/log"))).chunks[0].lease:
+    while lease := (file := await client.call(SurveyFile("/log"))).chunks[0].lease:
         left.append(lease.seconds_left)
         assert file.chunks[0].version == 1
         await asyncio.sleep(0.25)
@@ -96,16 +96,16 @@ async def test_copies_under_way_and_damage_are_shown(sim):
     chunk = (await client.locate("/a")).chunks[0]
     victim = chunk.replicas[0]
     flip(sim, victim.id, chunk.handle, 0)
-    await client.link.channels.call(victim, VerifyReplica(chunk.handle))
+    await client.call_server(victim, VerifyReplica(chunk.handle))
 
     async def is_being_mended():
-        view = (await client.link.call(ReadStory(chunk.handle))).chunk
+        view = (await client.call(ReadStory(chunk.handle))).chunk
         damaged = [replica.server for replica in view.replicas if replica.condition == "damaged"]
         return (view.health, damaged, view.copying_to) == ("short", [victim.id], victim.id)
 
     await sim.until(is_being_mended, "the copy to be seen", every=0.001)
     await healthy(sim, client)
-    assert not any(view.copying_to for view in (await client.link.call(Survey())).sample)
+    assert not any(view.copying_to for view in (await client.call(Survey())).sample)
 
 
 async def test_a_story_runs_from_creation_to_now_and_the_log_outlasts_a_restart(sim):
@@ -117,7 +117,7 @@ async def test_a_story_runs_from_creation_to_now_and_the_log_outlasts_a_restart(
     await asyncio.sleep(2 * sim.timers.heartbeat_seconds)
     await client.delete("/other")
     await client.delete("/log")
-    story = (await client.link.call(ReadStory(handle))).events
+    story = (await client.call(ReadStory(handle))).events
     told = [event.what for event in story]
     steps = ["chunk added", "lease granted", "appended", "chunk closed", "deleted"]
     assert [what for what in told if what in steps] == steps
@@ -125,9 +125,9 @@ async def test_a_story_runs_from_creation_to_now_and_the_log_outlasts_a_restart(
     assert {event.path for event in story} == {None, "/log"}
 
     await restart_namenode(sim)
-    logged = [line.change["change"] for line in await client.link.call(SearchLog(handle))]
+    logged = [line.change["change"] for line in await client.call(SearchLog(handle))]
     assert logged == ["ChunkAdded", "ChunkOpened", "VersionReserved", "ChunkClosed"]
     for name in ("/a", "/b"):
         await client.mkdir(name)
-        await client.link.call(TakeCheckpoint())
-    assert await client.link.call(SearchLog(handle)) == []
+        await client.call(TakeCheckpoint())
+    assert await client.call(SearchLog(handle)) == []

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from dfs.client.uploads import Upload, push
+from dfs.client.writes import allocate_chunks, push, write_chunk, write_small_chunks
 from dfs.protocol.checksums import block_checksums
 from dfs.protocol.errors import NoSpace, NotFound, Refused, Unavailable
 from dfs.protocol.messages.chunks import CommitSmall, SmallChunk, replica_file
@@ -43,9 +43,9 @@ async def test_a_put_carries_on_when_a_server_fails(sim, fault, delay):
 async def test_a_batch_of_small_chunks_carries_on_when_a_server_fails(sim, fault, delay):
     client = await up(sim)
     pieces = [DATA[start : start + 10] for start in range(0, 400, 10)]
-    async with Upload(client.link).attempt() as upload:
+    async with client.upload().attempt() as upload:
         sim.loop.call_later(delay, getattr(sim, fault), "cs1")
-        chunks = await upload.write_small(pieces, 3)
+        chunks = await write_small_chunks(upload, pieces, 3)
         await upload.add([NewFile("file", 3, 1024, chunks)])
         await upload.finish("file", "/a")
     assert await contents(client, "/a") == DATA[:400]
@@ -56,12 +56,14 @@ async def test_a_batch_of_small_chunks_carries_on_when_a_server_fails(sim, fault
 
 async def test_the_chain_names_the_server_that_failed_wherever_it_stands(sim):
     client = await up(sim, servers=6, chunk_size=BIG)
-    async with Upload(client.link).attempt() as upload:
+    async with client.upload().attempt() as upload:
         for place in range(3):
-            (lease,) = await upload.allocate([BIG], 3)
+            (lease,) = await allocate_chunks(upload, [BIG], 3)
             sim.pause(victim := lease.replicas[place].id)
             with pytest.raises(WriteFailed) as failed:
-                await push(client.link, lease.replicas, MemorySource(DATA[:BIG]), lease.handle)
+                await push(
+                    client.connection, lease.replicas, MemorySource(DATA[:BIG]), lease.handle
+                )
             assert (failed.value.fault.server, failed.value.fault.should_avoid) == (victim, True)
             sim.resume(victim)
             await asyncio.sleep(10)
@@ -113,14 +115,14 @@ async def test_a_full_server_is_passed_over(sim):
 
 async def test_only_the_holder_of_a_running_lease_commits(sim):
     client = await up(sim)
-    async with Upload(client.link).attempt() as upload:
-        (lease,) = await upload.allocate([1], 3)
+    async with client.upload().attempt() as upload:
+        (lease,) = await allocate_chunks(upload, [1], 3)
         commit = CommitSmall([SmallChunk(lease.handle, b"x", block_checksums(b"x"))])
         with pytest.raises(Refused, match="lease"):
-            await client.link.channels.call(lease.replicas[1], commit)
+            await client.call_server(lease.replicas[1], commit)
         await asyncio.sleep(3 * sim.timers.lease_seconds)
         with pytest.raises(Refused, match="lease"):
-            await client.link.channels.call(lease.primary, commit)
+            await client.call_server(lease.primary, commit)
     assert replica_count(sim) == 0
 
 
@@ -139,12 +141,12 @@ async def test_a_slow_push_keeps_its_lease(sim, monkeypatch):
 
 async def test_an_upload_lasts_while_it_is_renewed_and_is_collected_when_it_is_not(sim):
     client = await up(sim)
-    await (upload := Upload(client.link)).begin()
-    await upload.write_chunk(MemorySource(b"unused"), 3)
+    await (upload := client.upload()).begin()
+    await write_chunk(upload, MemorySource(b"unused"), 3)
     await client.write(f"{upload.folder}/part", b"staged")
     await asyncio.sleep(3 * sim.timers.upload_expiry_seconds)
     assert replica_count(sim) == 6
-    await upload.let_go()
+    await upload.stop_renewing()
     await asyncio.sleep(2 * sim.timers.upload_expiry_seconds)
     assert replica_count(sim) == 0
     with pytest.raises(NotFound, match="silent for too long"):

@@ -22,7 +22,7 @@ async def up(
 
 async def another_client(sim, name="other"):
     client = Client(sim.host(Process(sim.loop, name)), sim.url)
-    await client.greet()
+    await client.fetch_cluster_info()
     return client
 
 
@@ -39,12 +39,12 @@ async def healthy(sim, client):
 
 
 async def collect_now(sim, client):
-    await client.link.call(CollectGarbage((await describe(client)).log_position.position))
+    await client.call(CollectGarbage((await describe(client)).log_position.position))
     await asyncio.sleep(4 * sim.timers.heartbeat_seconds)
 
 
 async def describe(client):
-    return await client.link.call(GetClusterStatus())
+    return await client.call(GetClusterStatus())
 
 
 def active(sim):

@@ -19,7 +19,7 @@ def keep_written_chunks_secret(patch):
     async def say_nothing(upload, chunk, replication):
         pass
 
-    patch(Upload, "keep", say_nothing)
+    patch(Upload, "add_loose_chunk", say_nothing)
 
 
 @pytest.mark.slow

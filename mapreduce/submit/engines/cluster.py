@@ -27,7 +27,7 @@ class ClusterEngine:
         self.storage = ClusterStorage(fs)
         self._fs = fs
         self._watch = watch or (lambda _: None)
-        self._master = JobMasterLink(fs.client.link, fs.cluster_info.services.get(messages.SERVICE))
+        self._master = JobMasterLink(fs.client, fs.cluster_info.services.get(messages.SERVICE))
 
     def call(self, request: Request[T]) -> T:
         return self._fs.run(self._master.call(request))
@@ -68,7 +68,7 @@ class ClusterEngine:
 
     def _request(self, submission: Submission) -> messages.SubmitJob:
         submission = self.storage.with_side_files_located(submission)
-        request = messages.SubmitJob(self._fs.client.link.host.new_id(), submission)
+        request = messages.SubmitJob(self._fs.client.host.new_id(), submission)
         if len(encode(request)) > MAX_BODY_BYTES:
             raise InvalidJob(
                 f"a job cannot list {len(submission.inputs)} input files; merge them, or run it "

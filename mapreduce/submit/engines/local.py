@@ -13,7 +13,6 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
-from dfs.client import reads
 from dfs.protocol.errors import DfsError, NotAFolder
 from dfs.protocol.requests import Peer
 from mapreduce.errors import JobFailed
@@ -45,7 +44,7 @@ class LocalIO:
     def read(self, file: InputFile, offset: int, length: int) -> bytes | memoryview:
         if file.layout:
             fs = self._storage.fs
-            return fs.run(reads.read(fs.client.link, file.layout, offset, length))
+            return fs.run(fs.client.read_view(file.layout, offset, length))
         with Path(file.path).open("rb") as opened:
             opened.seek(offset)
             data = opened.read(length)

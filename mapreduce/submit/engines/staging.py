@@ -53,7 +53,7 @@ class StagingEngine:
         staged, url = self._staged(submission), submission.output
         if not (url and paths.is_foreign(url)):
             return self._inner.run(staged, job)
-        result = f"{self._fs.home}/{RESULT_PREFIX}{self._fs.client.link.host.new_id()}"
+        result = f"{self._fs.home}/{RESULT_PREFIX}{self._fs.client.host.new_id()}"
         status, _ = self._inner.run(replace(staged, output=result), job)
         if status.state == "succeeded":
             self._deliver(result, url)
@@ -87,7 +87,7 @@ class StagingEngine:
         if not urls:
             return
         if not self._upload:
-            self._upload = Upload(fs.client.link)
+            self._upload = fs.client.upload()
             fs.run(self._upload.begin())
         items = {}
         for number, url in enumerate(urls, start=len(self._copies)):

@@ -46,7 +46,7 @@ class SparkEngine:
         self._watch = watch or (lambda _: None)
 
     def run(self, submission: Submission, job: type[Job] | None) -> tuple[JobStatus, list[bytes]]:
-        fs, upload = self._fs, Upload(self._fs.client.link)
+        fs, upload = self._fs, self._fs.client.upload()
         submission = self.storage.with_side_files_located(submission)
         spec = replace(submission.spec, user=fs.config.credentials.user)
         run = JobRun(

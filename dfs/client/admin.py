@@ -1,0 +1,116 @@
+"""Administration: what concerns the cluster as a whole, as opposed to its files."""
+
+from typing import TypeVar
+
+from dfs.client import backups
+from dfs.client.client import Client
+from dfs.client.loop_thread import LoopThread
+from dfs.protocol.messages import cluster
+from dfs.protocol.messages.chunks import ChunkLocation
+from dfs.protocol.messages.files import SalvageChunk
+from dfs.protocol.ports import File
+from dfs.protocol.requests import Request
+
+T = TypeVar("T")
+
+
+class Admin:
+    """What `fs.admin` offers. Like the methods of `FileSystem`, these block until they are done."""
+
+    def __init__(self, loop: LoopThread, client: Client) -> None:
+        self._loop = loop
+        self._client = client
+
+    def _call(self, request: Request[T]) -> T:
+        return self._loop.run(self._client.call(request))
+
+    # The cluster and its chunkservers
+
+    def status(self) -> cluster.ClusterStatus:
+        """What the namenode knows of itself and of each chunkserver."""
+        return self._call(cluster.GetClusterStatus())
+
+    def events(self, after: cluster.EventPage | None = None) -> cluster.EventPage:
+        """The cluster's latest events, or only those that are newer than an earlier page."""
+        return self._call(
+            cluster.ReadEvents(after.epoch, after.position) if after else cluster.ReadEvents()
+        )
+
+    def configure(self, settings: cluster.ClusterSettings) -> None:
+        """Set the defaults for new files, and how long hidden files are kept."""
+        self._call(cluster.Configure(settings))
+
+    def balance(self) -> cluster.MovedReplicas:
+        """Move a few replicas from full servers to empty ones. Repeat it until it moves none."""
+        return self._call(cluster.Balance())
+
+    def drain(self, server: str, *, draining: bool = True) -> None:
+        """Start moving every replica off a chunkserver, or put it back into use."""
+        self._call(cluster.Drain(server, draining))
+
+    # Garbage
+
+    def hidden(self) -> list[cluster.HiddenEntry]:
+        """The deleted and replaced files and folders that `undelete` can still bring back."""
+        entries: list[cluster.HiddenEntry] = []
+        while page := self._call(cluster.ListHidden(entries[-1].id if entries else 0)):
+            entries += page
+        return entries
+
+    def collect_garbage(self, *, now: bool = False) -> cluster.CollectedGarbage:
+        """Drop the hidden files whose retention is over or, with `now`, all of them.
+
+        The chunkservers delete the replicas a little later.
+        """
+        request = cluster.CollectGarbage(self.status().log_position.position if now else 0)
+        rounds = [self._call(request)]
+        while rounds[-1].more:
+            rounds.append(self._call(request))
+        entries, size = sum(one.entries for one in rounds), sum(one.size for one in rounds)
+        return cluster.CollectedGarbage(entries, size, more=False)
+
+    # The operation log
+
+    def read_log(self, count: int) -> list[cluster.LogLine]:
+        """The latest `count` entries of the operation log."""
+        return self._call(cluster.ReadLog(count))
+
+    def checkpoint(self) -> int:
+        """Write a checkpoint now, and return the log position that it covers."""
+        return self._loop.run(backups.take_checkpoint(self._client))
+
+    def backup(self, file: File) -> int:
+        """Copy the operation log into an empty file, and return the position that it reaches."""
+        return self._loop.run(backups.write_backup(self._client, file))
+
+    def prepare_restore(
+        self, backup: bytes | None = None, *, force: bool = False, branch: int | None = None
+    ) -> cluster.RestorePoint:
+        """Find out how far a backup reaches or, without one, the log copies on the chunkservers.
+
+        `force` accepts it even if a newer copy may exist. `branch` chooses an epoch, if the log
+        copies hold several histories.
+        """
+        work = backups.prepare_restore(self._client, backup, force=force, branch=branch)
+        return self._loop.run(work)
+
+    def restore(self, point: cluster.RestorePoint) -> None:
+        """Fill the namenode's empty database with the log that `prepare_restore` found."""
+        self._loop.run(backups.restore_to(self._client, point))
+
+    # After a loss. `force` goes on without the chunkservers that are down.
+
+    def salvage_unclaimed(self, folder: str, *, force: bool = False) -> None:
+        """In safe mode, make a file in `folder` of each chunk that the log does not know."""
+        self._call(cluster.SalvageUnclaimed(folder, force))
+
+    def leave_safe_mode(self, folder: str, *, force: bool = False) -> None:
+        """Let deletion, re-replication and appends resume.
+
+        Chunks that the log does not know are hidden, as a deleted folder named `folder`.
+        """
+        self._call(cluster.LeaveSafeMode(folder, force))
+
+    def salvage_chunk(self, chunk: ChunkLocation) -> None:
+        """Close an open chunk with what its live replicas hold, though that may lose records."""
+        self._call(SalvageChunk(chunk.handle, chunk.version))
