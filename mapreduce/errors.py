@@ -1,4 +1,4 @@
-"""How a job goes wrong."""
+"""The ways in which a job or an attempt fails, and helpers that word the messages."""
 
 import signal
 
@@ -17,6 +17,7 @@ class JobFailed(DfsError, kind="JobFailed"):
 
     @classmethod
     def of(cls, status: JobStatus) -> "JobFailed":
+        """The error for a job that ended with this status."""
         cause = f": {status.error}" if status.error else ""
         error = cls(f"{status.id} {'was killed' if status.state == 'killed' else 'failed'}{cause}")
         error.status = status
@@ -28,15 +29,18 @@ class TaskFailed(DfsError, kind="TaskFailed"):
 
 
 class PermanentFailure(TaskFailed):
-    """Every attempt would fail in the same way, so the job fails at once."""
+    """A failure that every attempt would repeat, so the job fails at once without retries."""
 
 
 class BadRecord(ValueError):
-    """For a mapper to raise. Unless the job skips it, the job fails at once, naming the place."""
+    """A mapper raises this for a record that it cannot use.
+
+    Unless the job skips bad records, it fails at once and names the record's place.
+    """
 
 
 class MapOutputLost(TaskFailed):
-    """A reducer could not get what these map attempts made. It is no fault of the reducer."""
+    """A reducer could not fetch the output of these map attempts, so those maps must run again."""
 
     def __init__(self, message: str, attempts: list[str] | None = None) -> None:
         super().__init__(message)
@@ -52,18 +56,18 @@ def too_many_skipped(limit: int) -> str:
 
 
 def how_it_ended(status: int) -> str:
-    """Of a process, whose status is negative if a signal ended it."""
+    """Words for a process's exit status, which is negative if a signal ended it."""
     if status < 0:
         return f"was killed by a signal ({signal.strsignal(-status)})"
     return f"exited with status {status}"
 
 
 def printable(text: str) -> str:
-    """Text that can cross the wire, whatever bytes it was made from."""
+    """The text with anything that is not valid UTF-8 escaped, so that it can be sent."""
     return text.encode("utf-8", "backslashreplace").decode()
 
 
 def brief(value: object, limit: int = 80) -> str:
-    """A user's key or value, short enough for a message."""
+    """The `repr` of a user's key or value, cut short enough for a message."""
     text = repr(value[: limit + 1] if isinstance(value, str | bytes) else value)
     return text if len(text) <= limit else text[: limit - 3] + "..."

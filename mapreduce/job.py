@@ -118,7 +118,7 @@ class Plan(Protocol):
 
 
 def defines(job: type[Job], *names: str) -> bool:
-    """Whether the job gives any of these parts a meaning of its own."""
+    """Whether the job overrides any of these attributes or methods of `Job`."""
     return any(getattr(job, name) != getattr(Job, name) for name in names)
 
 

@@ -1,1 +1,1 @@
-"""The job master: it plans jobs, schedules their tasks and publishes their output."""
+"""The job master: it accepts jobs, schedules their tasks and commits their output."""

@@ -1,4 +1,8 @@
-"""The job master: it answers clients and workers, and keeps a `JobLifecycle` going for each job."""
+"""The job master (MapReduce 3.1): it accepts jobs, and answers questions about them.
+
+The paper starts a master for each job. Here one serves them all, so that they can share the
+workers.
+"""
 
 import asyncio
 
@@ -27,6 +31,8 @@ MAX_ANNOUNCED_EVENTS = 2000
 
 
 class JobMaster:
+    """Answers clients, and keeps a `JobLifecycle` running for each job that has not ended."""
+
     def __init__(
         self,
         host: Host,
@@ -37,7 +43,7 @@ class JobMaster:
         self.state = JobMasterState(host, disk, namenode_url, locality_policy)
         self._host = host
         self._running: dict[str, JobLifecycle] = {}
-        self._ended: dict[str, JobStatus] = {}  # Without their attempts, which stay on disk.
+        self._ended: dict[str, JobStatus] = {}  # Their attempts are left on disk.
         self._by_request: dict[str, str] = {}
         self._submitting = Locks[str]()
         self._tasks: dict[str, asyncio.Task[None]] = {}
@@ -55,7 +61,10 @@ class JobMaster:
         }
 
     async def load(self) -> None:
-        """Read the journals. Until this is done, workers would be told to drop every job."""
+        """Rebuild the jobs from their journals.
+
+        Call this before serving requests, or workers would be told to drop every job.
+        """
         disk = self.state.disk
         await disk.run(disk.make_folder, FOLDER)
         await disk.run(disk.sync_folder, FOLDER)  # The last process may have died before it could.
@@ -77,6 +86,7 @@ class JobMaster:
             self._by_request[first.request_id] = job
 
     async def run(self, url: str) -> None:
+        """Resume the unfinished jobs, and do the background work. Others reach us at `url`."""
         for lifecycle in self._running.values():
             self._start(lifecycle, resumed=True)
         try:
@@ -85,7 +95,11 @@ class JobMaster:
             await cancel(*self._tasks.values())
 
     async def _announce_forever(self, url: str) -> None:
-        """A namenode that restarts has forgotten us, so this is said again and again."""
+        """Keep telling the namenode our URL, since clients and workers ask it where we are.
+
+        A namenode that restarts has forgotten it. The call also carries our latest events, and
+        shows whether the namenode is up.
+        """
         host, client = self._host, self.state.client
         position = 0
         while True:
@@ -97,6 +111,7 @@ class JobMaster:
             await asyncio.sleep(host.timers.heartbeat_seconds)
 
     async def _tick_forever(self) -> None:
+        """Have the scheduler check its timeouts, often while jobs run and seldom otherwise."""
         while True:
             if self._running:
                 await asyncio.sleep(BUSY_TICK_SECONDS)
@@ -106,24 +121,31 @@ class JobMaster:
             self.state.changed()
 
     def _start(self, lifecycle: JobLifecycle, *, resumed: bool) -> None:
+        """Run a job in the background, and list it among the ended ones afterwards."""
+
         async def run_to_end() -> None:
             ended = await lifecycle.run(resumed=resumed)
             self._ended[job] = replace(ended.status, attempts=[])
             del self._running[job]
             self.state.changed()
-            for old in list(self._ended)[:-KEPT_JOBS]:
-                if job_number(old) < self._last_number and old in self._ended:
-                    del self._ended[old]
-                    self._by_request = {r: j for r, j in self._by_request.items() if j != old}
-                    await JobJournal(self.state.disk, old).remove()
+            await self._forget_old_jobs()
             del self._tasks[job]
 
         job = lifecycle.id
         self._tasks[job] = asyncio.create_task(run_to_end())
 
+    async def _forget_old_jobs(self) -> None:
+        """Keep only the latest ended jobs, and the journal from which the next number follows."""
+        for old in list(self._ended)[:-KEPT_JOBS]:
+            if job_number(old) < self._last_number and old in self._ended:
+                del self._ended[old]
+                self._by_request = {r: j for r, j in self._by_request.items() if j != old}
+                await JobJournal(self.state.disk, old).remove()
+
     # Requests from clients
 
     async def _submit(self, request: messages.SubmitJob, caller: Principal) -> str:
+        """Accept a job: open an upload for its output, journal it, and start its lifecycle."""
         submission = request.submission
         async with self._submitting(submission.output or request.request_id):
             if request.request_id in self._by_request:
@@ -182,7 +204,7 @@ class JobMaster:
         return (await self._final_record(self._job_id_for(request.job))).payloads
 
     def _job_id_for(self, name: str) -> str:
-        """The job that has this id or, for short, this number."""
+        """The id of the job that a user names by its id, or just by its number."""
         if (job := f"job-{name.removeprefix('job-')}") in self._running or job in self._ended:
             return job
         for job in (*self._running, *self._ended):

@@ -1,8 +1,9 @@
-"""What the job master keeps on disk, so that it can finish after a restart what it had accepted.
+"""The job journal: what the job master keeps on disk, so that it can finish jobs after a restart.
 
-Each job has a journal, in the record format of `dfs.protocol.journal`. Winners are noted as they
-come but synced only before anything depends on them: to forget one costs no more than running its
-task again. When the job ends, its journal is replaced by one `JobEnded` record.
+The paper aborts a job whose master dies (MapReduce 3.3). Here each job has a file of checksummed
+records. Winners are written as they come, but synced only when something is about to depend on
+them, because a forgotten winner only means that its task runs again. When the job ends, its journal
+is replaced by one `JobEnded` record.
 """
 
 from collections.abc import Callable, Iterable
@@ -21,6 +22,8 @@ FOLDER = "jobs"
 
 
 class JobAccepted(msgspec.Struct, tag="Accepted"):
+    """The first record: all that is needed to run the job from the start."""
+
     request_id: str
     submitted: float
     submission: Submission
@@ -28,19 +31,21 @@ class JobAccepted(msgspec.Struct, tag="Accepted"):
 
 
 class JobResumed(msgspec.Struct, tag="Resumed"):
-    """A new job master took the job over. With another upload, all earlier work is void."""
+    """A restarted job master took the job over. If the upload is new, all earlier work is void."""
 
     upload_id: str
 
 
 class StepPlanned(msgspec.Struct, tag="Planned"):
-    """A step began. The same splits always follow from these two."""
+    """A step began. Its splits are not stored, because they follow from these two fields."""
 
     files: list[InputFile]
     split_bytes: int
 
 
 class TaskWon(msgspec.Struct, tag="Won"):
+    """An attempt succeeded, and its output is the one that counts for its task."""
+
     phase: Phase
     index: int
     attempt: str
@@ -50,7 +55,7 @@ class TaskWon(msgspec.Struct, tag="Won"):
 
 
 class CommitStarted(msgspec.Struct, tag="Publishing"):
-    """The output is complete, and the rename that reveals it may or may not have happened."""
+    """The output is gathered, and the rename that commits it may or may not have happened."""
 
     request_id: str
     folder_id: int
@@ -58,6 +63,8 @@ class CommitStarted(msgspec.Struct, tag="Publishing"):
 
 
 class JobEnded(msgspec.Struct, tag="Ended"):
+    """The only record of a job that has ended: all that users can still ask about it."""
+
     request_id: str
     status: JobStatus
     logs: list[AttemptLog]
@@ -70,6 +77,8 @@ _DECODER = msgspec.msgpack.Decoder[JobRecord](JobRecord)
 
 
 class JobJournal:
+    """One job's journal file."""
+
     def __init__(self, disk: Disk, job: str) -> None:
         self._disk = disk
         self._name = f"{FOLDER}/{job}"
@@ -77,7 +86,7 @@ class JobJournal:
         self.unwritten: list[JobRecord] = []
 
     async def read(self) -> list[JobRecord]:
-        """Up to the first cut or damage, which can lie only in what was never synced."""
+        """The records up to the first cut or damage, which a crash leaves only in unsynced ones."""
 
         def work() -> list[bytes]:
             with closing(self._disk.open(self._name)) as file:
@@ -100,10 +109,12 @@ class JobJournal:
         await self._write(work)
         self._length, self.unwritten = len(data), []
 
-    def note(self, record: JobRecord) -> None:
+    def add(self, record: JobRecord) -> None:
+        """Queue a record for the next `flush`."""
         self.unwritten.append(record)
 
     async def flush(self, *, sync: bool = False) -> None:
+        """Append the queued records. With `sync`, the whole journal is then durable."""
         data, self.unwritten = _encoded(self.unwritten), []
 
         def work() -> None:
@@ -118,7 +129,10 @@ class JobJournal:
             self._length += len(data)
 
     async def clear(self) -> None:
-        """This needs no room on the disk. The empty file keeps the job's number from reuse."""
+        """Empty the journal, so that a restart forgets the job.
+
+        This works on a full disk. The empty file keeps the job's number from being used again.
+        """
         self._length, self.unwritten = 0, []
         await self.flush(sync=True)
 
@@ -126,6 +140,7 @@ class JobJournal:
         await self._disk.run(self._disk.remove, self._name)
 
     async def _write(self, work: Callable[[], None]) -> None:
+        """Do some writing, and turn a failure of the disk into an error that says what to do."""
         try:
             await self._disk.run(work)
         except OSError as error:

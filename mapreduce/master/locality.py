@@ -1,8 +1,8 @@
-"""Moving the work to the data (MapReduce 3.4).
+"""Locality: running a map where its input lies (MapReduce 3.4).
 
-A free worker takes a map whose input lies on its own node. If the job has none, the worker waits
-a moment, since a better placed one is likely to come free, then takes one from its rack, and
-after another moment any at all. This is delay scheduling (Zaharia et al., EuroSys 2010).
+A free worker takes a map whose input is on its own node. If the job has none, the worker waits a
+moment, since a better placed worker is likely to come free. Then it takes a map whose input is on
+its rack, and after another moment any map. This is delay scheduling (Zaharia et al., EuroSys 2010).
 """
 
 from collections.abc import Callable, Collection
@@ -39,22 +39,24 @@ def choose_task(
 def any_task(
     phase: PhaseRun, worker: WorkerInfo, workers: Collection[WorkerInfo]
 ) -> TaskRun | None:
-    """The choice with locality off."""
+    """The first idle task that this worker may run, for a job that has locality turned off."""
     return next((task for task in phase.idle.values() if may_run(task, worker, workers)), None)
 
 
 def may_run(task: TaskRun, worker: WorkerInfo, workers: Collection[WorkerInfo]) -> bool:
-    """A task is retried elsewhere, for as long as there is an elsewhere."""
+    """Whether the worker may try this task: not if it failed there, unless it failed everywhere."""
     return worker.peer.id not in task.failed_on or all(w.peer.id in task.failed_on for w in workers)
 
 
 def locality_of(task: TaskRun, worker: WorkerInfo) -> str:
+    """How near the worker is to the task's input: node_local, rack_local or remote."""
     if worker.chunkserver in task.split.nodes or not task.split.size:
         return "node_local"
     return "rack_local" if worker.peer.rack in task.split.racks else "remote"
 
 
 def _worth_waiting(task: TaskRun, workers: Collection[WorkerInfo]) -> bool:
+    """Whether some worker that may run the task is on the node that holds its input."""
     return any(
         w.chunkserver in task.split.nodes and w.peer.id not in task.failed_on for w in workers
     )

@@ -26,20 +26,22 @@ from mapreduce.protocol.spec import (
 from mapreduce.task.inputs.unpacking import HEAD_BYTES, is_plain
 
 MAX_LISTED_ATTEMPTS = 20_000
-LOOKS_IN_FLIGHT = 16
+CHECKS_IN_FLIGHT = 16
 
 
 class JobRun:
+    """A job's steps, planned one at a time because each reads what the one before wrote."""
+
     def __init__(self, id: str, submission: Submission, submitted: float, folder: str) -> None:
         self.id = id
         self.submission = submission
         self.spec = submission.spec
         self.submitted = submitted
-        self.folder = folder  # Where attempts write, unseen, until the job ends.
+        self.folder = folder  # Attempts write here, unseen until the job commits.
         self.steps: list[StepRun] = []
 
     async def next_inputs(self, client: Client) -> list[InputFile]:
-        """The files that the next step reads, as they are now."""
+        """The files that the next step reads, with their present sizes and chunk locations."""
         named = self.submission.inputs
         if self.steps:
             named = [InputFile(path, 0) for path in self.steps[-1].outputs()]
@@ -49,40 +51,43 @@ class JobRun:
             for file, layout in zip(named, layouts, strict=True)
         ]
 
-    def to_look_at(self, files: list[InputFile], split_bytes: int) -> list[InputFile]:
-        """The files whose first bytes must show that they can be split, before a step begins."""
+    def files_to_check(self, files: list[InputFile], split_bytes: int) -> list[InputFile]:
+        """The files that the next step would cut, which is right only if they are plain text."""
         split_bytes = self.spec.settings.split_bytes or split_bytes
-        return splits.entered_midway(files, split_bytes, self.spec.steps[len(self.steps)])
+        return splits.files_cut_inside(files, split_bytes, self.spec.steps[len(self.steps)])
 
-    async def fit_to_split(
+    async def keep_unsplittable_whole(
         self, client: Client, files: list[InputFile], split_bytes: int
     ) -> list[InputFile]:
-        """The same files, with those kept whole that turn out not to be plain text."""
+        """Mark the files that must not be cut, because their first bytes are not plain text."""
         whole = set()
 
-        async def look_at(file: InputFile) -> None:
+        async def check(file: InputFile) -> None:
             assert file.layout
             head = await result_or_error(client.read(file.layout, 0, HEAD_BYTES))
             # If it cannot be read now, one task takes all of it. That is right for any file.
             if isinstance(head, DfsError) or not is_plain(file.name, bytes(head)):
                 whole.add(file.path)
 
-        await map_concurrently(self.to_look_at(files, split_bytes), look_at, limit=LOOKS_IN_FLIGHT)
+        await map_concurrently(
+            self.files_to_check(files, split_bytes), check, limit=CHECKS_IN_FLIGHT
+        )
         return splits.kept_whole(files, whole)
 
     def begin_step(self, files: list[InputFile], split_bytes: int) -> StepRun:
+        """Plan the next step's tasks. A split size in the job's settings overrides this one."""
         index = len(self.steps)
         collected = index + 1 == len(self.spec.steps) and self.submission.output is None
         split_bytes = self.spec.settings.split_bytes or split_bytes
         folder = None if collected else self.folder
         step = StepRun(self.id, self.spec, index, files, split_bytes, folder)
         if self.steps:
-            step.strikes = self.steps[-1].strikes
+            step.failures_in_a_row = self.steps[-1].failures_in_a_row
         self.steps.append(step)
         return step
 
     def parts(self) -> list[str]:
-        """The files of the job's output, which are to share one folder."""
+        """The files of the job's output. They will share one folder, so their names must differ."""
         parts = self.steps[-1].outputs()
         for name, count in Counter(map(paths.name, parts)).most_common(1):
             if count > 1:
@@ -93,9 +98,10 @@ class JobRun:
         return self.steps[-1].payloads()
 
     def status(self, state: JobState = "running", *, ended: float | None = None) -> JobStatus:
+        """What users are shown of the job: its progress, locality and counters."""
         total, places = LeftOutReport(), Counter[str]()
-        for account in [self.submission.left_out, *(step.account() for step in self.steps)]:
-            total.merge(account.counters, account.examples)
+        for report in [self.submission.left_out, *(step.left_out_report() for step in self.steps)]:
+            total.merge(report.counters, report.examples)
         for step in self.steps:
             places["total"] += len(step.maps.tasks)
             places.update(task.winner.locality for task in step.maps.tasks if task.winner)
@@ -117,7 +123,7 @@ class JobRun:
         )
 
     def attempts(self, wall_offset: float) -> list[AttemptStatus]:
-        """The latest attempts. `wall_offset` turns the scheduler's times into the calendar's."""
+        """The latest attempts. Adding `wall_offset` turns the scheduler's times into dates."""
         return list(self._attempts(wall_offset))[-MAX_LISTED_ATTEMPTS:]
 
     def _attempts(self, wall_offset: float) -> Iterator[AttemptStatus]:
@@ -131,7 +137,7 @@ class JobRun:
                     attempt.speculative,
                     attempt.started + wall_offset,
                     None if attempt.ended is None else attempt.ended + wall_offset,
-                    attempt.last_words(),
+                    attempt.short_note(),
                     attempt.peak_memory_bytes,
                 )
 

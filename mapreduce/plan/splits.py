@@ -1,8 +1,9 @@
 """Cutting input into splits, one for each map task (MapReduce 3.1).
 
-Splits are cut by arithmetic alone, without reading the input: `inputs.lines` sees to it that each
-line belongs to just one. A split never spans two chunks of a file, so some server holds all of it.
-Splits keep the input's order, which is how a key's values come to arrive in that order.
+Splits are cut by arithmetic alone, without reading the input, so a cut may fall inside a line.
+`task/inputs/lines.py` sees to it that each line still belongs to just one split. A split of plain
+text never spans two chunks, so some chunkserver holds all of it. Splits keep the input's order, and
+that is why a key's values arrive in that order.
 """
 
 from bisect import bisect_left, bisect_right
@@ -33,6 +34,8 @@ COMPRESSION_RATIO = 4  # A guess, used only to choose the number of reducers.
 
 
 class Split(NamedTuple):
+    """The input of one map task, and where it lies, for the sake of locality."""
+
     ranges: list[FileRange]
     size: int = 0
     nodes: frozenset[str] = frozenset()  # The chunkservers that hold most of it.
@@ -40,46 +43,53 @@ class Split(NamedTuple):
 
 
 def split_bytes_for(files: list[InputFile], slots: int) -> int:
-    """Cut a small input finer, so that every slot has work."""
+    """The split size: 64 MiB, or less if the input is too small to give every slot work."""
     total = sum(file.size + OPENING_COST_BYTES for file in files)
     return min(max(-(-total // max(slots, 1)), MIN_SPLIT_BYTES), MAX_SPLIT_BYTES)
 
 
 def reducers_for(files: list[InputFile]) -> int:
-    """Depends on the input alone, so that a job's parts are the same on every cluster."""
-    size = sum(file.size * (COMPRESSION_RATIO if _is_compressed(file) else 1) for file in files)
+    """The default number of reducers.
+
+    It depends on the input alone, so that a job's output has the same parts on every cluster.
+    """
+    size = sum(
+        file.size * (COMPRESSION_RATIO if _has_compressed_name(file) else 1) for file in files
+    )
     return min(max(round(size / BYTES_PER_REDUCER), 1), MAX_REDUCERS)
 
 
 def plan_splits(files: list[InputFile], split_bytes: int, splittable: bool) -> Iterator[Split]:
-    """Cut large files and pack neighbouring small ones. No input at all still makes one split."""
+    """Cut large files and pack neighbouring small ones. Even no input makes one split."""
     packed: list[FileRange] = []
     cost = 0
     for file in files:
-        small = file.cuts is None and file.size <= _small(file, split_bytes)
+        small = file.cuts is None and file.size <= _packing_limit_bytes(file, split_bytes)
         if packed and (not small or cost + file.size > split_bytes):
-            yield _split(packed)
+            yield _with_locations(packed)
             packed, cost = [], 0
         if small:
             packed.append(FileRange(file, 0, file.size))
             cost += file.size + OPENING_COST_BYTES
         else:
-            for start, end in _ranges(file, split_bytes, splittable):
-                yield _split([FileRange(file, start, end)])
+            for start, end in _cut(file, split_bytes, splittable):
+                yield _with_locations([FileRange(file, start, end)])
     if packed or not files:
-        yield _split(packed)
+        yield _with_locations(packed)
 
 
 def sample_ranges(files: list[InputFile], reducers: int, splittable: bool) -> list[FileRange]:
-    """Small windows, spread evenly over the input. A file that cannot be split is given whole,
-    once for each window that falls in it."""
+    """What to read for a sample of the keys: small windows, spread evenly over the input.
+
+    A file that cannot be split is listed whole, once for each window that falls in it.
+    """
     starts = list(accumulate((file.size for file in files), initial=0))
     windows = max(MIN_SAMPLE_WINDOWS, 4 * reducers) if starts[-1] else 0
     ranges = []
     for point in sorted({starts[-1] * n // windows for n in range(windows)}):
         index = bisect_right(starts, point) - 1
         file, start = files[index], point - starts[index]
-        if splittable and not _is_compressed(file) and file.cuts is None:
+        if splittable and not _has_compressed_name(file) and file.cuts is None:
             length = min(SAMPLE_WINDOW_BYTES, -(-starts[-1] // windows))
             ranges.append(FileRange(file, start, min(start + length, file.size)))
         else:
@@ -87,8 +97,8 @@ def sample_ranges(files: list[InputFile], reducers: int, splittable: bool) -> li
     return ranges
 
 
-def entered_midway(files: list[InputFile], split_bytes: int, step: StepSpec) -> list[InputFile]:
-    """The files that some task would begin to read in the middle, which only plain text allows."""
+def files_cut_inside(files: list[InputFile], split_bytes: int, step: StepSpec) -> list[InputFile]:
+    """The files of which some task would read only a part."""
     planned = islice(plan_splits(files, split_bytes, step.splittable), MAX_TASKS + 1)
     ranges = [file_range for split in planned for file_range in split.ranges]
     reducers = reducers_for(files) if step.reducers is None else step.reducers
@@ -103,25 +113,33 @@ def entered_midway(files: list[InputFile], split_bytes: int, step: StepSpec) -> 
 
 
 def kept_whole(files: list[InputFile], paths: Container[str]) -> list[InputFile]:
+    """The same files, with those at these paths marked as never to be cut."""
     return [msgspec.structs.replace(f, cuts=[]) if f.path in paths else f for f in files]
 
 
-def _is_compressed(file: InputFile) -> bool:
-    """A journal's steps are planned again from their files, so these names must never change.
-    Any other file that cannot be split is found by its first bytes, and given no `cuts`."""
+def _has_compressed_name(file: InputFile) -> bool:
+    """Whether the file is known by its name to be compressed, and so is not split.
+
+    A journal's steps are planned again after a restart, so this list must never change. Other files
+    that cannot be split are found by their first bytes, and marked by `kept_whole`.
+    """
     return file.path.lower().endswith((".gz", ".bz2", ".xz", ".deflate"))
 
 
-def _small(file: InputFile, split_bytes: int) -> int:
-    """Packing gives up locality, so it is kept for files far smaller than a chunk."""
+def _packing_limit_bytes(file: InputFile, split_bytes: int) -> int:
+    """The largest file that may share a split with others.
+
+    Packing gives up locality, so it is only for files far smaller than a chunk.
+    """
     chunk_bytes = file.layout.status.chunk_size if file.layout else MAX_SPLIT_BYTES
     return min(SMALL_FILE_BYTES, split_bytes, chunk_bytes // 4)
 
 
-def _ranges(file: InputFile, split_bytes: int, splittable: bool) -> Iterator[tuple[int, int]]:
+def _cut(file: InputFile, split_bytes: int, splittable: bool) -> Iterator[tuple[int, int]]:
+    """The start and end of each split of one large file."""
     if file.cuts is not None:
         yield from pairwise([0, *(cut for cut in file.cuts if 0 < cut < file.size), file.size])
-    elif not splittable or _is_compressed(file):
+    elif not splittable or _has_compressed_name(file):
         yield 0, file.size
     else:
         starts = [chunk.offset for chunk in file.layout.chunks] if file.layout else [0]
@@ -131,7 +149,8 @@ def _ranges(file: InputFile, split_bytes: int, splittable: bool) -> Iterator[tup
                 yield from pairwise(start + (end - start) * n // count for n in range(count + 1))
 
 
-def _split(ranges: list[FileRange]) -> Split:
+def _with_locations(ranges: list[FileRange]) -> Split:
+    """A split of these ranges, with the nodes and racks that hold at least half of its bytes."""
     by_node: Counter[str] = Counter()
     by_rack: Counter[str] = Counter()
     for file_range in ranges:
@@ -151,7 +170,7 @@ def _split(ranges: list[FileRange]) -> Split:
 
 
 def trimmed(file_range: FileRange, overrun_bytes: int) -> FileRange:
-    """The piece, with only the chunk locations that its task can need."""
+    """The range with only the chunk locations that its task can need, to keep messages small."""
     file = file_range.file
     if file.layout:
         chunks = _chunks_between(file, file_range.start, file_range.end + overrun_bytes)

@@ -1,7 +1,7 @@
-"""One step of a job: its phases, what each attempt is told, and what follows from its end.
+"""One step of a job: its phases, what each attempt is told, and what follows when one ends.
 
-Reducers start when every map is done, so a reducer never holds a slot while it waits for a map
-that needs one. (The paper overlaps the two, and must then guard against just that.)
+Reducers start when every map is done, so a reducer never holds a slot while it waits for a map that
+needs one. The paper overlaps the two phases.
 
 This is plain synchronous code. The job master, the other engines and the simulator all drive it.
 """
@@ -30,11 +30,13 @@ from mapreduce.protocol.spec import (
 )
 
 MAX_LOSSES = 20  # A task that takes its worker down with it must not be retried for ever.
-MAX_STRIKES = 3
-ATTEMPTS_PER_LIFE = 1000
+MAX_FAILURES_IN_A_ROW = 3
+ATTEMPTS_PER_INCARNATION = 1000
 
 
 class StepRun:
+    """One round of map and reduce in progress. Making it plans its tasks."""
+
     def __init__(
         self,
         job: str,
@@ -47,11 +49,12 @@ class StepRun:
         self.job = job
         self.spec = spec
         self.index = index
-        self.life = 0  # New at each restart of the job master, so that no attempt's id recurs.
+        # This differs after each restart of the job master, so that no attempt's id recurs.
+        self.incarnation = 0
         self.error = ""
         self.attempts: dict[str, Attempt] = {}
-        self.counters: Counter[str] = Counter()  # Of the winners alone.
-        self.strikes: Counter[str] = Counter()  # How many tasks in a row each worker has failed.
+        self.counters: Counter[str] = Counter()  # Only winning attempts are counted.
+        self.failures_in_a_row: Counter[str] = Counter()  # By worker.
         self._folder = folder
         self._collected_bytes = 0
         self._maps_with_examples: set[int] = set()
@@ -77,18 +80,22 @@ class StepRun:
     def finished(self) -> bool:
         return self._last.finished
 
-    def ready(self) -> PhaseRun:
+    def current_phase(self) -> PhaseRun:
         """The phase whose tasks may start now."""
         if not self.samples.finished:
             return self.samples
         return self.reduces if self.maps.finished else self.maps
 
-    def wants(self, phase: PhaseRun) -> bool:
-        """Lost map output is not worth making again unless some reducer has yet to fetch it."""
+    def needs_output_of(self, phase: PhaseRun) -> bool:
+        """Whether this phase's idle tasks are worth running.
+
+        A map whose output was lost is not, unless some reducer has yet to fetch it.
+        """
         return phase is not self.maps or not self.reducers or bool(self.reduces.idle)
 
-    def trusts(self, worker: str) -> bool:
-        return self.strikes[worker] < MAX_STRIKES
+    def avoids(self, worker: str) -> bool:
+        """Whether the worker has failed so many tasks in a row that it should get no more."""
+        return self.failures_in_a_row[worker] >= MAX_FAILURES_IN_A_ROW
 
     def running(self) -> list[Attempt]:
         return [
@@ -98,7 +105,8 @@ class StepRun:
     def start(
         self, task: TaskRun, worker: Peer, now: float, locality: str = "node_local", name: str = ""
     ) -> Attempt:
-        number = self.life * ATTEMPTS_PER_LIFE + len(task.attempts) + 1
+        """Record the start of an attempt at this task. It is speculative if another is running."""
+        number = self.incarnation * ATTEMPTS_PER_INCARNATION + len(task.attempts) + 1
         name = name or f"{self.job}.{task.name}.{number}"
         attempt = Attempt(name, task, worker, locality, task.state is TaskState.RUNNING, now, now)
         task.move(TaskEvent.STARTED)
@@ -109,9 +117,11 @@ class StepRun:
         return attempt
 
     def assignment(self, attempt: Attempt) -> TaskAssignment:
+        """What the worker must be told to run this attempt."""
         return self.assignment_for(attempt.task, attempt.id)
 
     def assignment_for(self, task: TaskRun, attempt: str) -> TaskAssignment:
+        """The same, for an engine that starts and names its attempts itself."""
         overrun_bytes = self.spec.settings.max_record_bytes + (2 << 20)
         sampled = self.samples.tasks and task.phase is self.maps
         return TaskAssignment(
@@ -129,13 +139,13 @@ class StepRun:
         )
 
     def succeed(self, attempt: Attempt, result: AttemptResult, now: float) -> None:
-        """The first attempt to finish wins, and any other is stopped."""
+        """Make this attempt its task's winner, stop any rival, and check the job's limits."""
         task = attempt.task
         attempt.state, attempt.ended = "succeeded", now
         for rival in task.running():
             rival.state, rival.ended, rival.note = "stopped", now, "another attempt won"
         task.move(TaskEvent.WON)
-        del self.strikes[attempt.worker.id]
+        del self.failures_in_a_row[attempt.worker.id]
         if task.phase is not self.samples:
             self.counters.subtract(task.result.counters)
             self.counters.update(result.counters)
@@ -150,16 +160,17 @@ class StepRun:
         if self._collected_bytes > MAX_COLLECTED_BYTES:
             self.error = TOO_MUCH_TO_COLLECT
         if task.phase is self.maps and self.maps.finished and self._has_used_no_data():
-            self.error = self.error or self.account().why_nothing_is_left()
+            self.error = self.error or self.left_out_report().why_nothing_is_left()
 
-    def account(self) -> LeftOutReport:
+    def left_out_report(self) -> LeftOutReport:
         """The winners' counters, and the first examples of what they left out."""
-        account = LeftOutReport(dict(self.counters))
+        report = LeftOutReport(dict(self.counters))
         for index in sorted(self._maps_with_examples):
-            account.merge({}, self.maps.tasks[index].result.examples)
-        return account
+            report.merge({}, self.maps.tasks[index].result.examples)
+        return report
 
     def _has_used_no_data(self) -> bool:
+        """Whether the maps were given data, and left all of it out."""
         results = [task.result for task in self.maps.tasks]
         return any(r.left_data_out for r in results) and not any(r.used_data for r in results)
 
@@ -167,10 +178,11 @@ class StepRun:
         return next(one for one in self.phases if one.name == phase).tasks[index]
 
     def fail(self, attempt: Attempt, error: str, now: float, *, permanent: bool = False) -> None:
+        """Count a failure against the task. The step fails once the task has had all its tries."""
         task = attempt.task
         self.end(attempt, "failed", error, now)
         task.failures += 1
-        self.strikes[attempt.worker.id] += attempt.worker.id not in task.failed_on
+        self.failures_in_a_row[attempt.worker.id] += attempt.worker.id not in task.failed_on
         task.failed_on.add(attempt.worker.id)
         settings = self.spec.settings
         tries = settings.reduce_tries if task.phase is self.reduces else settings.map_tries
@@ -179,7 +191,10 @@ class StepRun:
             self.error = self.error or f"{task.name} failed{times} on {attempt.worker.id}: {error}"
 
     def lose(self, attempt: Attempt, why: str, now: float) -> None:
-        """The attempt, or the output that it won with, is gone through no fault of its own."""
+        """Have a task run again, because an attempt or its map output was lost with its worker.
+
+        That is no fault of the task, so it costs no try.
+        """
         task = attempt.task
         if attempt.state == "running":
             self.end(attempt, "lost", why, now)
@@ -190,15 +205,19 @@ class StepRun:
             return
         task.losses += 1
         if task.losses >= MAX_LOSSES:
-            self.error = self.error or f"{task.name} was lost {task.losses} times, lastly as {why}"
+            self.error = (
+                self.error
+                or f"{task.name} was lost {task.losses} times, most recently because {why}"
+            )
 
     def end(self, attempt: Attempt, state: str, note: str, now: float) -> None:
+        """End an attempt that did not win. The task is idle again unless another is running."""
         attempt.state, attempt.ended, attempt.note = state, now, note
         if not attempt.task.running():
             attempt.task.move(TaskEvent.LAST_ATTEMPT_ENDED)
 
     def outputs(self) -> list[str]:
-        """The winners' files, in order."""
+        """The paths of the files that the winners of the last phase wrote, in task order."""
         return [
             f"{self._folder}/{task.winner.id}/{name}"
             for task in self._last.tasks
@@ -207,10 +226,11 @@ class StepRun:
         ]
 
     def payloads(self) -> list[bytes]:
+        """The pairs that the winners returned, if the job has no output path."""
         return [task.result.payload for task in self._last.tasks if task.result.payload]
 
     def _segments(self, reducer: int) -> Iterator[Segment]:
-        """One reducer's runs, in input order."""
+        """Where one reducer's share of each map's output lies, in input order."""
         for task in self.maps.tasks:
             for offsets in task.result.spills:
                 start, end = offsets[reducer : reducer + 2]

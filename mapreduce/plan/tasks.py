@@ -1,7 +1,8 @@
 """The life of a task (MapReduce 3.2, 3.3).
 
-A task is a piece of work; an attempt is one try at it on one worker. A task may have two attempts
-at once and many in all, but only one is ever its winner, and only the winner's output is used.
+A task is a piece of work, and an attempt is one try at it on one worker. A task may have two
+attempts at once and many in all. The first to succeed is its winner, and only the winner's output
+is used.
 """
 
 from collections import OrderedDict, defaultdict
@@ -16,12 +17,16 @@ MAX_NOTE_CHARS = 300
 
 
 class TaskState(Enum):
+    """The paper's three states of a task: idle, in progress and completed."""
+
     IDLE = auto()
     RUNNING = auto()
     DONE = auto()
 
 
 class TaskEvent(Enum):
+    """What can make a task change state."""
+
     STARTED = auto()
     WON = auto()
     LAST_ATTEMPT_ENDED = auto()
@@ -30,7 +35,7 @@ class TaskEvent(Enum):
 
 TASK_MOVES = {
     (TaskState.IDLE, TaskEvent.STARTED): TaskState.RUNNING,
-    (TaskState.RUNNING, TaskEvent.STARTED): TaskState.RUNNING,  # A backup joins the race.
+    (TaskState.RUNNING, TaskEvent.STARTED): TaskState.RUNNING,  # A speculative attempt.
     (TaskState.RUNNING, TaskEvent.WON): TaskState.DONE,
     (
         TaskState.RUNNING,
@@ -45,38 +50,44 @@ TASK_MOVES = {
 
 @dataclass(eq=False)
 class Attempt:
+    """One try at a task, on one worker."""
+
     id: str
     task: "TaskRun"
     worker: Peer  # Its id is that of the worker, and its address that of the shuffle server.
     locality: str
     speculative: bool
     started: float
-    advanced: float  # When it last showed progress.
+    progressed_at: float
     progress: AttemptProgress = field(default_factory=AttemptProgress)
     state: str = "running"  # Then succeeded, failed, stopped or lost.
     ended: float | None = None
     note: str = ""
     peak_memory_bytes: int = 0
 
-    def last_words(self) -> str:
-        """One line on how it is doing, or why it ended."""
+    def short_note(self) -> str:
+        """One line on how the attempt is doing, or why it ended."""
         first, *others = (self.note or self.progress.note).split("\n")
-        is_crash = first.startswith("its process")  # Then the rest is only what it had printed.
+        # After a crash, the other lines are only what the process had printed.
+        is_crash = first.startswith("its process")
         return (others[-1] if others and not is_crash else first)[:MAX_NOTE_CHARS]
 
 
 @dataclass(eq=False)
 class TaskRun:
+    """One sample, map or reduce task, with all its attempts so far."""
+
     name: str
     phase: "PhaseRun"
     index: int
     split: Split
     state: TaskState = TaskState.IDLE
     attempts: list[Attempt] = field(default_factory=list)
-    winner: Attempt | None = None  # The latest. It stays even if its output is lost.
+    # The latest attempt to succeed. It stays here even if its output is lost.
+    winner: Attempt | None = None
     result: AttemptResult = field(default_factory=AttemptResult)
-    failures: int = 0  # The task's own fault, for all we know.
-    losses: int = 0  # A worker's or the network's.
+    failures: int = 0  # Attempts that failed, which may be the task's own fault.
+    losses: int = 0  # Attempts or map outputs that were lost with a worker or the network.
     failed_on: set[str] = field(default_factory=set)
 
     def running(self) -> list[Attempt]:
@@ -93,7 +104,7 @@ TaskQueue = OrderedDict[int, TaskRun]
 
 
 class PhaseRun:
-    """A phase's tasks, filed so that finding one for a worker never means searching them all."""
+    """The tasks of one phase, indexed by state, node and rack so that none is ever searched for."""
 
     def __init__(self, name: Phase, prefix: str, splits: list[Split]) -> None:
         self.name = name
@@ -112,6 +123,7 @@ class PhaseRun:
         return len(self.done) == len(self.tasks)
 
     def refile(self, task: TaskRun, new_state: TaskState) -> None:
+        """Move a task from the queues of its present state to those of the new one."""
         for queue in self._queues(task, task.state):
             del queue[task.index]
         for queue in self._queues(task, new_state):

@@ -24,7 +24,7 @@ def job_number(job: str) -> int:
 
 
 def hadoop_id(job: str) -> str:
-    """The id as Streaming programs know it. Hadoop has the cluster's start time for a tag."""
+    """The id in Hadoop's form, for Streaming programs. Our tag stands for its cluster's start."""
     number, tag = _parts(job)
     return f"{tag}_{number:04d}"
 

@@ -1,4 +1,4 @@
-"""A job's account of what it left out of its input.
+"""Reporting what a job left out of its input, so that nothing is dropped silently.
 
 Each kind has a counter, and a few examples that the job's summary shows beside the count.
 """
@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-FILES = "left_out_files"  # Hidden or half copied.
+FILES = "left_out_files"  # These were hidden or half copied.
 ABOVE_HEADER = "lines_above_header"
 SKIPPED = "skipped_records"
 EMPTY_ROWS = "empty_rows"
@@ -26,6 +26,7 @@ _ADVICE = {
 
 
 def add_example(examples: Examples, counter: str, text: str) -> None:
+    """Keep a shortened example for a counter, unless it has enough already."""
     if len(kept := examples.setdefault(counter, [])) < MAX_EXAMPLES:
         kept.append(text[:MAX_EXAMPLE_CHARS].encode("utf-8", "backslashreplace").decode())
 
@@ -48,7 +49,7 @@ class LeftOutReport(Struct, omit_defaults=True):
                 add_example(self.examples, counter, text)
 
     def why_nothing_is_left(self) -> str:
-        """The error of a job that was given data, and used none of it."""
+        """The error message for a job that was given data, and used none of it."""
         counter = next(name for name in _ADVICE if name in self.examples)
         return (
             f"all of the input was left out ({counter} = {self.counters[counter]:,}, "

@@ -1,4 +1,4 @@
-"""The line to the job master, whose address changes whenever it restarts."""
+"""Calling the job master, whose address may change whenever it restarts."""
 
 from typing import TypeVar
 
@@ -12,12 +12,14 @@ T = TypeVar("T")
 
 
 class JobMasterLink:
+    """Makes calls to the job master, and asks the namenode for its URL whenever one fails."""
+
     def __init__(self, client: Client, url: str | None = None) -> None:
         self._client = client
         self._url = url
 
     async def call(self, request: Request[T], patience_seconds: float | None = None) -> T:
-        """Every call to the job master is safe to repeat, so this waits out a restart."""
+        """Send a request, and retry through a restart. Every request is safe to repeat."""
         host, patience = self._client.host, self._client.retry_budget(patience_seconds)
         while True:
             try:
@@ -28,7 +30,8 @@ class JobMasterLink:
                 if not self._url:
                     raise Unavailable("none has announced itself")
                 return await host.call(self._url, request)
-            except (Unavailable, ProtocolError) as error:  # Its old port may be another's by now.
+            # After a restart, another program may be listening on its old port.
+            except (Unavailable, ProtocolError) as error:
                 self._url = None
                 advice = "see `dfs cluster status`"
                 await patience.wait(Unavailable(f"no job master answers ({error}); {advice}"))

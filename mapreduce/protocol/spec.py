@@ -1,7 +1,8 @@
-"""Jobs and tasks as data: what a client submits, what a task is told, and what it reports.
+"""Jobs and tasks as data: what a client submits, what an attempt is told, and what it reports.
 
 A job is a list of steps. A step has up to three phases (sample, map, reduce), a phase has tasks,
-and each run of a task is an attempt.
+and each run of a task is an attempt. Most of these structs are stored in job journals, so their
+encoded field names must not change.
 """
 
 from typing import Literal
@@ -22,26 +23,29 @@ MAX_TASKS = 100_000
 MAX_SHIPPED_BYTES = 16 << 20  # Code, parameters and side files that travel with the job.
 MAX_COLLECTED_BYTES = 16 << 20
 SAMPLE_WINDOW_BYTES = 16 << 10  # A sample of the keys reads this much at each of many places.
-STARTUP_SECONDS = 30.0  # A slow start is not the user's code hanging, however short its timeout.
+STARTUP_SECONDS = 30.0  # An attempt gets at least this long to start, however short its timeout.
 TOO_MANY_TASKS = f"a step may have at most {MAX_TASKS} map tasks; use larger splits"
 TOO_MUCH_TO_COLLECT = "a job with no output path may return at most 16 MiB of pairs; give it a path"
 
 
 class InputFile(Struct, frozen=True, omit_defaults=True):
+    """One file of a job's input."""
+
     path: str
     size: int
-    layout: FileLayout | None = None  # Filled in by the job master. None on a local disk.
-    cuts: list[int] | None = None  # Where splits begin, if that is not left to arithmetic.
-    url: str = ""  # What it is a copy of, if that lies outside the cluster.
+    layout: FileLayout | None = None  # Its chunks. The engine fills this in, unless it is local.
+    # Offsets at which splits begin. [] keeps it whole, and None leaves the choice to the planner.
+    cuts: list[int] | None = None
+    url: str = ""  # The original, if this is a copy of a file outside the cluster.
 
     @property
     def name(self) -> str:
-        """As the user knows it."""
+        """The path or URL by which the user knows the file."""
         return self.url or self.path
 
 
 class FileRange(Struct, frozen=True):
-    """A range of one file. It stands for the lines that start after `start` and up to `end`."""
+    """Part of a file for a map to read: the lines that start after `start` and up to `end`."""
 
     file: InputFile
     start: int
@@ -58,52 +62,66 @@ class JobSettings(Struct, frozen=True, omit_defaults=True):
     timeout_seconds: float = 600.0  # For an attempt that shows no progress. 0 means never.
     map_tries: int = 4
     reduce_tries: int = 4
-    map_backups: bool = True
+    map_backups: bool = True  # Whether slow maps get speculative attempts.
     reduce_backups: bool = True
     locality: bool = True
     success_marker: bool = True
     python: str | None = None  # An interpreter on the workers, in place of their own.
     env: dict[str, str] = {}  # Environment variables for the job's code.
 
+    def allows_speculation(self, phase: Phase) -> bool:
+        """Whether a straggler in this phase may be given a speculative attempt."""
+        return self.reduce_backups if phase == "reduce" else self.map_backups
+
     @property
     def max_record_bytes(self) -> int:
+        """The longest line or whole-file record that fits in a task's memory."""
         return self.memory_bytes // 6
 
 
 class StepSpec(Struct, frozen=True):
-    """All that the scheduler needs to know of a step."""
+    """One round of map and reduce, described without its code, for planning and scheduling."""
 
     name: str
     reducers: int | None  # 0 means map-only; None, as many as the input's size calls for.
-    sampled: bool = False
+    sampled: bool = False  # Whether a sample of the keys decides each reducer's range.
     splittable: bool = True
     max_skipped: int = 0
-    imports: list[str] = []  # Slow ones, which a worker does well to make once and for all.
+    # Modules that are slow to import. The fork server imports them once, and ignores any that it
+    # cannot find.
+    imports: list[str] = []
 
 
 class SideFile(Struct, frozen=True, omit_defaults=True):
-    """A file for the tasks' working folder: its bytes, or where they are stored."""
+    """A file that tasks find in their working folder: its bytes, or where they are stored."""
 
     name: str
     data: bytes = b""
     stored: str | None = None
     archive: str | None = None  # The name it came under, if it is to be unpacked.
-    layout: FileLayout | None = None  # Of the stored file at submission, so all tasks see the same.
+    # The stored file's chunks at submission, so that all tasks see the same contents.
+    layout: FileLayout | None = None
 
 
 class PythonProgram(Struct, frozen=True, tag="PythonProgram"):
-    """A job's class and parameters: in `code`, or else found by name and pickled in `params`."""
+    """The code of a Python job.
+
+    For tasks in other processes, `code` holds the class and its parameters. If that is empty, the
+    class is found by its name, and `params` holds the pickled parameters.
+    """
 
     module: str  # A shipped file such as "./job.py", or a dotted name.
     name: str  # The class.
     params: bytes
-    submitted_as: str = ""  # The module's name where those were pickled.
+    submitted_as: str = ""  # The module's name in the process that pickled `params`.
     code: bytes = b""  # See `mapreduce.shipping`.
     python: str = ""  # The interpreter that `code` needs, such as "cpython 3.12". Empty if any.
     importable: list[str] = []  # The modules and packages among the job's files.
 
 
 class StreamingProgram(Struct, frozen=True, tag="StreamingProgram"):
+    """The code of a Hadoop Streaming job: its commands and its `-D` keys."""
+
     mapper: str | None
     combiner: str | None
     reducer: str | None
@@ -124,14 +142,17 @@ class JobSpec(Struct, frozen=True):
 
 
 class Submission(Struct, frozen=True):
+    """A job as an engine is given it: what to run, on which files, and where the output goes."""
+
     spec: JobSpec
     inputs: list[InputFile]
     output: str | None  # None: the pairs go back to the submitter.
-    left_out: LeftOutReport = field(default_factory=LeftOutReport)  # Before any of its tasks ran.
+    # What the submitter itself left out of the input.
+    left_out: LeftOutReport = field(default_factory=LeftOutReport)
 
 
 class Segment(Struct, frozen=True, array_like=True):
-    """One sorted run, for one reducer, within a map attempt's output file."""
+    """Where one reducer's run from one spill lies: which worker, attempt and bytes."""
 
     worker: Peer
     attempt: str
@@ -148,14 +169,13 @@ class TaskAssignment(Struct, frozen=True, omit_defaults=True):
     phase: Phase
     index: int
     reducers: int
-    folder: str | None  # Where it writes its part of the step's output. None: in its result.
+    folder: str | None  # Where it writes its output. With None, it returns its pairs.
     ranges: list[FileRange] = []
     boundaries: bytes = b""  # Pickled keys that divide the reducers' ranges.
     segments: list[Segment] = []
-    largest_frame_bytes: int = 0  # In any of those.
-    prefetched_file: str = (
-        ""  # A local file that holds them all, if another engine did the shuffle.
-    )
+    # The largest frame in any segment, which limits how many a merge can open.
+    largest_frame_bytes: int = 0
+    prefetched_file: str = ""  # A local file that holds all the segments, if Spark did the shuffle.
 
 
 class AttemptResult(Struct, omit_defaults=True):
@@ -164,9 +184,9 @@ class AttemptResult(Struct, omit_defaults=True):
     counters: dict[str, int] = {}
     spills: list[list[int]] = []  # For each spill, the offsets around each reducer's run.
     largest_frame_bytes: int = 0
-    files: list[str] = []  # Names within the order's folder.
+    files: list[str] = []  # The names of the files that it wrote in its assigned folder.
     payload: bytes = b""  # Sampled boundaries, or collected pairs.
-    examples: Examples = {}  # Of what it left out of its input.
+    examples: Examples = {}  # Examples of what it left out of its input.
     left_data_out: bool = False  # Whether any of that was data, unlike a title or an empty row.
     used_data: bool = False  # Whether the mapper got through any record.
 
@@ -178,21 +198,23 @@ class AttemptOutcome(Struct, omit_defaults=True):
     attempt: str
     result: AttemptResult | None = None
     error: str = ""
-    permanent: bool = False
-    lost_map_attempts: list[str] = []  # Map attempts whose output could not be had.
+    permanent: bool = False  # Whether every other attempt would fail in the same way.
+    lost_map_attempts: list[str] = []  # Maps whose output a reducer could not fetch.
     log: str = ""
     peak_memory_bytes: int = 0
 
 
 class AttemptProgress(Struct, frozen=True):
+    """How far a running attempt has got. Its worker's heartbeats carry this."""
+
     fraction: float = 0.0
-    progress_ticks: int = 0  # Rises while the attempt gets anywhere at all.
+    progress_ticks: int = 0  # A count that rises for as long as the attempt makes progress.
     place: str = ""  # The file and offset, or the key.
     note: str = ""
     log: str = ""  # The end of what it has printed so far.
 
     def overdue(self, still_seconds: float, settings: JobSettings) -> str:
-        """Why to give up an attempt that has got no further for this long, if it is time to."""
+        """Why to give up an attempt that has made no progress for this long. Empty if not yet."""
         timeout = settings.timeout_seconds
         if timeout and not self.progress_ticks:
             timeout = max(timeout, STARTUP_SECONDS)
@@ -205,7 +227,7 @@ class AttemptProgress(Struct, frozen=True):
 
 
 class LocalityCounts(Struct):
-    """Where the map attempts that won ran, relative to their input."""
+    """How many maps ran on their input's node, on its rack, and elsewhere."""
 
     total: int = 0
     node_local: int = 0
@@ -214,6 +236,8 @@ class LocalityCounts(Struct):
 
 
 class PhaseStatus(Struct, frozen=True):
+    """The progress of one phase, as users are shown it."""
+
     step: int
     phase: Phase
     tasks: int
@@ -223,6 +247,8 @@ class PhaseStatus(Struct, frozen=True):
 
 
 class AttemptStatus(Struct, frozen=True):
+    """One attempt, as users are shown it."""
+
     id: str
     worker: str
     state: str
@@ -235,6 +261,8 @@ class AttemptStatus(Struct, frozen=True):
 
 
 class JobStatus(Struct):
+    """A job, as users are shown it. `--json` prints these fields."""
+
     id: str
     name: str
     user: str
@@ -248,5 +276,5 @@ class JobStatus(Struct):
     phases: list[PhaseStatus] = []
     maps: LocalityCounts = field(default_factory=LocalityCounts)
     counters: dict[str, int] = {}
-    examples: Examples = {}  # Of what was left out, under the name of its counter.
+    examples: Examples = {}  # Examples of what was left out, by the name of its counter.
     attempts: list[AttemptStatus] = []

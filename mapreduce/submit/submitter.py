@@ -103,7 +103,7 @@ class Submitter:
         self._py_files = list(py_files)
         listing = list_inputs(engine.storage, inputs)
         self._sizes = {file.path: file.size for file in listing.files}
-        self._left_out = listing.account()
+        self._left_out = listing.left_out_report()
         self.inputs = [file.path for file in listing.files]  # `prepare` may change these.
 
     def collect(
@@ -160,6 +160,6 @@ class Submitter:
         if name in self._sizes:
             return [InputFile(name, self._sizes[name])]
         listing = list_inputs(self._engine.storage, [name])
-        account = listing.account()
-        self._left_out.merge(account.counters, account.examples)
+        report = listing.left_out_report()
+        self._left_out.merge(report.counters, report.examples)
         return [InputFile(file.path, file.size) for file in listing.files]

@@ -43,7 +43,7 @@ class Bench:
 
     def __init__(self, workers=(1, 2, 3, 4), cores=1, memory=1 << 30, shared=False):
         self.now = 0.0
-        self.scheduler = Scheduler(EventLog("jm1", lambda: self.now), lost_seconds=5)
+        self.scheduler = Scheduler(EventLog("jm1", lambda: self.now), worker_timeout_seconds=5)
         self.infos = {
             f"w{n}": WorkerInfo(
                 Peer(f"w{n}", "", RACKS[n]),

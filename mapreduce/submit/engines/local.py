@@ -91,18 +91,20 @@ class LocalEngine:
             files = submission.inputs
             while len(run.steps) < len(submission.spec.steps):
                 split_bytes = min(sum(file.size for file in files) // SPLITS + 1, MAX_SPLIT_BYTES)
-                whole = {f.path for f in run.to_look_at(files, split_bytes) if not io.is_plain(f)}
+                whole = {
+                    f.path for f in run.files_to_check(files, split_bytes) if not io.is_plain(f)
+                }
                 step = run.begin_step(kept_whole(files, whole), split_bytes)
                 _run_step(step, job, io, scratch)
                 files = [InputFile(path, Path(path).stat().st_size) for path in step.outputs()]
             if submission.output:
-                _publish(list(map(Path, run.parts())), staging, submission)
+                _commit(list(map(Path, run.parts())), staging, submission)
             return run.status("succeeded", ended=time.time()), run.payloads()
 
 
 def _run_step(step: StepRun, job: type[Job] | None, io: LocalIO, scratch: Path) -> None:
     while not step.finished:
-        attempt = step.start(next(iter(step.ready().idle.values())), HERE, time.time())
+        attempt = step.start(next(iter(step.current_phase().idle.values())), HERE, time.time())
         folder = scratch / attempt.id
         folder.mkdir()
         side_files.link(scratch / "files", folder / "work")
@@ -127,7 +129,7 @@ def _loaded(job: type[Job] | None, program: object) -> LoadedJob | None:
     return None
 
 
-def _publish(parts: list[Path], staging: Path, submission: Submission) -> None:
+def _commit(parts: list[Path], staging: Path, submission: Submission) -> None:
     assert submission.output
     gathered = staging / "output"
     gathered.mkdir()

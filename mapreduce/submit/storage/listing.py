@@ -37,11 +37,11 @@ class Listing(NamedTuple):
     files: list[InputEntry]
     passed_over: list[str]
 
-    def account(self) -> left_out.LeftOutReport:
-        account = left_out.LeftOutReport()
+    def left_out_report(self) -> left_out.LeftOutReport:
+        report = left_out.LeftOutReport()
         for path in self.passed_over:
-            account.add(left_out.FILES, path)
-        return account
+            report.add(left_out.FILES, path)
+        return report
 
 
 def list_inputs(storage: Storage, names: Iterable[str], *, recursive: bool = True) -> Listing:
@@ -80,7 +80,7 @@ def list_inputs(storage: Storage, names: Iterable[str], *, recursive: bool = Tru
     named = {file.path for file in files}
     listing = Listing(files, [path for path in dict.fromkeys(passed_over) if path not in named])
     if listing.passed_over and not any(file.size for file in files):
-        raise InvalidJob(listing.account().why_nothing_is_left())
+        raise InvalidJob(listing.left_out_report().why_nothing_is_left())
     return listing
 
 

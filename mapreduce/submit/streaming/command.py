@@ -83,7 +83,7 @@ class StreamingJob:
             if (spare := spare - len(cuts) - 1) < 0:
                 raise InvalidJob(TOO_MANY_TASKS)
             inputs.append(InputFile(file.path, file.size, cuts=cuts))
-        return Submission(self._spec, inputs, output, listing.account())
+        return Submission(self._spec, inputs, output, listing.left_out_report())
 
     def _cuts(self, file: InputEntry, goal_bytes: int, storage: Storage) -> Iterator[int]:
         """Hadoop's splits, since a mapper such as `wc -l` shows where they fall."""

@@ -20,7 +20,7 @@ from dfs.protocol.errors import AlreadyExists
 from dfs.protocol.requests import Peer
 from mapreduce.errors import JobFailed, output_exists
 from mapreduce.job import Job
-from mapreduce.master.commit import GATHERED, gather
+from mapreduce.master.commit import GATHERED, gather_output
 from mapreduce.plan import splits
 from mapreduce.plan.jobs import JobRun
 from mapreduce.plan.steps import StepRun
@@ -57,7 +57,7 @@ class SparkEngine:
             with spark_context(self._master) as spark:
                 _Steps(fs, run, spark, self._watch).compute()
             if submission.output:
-                self._publish(upload, run, submission.output)
+                self._commit(upload, run, submission.output)
             status = run.status("succeeded", ended=time.time())
         except JobFailed as error:
             status = replace(run.status("failed", ended=time.time()), error=str(error))
@@ -66,8 +66,8 @@ class SparkEngine:
         self._watch(status)
         return status, [] if status.error else run.payloads()
 
-    def _publish(self, upload: Upload, run: JobRun, output: str) -> None:
-        self._fs.run(gather(self._fs.client, upload, run))
+    def _commit(self, upload: Upload, run: JobRun, output: str) -> None:
+        self._fs.run(gather_output(self._fs.client, upload, run))
         try:
             self._fs.run(upload.finish(GATHERED, output))
         except AlreadyExists:
@@ -88,7 +88,7 @@ class _Steps:
             while len(run.steps) < len(run.spec.steps):
                 files = fs.run(run.next_inputs(fs.client))
                 split_bytes = splits.split_bytes_for(files, self._spark.defaultParallelism)
-                files = fs.run(run.fit_to_split(fs.client, files, split_bytes))
+                files = fs.run(run.keep_unsplittable_whole(fs.client, files, split_bytes))
                 self._run_step(run.begin_step(files, split_bytes))
         finally:
             self._tasks.spec.destroy()
