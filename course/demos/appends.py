@@ -39,11 +39,11 @@ def stale_replica(stage: Stage) -> None:
     fs.record_append("/log", records[0])
     [old] = stage.show_chunks("/log")
     stage.say("The version rises whenever the chunk gets a new lease, or its lease runs out.")
-    *others, sleeper = sorted(stage.servers())
+    *others, stale = sorted(stage.servers())
 
-    stage.scene(f"Kill {sleeper}, and append another")
-    stage.local.kill([sleeper])
-    stage.await_events("server dead", server=sleeper)
+    stage.scene(f"Kill {stale}, and append another")
+    stage.local.kill([stale])
+    stage.await_events("server dead", server=stale)
     with stage.local.connect() as other:  # The first client may still remember the old lease.
         other.record_append("/log", records[1])
     stage.await_events("appended")
@@ -51,26 +51,26 @@ def stale_replica(stage: Stage) -> None:
     chunk = fs.locate("/log").chunks[0]
     stage.table((name, repr(data)) for name, data in stage.on_disk(old.handle).items())
     stage.check(
-        f"The chunk went from version {old.version} to {chunk.version} without {sleeper}.",
-        chunk.version > old.version and stage.on_disk(old.handle)[sleeper] == records[0],
+        f"The chunk went from version {old.version} to {chunk.version} without {stale}.",
+        chunk.version > old.version and stage.on_disk(old.handle)[stale] == records[0],
     )
 
-    stage.scene(f"Kill {' and '.join(others)}, and start {sleeper}: only the stale copy is left")
+    stage.scene(f"Kill {' and '.join(others)}, and start {stale}: only the stale replica is left")
     stage.local.kill(others)
     for name in others:
         stage.await_events("server dead", server=name)
-    stage.local.start([sleeper])
-    [peer] = [s.peer for s in fs.admin.status().servers if s.peer.id == sleeper]
+    stage.local.start([stale])
+    [peer] = [s.peer for s in fs.admin.status().servers if s.peer.id == stale]
     held = fs.call_server(peer, VerifyReplica(old.handle)).state
     chunk = fs.locate("/log", exact=False).chunks[0]
     stage.check(
-        f"{sleeper} reports version {held.version} and the log says {chunk.version}, so the "
+        f"{stale} reports version {held.version} and the log says {chunk.version}, so the "
         "namenode names no replica at all, rather than an old one.",
         held.version < chunk.version and not chunk.replicas + chunk.fallbacks,
     )
     read = ReadChunk(chunk.handle, chunk.version, 0, held.length, None)
     reply = stage.answer(lambda: _ask(fs, peer, read))
-    stage.check(f'Asked directly, {sleeper} refuses: "{reply}".', isinstance(reply, Refused))
+    stage.check(f'Asked directly, {stale} refuses: "{reply}".', isinstance(reply, Refused))
 
     stage.scene(f"Start {' and '.join(others)} again")
     stage.local.start(others)
@@ -78,8 +78,8 @@ def stale_replica(stage: Stage) -> None:
     stage.await_events("replica copied")
     stage.show(stage.events("registered", "version reserved", "copy ordered", "replica copied"))
     stage.eventually(
-        f"The stale replica has been replaced: {sleeper} holds both records.",
-        lambda: stage.on_disk(old.handle).get(sleeper) == whole,
+        f"The stale replica has been replaced: {stale} holds both records.",
+        lambda: stage.on_disk(old.handle).get(stale) == whole,
     )
     stage.check("A reader sees both records.", fs.read_bytes("/log") == whole)
 
@@ -133,7 +133,7 @@ def lease_expiry(stage: Stage) -> None:
     stage.local.start([old.primary.id])
     reply = stage.answer(lambda: _ask(fs, old.primary, _append(fs, old, b"from the past\n")))
     stage.check(f'It is refused: "{reply}".', isinstance(reply, Refused | ServerFault))
-    stage.say("Had its clock misled it, the other replicas would have refused the old version.")
+    stage.say("Even if its clock were wrong, the secondaries would refuse the old version.")
     stage.check(
         f"The file holds the {len(written)} acknowledged records, in order, and nothing else.",
         fs.read_bytes("/log") == b"".join(written),
@@ -210,8 +210,8 @@ def _retry_with_id(stage: Stage, fs: FileSystem) -> None:
     )
 
 
-class _Lossy(Channels):
-    """Connections that can deliver an append and then drop its reply."""
+class _LossyChannels(Channels):
+    """Connections that deliver the next record append, but lose its reply."""
 
     lose_next_reply = False
 
@@ -224,9 +224,9 @@ class _Lossy(Channels):
 
 
 @contextlib.contextmanager
-def _lossy_client(fs: FileSystem) -> Iterator[tuple[Client, _Lossy]]:
+def _lossy_client(fs: FileSystem) -> Iterator[tuple[Client, _LossyChannels]]:
     """A second client of the cluster, and its connections to the chunkservers."""
-    channels = _Lossy(fs.client.host)
+    channels = _LossyChannels(fs.client.host)
 
     async def close() -> None:
         channels.close()
@@ -242,11 +242,11 @@ def _lease(fs: FileSystem, path: str) -> Lease:
 
 
 def _append(fs: FileSystem, lease: Lease, data: bytes) -> AppendRecord:
-    """Under a new id, so no server can know it for a repeat."""
+    """A request to append under a new record id, so that no server can recognise a repeat."""
     record = Record(fs.client.host.new_id(), data, crc32c(data))
     return AppendRecord(lease.handle, lease.version, record)
 
 
 def _ask(fs: FileSystem, peer: Peer, request: Request[T]) -> T | DfsError:
-    """One call to a chunkserver, with none of the client's care."""
+    """Call one chunkserver once, without the client's retries, and return its reply or error."""
     return fs.run(result_or_error(fs.client.call_server(peer, request)))

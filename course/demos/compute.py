@@ -49,6 +49,7 @@ def locality(stage: Stage) -> None:
 
 
 def _bytes_sent_away(stage: Stage) -> int:
+    """How many bytes the chunkservers have sent to readers on other nodes, so far."""
     fs = stage.fs
     peers = [server.peer for server in fs.admin.status().servers]
     return sum(fs.call_server(peer, GetBytesServed()).far for peer in peers)
@@ -73,25 +74,26 @@ def combiner(stage: Stage) -> None:
 
 
 def straggler(stage: Stage) -> None:
-    """One slow worker holds up a whole job, unless a backup attempt races it."""
+    """One slow worker holds up a whole job, unless a speculative attempt races it."""
     stage.scene("Count the words of six chunks, on healthy workers")
     text = _store_text(stage, 6, 128 * KIB)
     healthy = _finish(stage, _submit(stage, f"{JOBS}:Combined", "/healthy"))
     _show_timeline(stage, healthy)
-    stall = float(max(MIN_STALL_SECONDS, round(3 * _seconds(healthy))))  # Slow for this machine.
+    # A slower machine needs a longer stall for the straggler to stand out.
+    stall = float(max(MIN_STALL_SECONDS, round(3 * _seconds(healthy))))
     params = {"worker": "w1", "seconds": stall}
 
-    stage.scene(f"Make each map on w1 stall for {stall:g} s, and run without backups")
-    unaided = _finish(stage, _submit(stage, f"{JOBS}:Hampered", "/unaided", params))
+    stage.scene(f"Make each map on w1 stall for {stall:g} s, and run without speculation")
+    unaided = _finish(stage, _submit(stage, f"{JOBS}:Straggling", "/unaided", params))
     _show_timeline(stage, unaided)
     stage.check("The whole job waited for w1.", _seconds(unaided) >= stall)
 
-    stage.scene("Run it again, with backups")
-    job = _submit(stage, f"{JOBS}:Hampered", "/aided", params, map_backups=True)
+    stage.scene("Run it again, with speculative attempts (the paper's backup tasks)")
+    job = _submit(stage, f"{JOBS}:Straggling", "/aided", params, map_backups=True)
     _show_timeline(stage, aided := _finish(stage, job))
     stopped = {_task(a) for a in aided.attempts if a.worker == "w1" and a.state == "stopped"}
     rescued = {_task(a) for a in aided.attempts if a.speculative and a.state == "succeeded"}
-    stage.check("A backup finished first, and the attempt on w1 was stopped.", stopped & rescued)
+    stage.check("A speculative attempt won, and the attempt on w1 was stopped.", stopped & rescued)
     stage.check(
         f"The job took {_seconds(aided):.1f} s in place of {_seconds(unaided):.1f} s.",
         _seconds(aided) < _seconds(unaided),
@@ -103,7 +105,7 @@ def worker_failure(stage: Stage) -> None:
     """A dead worker's maps run again, even finished ones, and the answer is the same."""
     stage.scene("Start a word count, and hold its last map back")
     text, gate = _store_text(stage, 6, 128 * KIB, last=b"\nwait\n"), stage.local.home / "gate"
-    job = _submit(stage, f"{JOBS}:Held", "/counts", {"gate": str(gate)}, timeout_seconds=0)
+    job = _submit(stage, f"{JOBS}:Gated", "/counts", {"gate": str(gate)}, timeout_seconds=0)
     finished = stage.await_events("attempt succeeded", 5)
     stage.show(finished)
     [(victim, held)] = Counter(str(event.details["on"]) for event in finished).most_common(1)
@@ -144,7 +146,7 @@ def _store_text(
 def _submit(
     stage: Stage, job: str, output: str, params: dict[str, Any] | None = None, **settings: Any
 ) -> str:
-    """Backups are off unless asked for, since they would blur what is being measured."""
+    """Submit a job. Speculation is off unless asked for, since it would blur the measurements."""
     engine, chunk_size = ClusterEngine(stage.fs), stage.fs.stat(INPUT).chunk_size
     usual: dict[str, Any] = {
         "map_backups": False,
@@ -157,6 +159,7 @@ def _submit(
 
 
 def _finish(stage: Stage, job: str) -> JobStatus:
+    """Wait for a job to succeed, and return its status with every attempt."""
     engine = ClusterEngine(stage.fs)
     stage.until(
         f"{job} to end", lambda: engine.call(WatchJob(job, 1)).state != "running", JOB_SECONDS
@@ -182,7 +185,7 @@ def _check_counts(stage: Stage, folder: str, text: bytes) -> None:
 
 
 def _show_timeline(stage: Stage, status: JobStatus, width: int = 40) -> None:
-    """A job of up to ten seconds is drawn to the same scale as any other."""
+    """Draw a bar for each attempt. All jobs of up to ten seconds are drawn to one scale."""
     scale = width / max(_seconds(status), 10)
     rows = []
     for attempt in sorted(status.attempts, key=lambda attempt: attempt.started):
@@ -190,7 +193,7 @@ def _show_timeline(stage: Stage, status: JobStatus, width: int = 40) -> None:
         bar = " " * int((attempt.started - status.submitted) * scale) + "#" * (
             int(took * scale) or 1
         )
-        fate = attempt.state + " (backup)" * attempt.speculative
+        fate = attempt.state + " (speculative)" * attempt.speculative
         name = attempt.id.removeprefix(f"{status.id}.")
         rows.append((name, attempt.worker, f"|{bar:<{width}}|", f"{took:.1f} s", fate))
     stage.table(rows)

@@ -1,4 +1,4 @@
-"""Demos of mending: a dead chunkserver, a rotten disk and a dead namenode."""
+"""Demos of recovery: from a dead chunkserver, a corrupt replica and a dead namenode."""
 
 import time
 from collections import Counter
@@ -25,8 +25,8 @@ def re_replication(stage: Stage) -> None:
     stage.local.kill([victim])
     stage.check("The file can be read at once, from the others.", fs.read_bytes("/data") == data)
     stage.say(
-        "Nobody tells the namenode. It avoids a server after "
-        f"{stage.timers.suspect_after_seconds:g} s without a heartbeat, and gives it up after "
+        "Nobody tells the namenode. It stops using a server after "
+        f"{stage.timers.suspect_after_seconds:g} s without a heartbeat, and declares it dead after "
         f"{stage.timers.dead_after_seconds:g} s."
     )
     [death, *_] = stage.await_events("server dead", server=victim)
@@ -36,7 +36,7 @@ def re_replication(stage: Stage) -> None:
     stage.check("No copy was made until it was declared dead.", copies[0].time >= death.time)
     stage.show_chunks("/data")
     stage.eventually(
-        f"Without {victim}, every chunk has three true copies on two racks.",
+        f"Without {victim}, every chunk has three correct replicas on two racks.",
         lambda: stage.is_whole(chunks, data, without=victim),
     )
 
@@ -45,7 +45,7 @@ def re_replication(stage: Stage) -> None:
     stage.await_events("replica deleted", held)
     stage.show(stage.events("registered", "trim ordered"))
     stage.eventually(
-        "The fourth copies are gone: each chunk has exactly three, on two racks.",
+        "The extra replicas are gone: each chunk has exactly three, on two racks.",
         lambda: stage.is_whole(chunks, data),
     )
 
@@ -65,13 +65,13 @@ def corruption(stage: Stage) -> None:
             f"Byte {offset:,} on {server} was {data[offset]:08b}, and is {data[offset] ^ 1:08b}."
         )
 
-    def see_it_mended(server: str, finder: str) -> None:
+    def see_it_replaced(server: str, finder: str) -> None:
         stage.await_events("replica copied")
         stage.show(stage.events("replica damaged", "copy ordered", "replica copied"))
         marks = stage.events("replica damaged")
         stage.check(f"{finder} the damage on {server}.", [e for e in marks if e.node == server])
         stage.eventually(
-            "All three disks hold the true bytes again.", lambda: stage.is_whole([chunk], data)
+            "All three disks hold the correct bytes again.", lambda: stage.is_whole([chunk], data)
         )
 
     stage.scene(f"Flip one bit on the disk of {first}, and read from that server")
@@ -84,15 +84,15 @@ def corruption(stage: Stage) -> None:
 
         stage.explain(flip_and_read, reader)
     stage.check("The reader got the bytes that were written.", read == [data])
-    see_it_mended(first, "A checksum gave away")
+    see_it_replaced(first, "A checksum revealed")
 
     stage.scene(f"Flip a bit on {second}, and read nothing")
     flip(second, 200_000)
-    see_it_mended(second, "The scrubber, which reads idle replicas, found")
+    see_it_replaced(second, "The scrubber, which reads idle replicas, found")
 
 
 def master_recovery(stage: Stage) -> None:
-    """A killed namenode comes back from its checkpoint, its log and the servers' reports."""
+    """A killed namenode comes back from its checkpoint, its log and block reports."""
     fs = stage.fs
     stage.scene("Store two files, and take a checkpoint")
     contents = {path: stage.store(path, 128 * KIB, 64 * KIB) for path in ("/old/a", "/old/b")}
@@ -122,7 +122,7 @@ def master_recovery(stage: Stage) -> None:
     stage.check("Every name, size and time is as it was.", list(fs.walk("/")) == before)
     [chunk] = stage.show_chunks("/new/c")
     stage.check(
-        f"Locations come from reports alone: {absent} has a replica on disk, and is not listed.",
+        f"Only block reports give locations: {absent} has a replica on disk, but is not listed.",
         absent in stage.on_disk(chunk.handle)
         and absent not in [peer.id for peer in chunk.replicas + chunk.fallbacks],
     )
@@ -133,7 +133,7 @@ def master_recovery(stage: Stage) -> None:
 
 
 def failover(stage: Stage) -> None:
-    """A shadow takes over from a frozen namenode, which wakes to find that it has no say."""
+    """A shadow takes over from a frozen namenode, which can change nothing when it wakes."""
     fs, host = stage.fs, stage.fs.client.host
     urls = dict(zip(("nn1", "nn2"), split_urls(fs.url), strict=True))
     stage.scene("Store a file, and append a record")

@@ -3,12 +3,16 @@
 import random
 from collections import Counter
 from itertools import pairwise
+from typing import Any
 
 from msgspec.structs import replace
 
 from course.demos.stage import KIB, MIB, Stage
+from course.explain.recording import is_about
 from dfs.protocol.events import Event, short_name
-from dfs.protocol.messages.chunks import ChunkLocation
+from dfs.protocol.messages.chunks import ChunkLocation, Commit, Push, ReadChunk
+from dfs.protocol.messages.files import Locate
+from dfs.protocol.requests import Request
 from dfs.protocol.sizes import format_size
 from dfs.protocol.tracing import ANSWERED, ASKED
 
@@ -20,14 +24,14 @@ def write_path(stage: Stage) -> None:
     events = stage.explain(lambda: fs.write_bytes("/one", data))
     [chunk] = fs.locate("/one").chunks
     own = [event for event in events if event.chunk == chunk.handle]
-    hops = [(push.details["by"], push.node) for push in _messages(own, ASKED, "Push")]
+    hops = [(push.details["by"], push.node) for push in _messages(own, ASKED, Push)]
     chain = [server for _, server in hops]
     stage.check(
         f"The client sent the bytes once, and servers passed them on: {' -> '.join(chain)}.",
         len(hops) == 3 and hops == list(pairwise(["client", *chain])),
     )
     syncs = [event for event in own if event.what == "replica written"]
-    acknowledged = _messages(own, ANSWERED, "Commit")
+    acknowledged = _messages(own, ANSWERED, Commit)
     stage.check(
         "All three replicas synced under one serial number before the primary acknowledged.",
         len(syncs) == 3
@@ -49,19 +53,18 @@ def write_path(stage: Stage) -> None:
     events = stage.explain(lambda: read.append(fs.read_bytes("/three")))
     stage.check(
         "One question to the namenode was enough, and chunkservers supplied every byte.",
-        len(_messages(events, ASKED, "Locate")) == 1
-        and sum(int(e.details["length"]) for e in _messages(events, ASKED, "ReadChunk"))
-        >= len(data),
+        len(_messages(events, ASKED, Locate)) == 1
+        and sum(int(e.details["length"]) for e in _messages(events, ASKED, ReadChunk)) >= len(data),
     )
     stage.check("The bytes are those that were written.", read == [data])
 
 
-def _messages(events: list[Event], what: str, request: str) -> list[Event]:
-    return [e for e in events if e.what == what and e.details["request"] == request]
+def _messages(events: list[Event], what: str, request: type[Request[Any]]) -> list[Event]:
+    return [e for e in events if e.what == what and is_about(e, request)]
 
 
 def garbage_collection(stage: Stage) -> None:
-    """Deleting only hides a file; its space comes back after the retention."""
+    """Deleting only hides a file; its space comes back after the retention period."""
     fs = stage.fs
     stage.scene("Store a file, and delete it")
     data = stage.store("/thesis", 2 * MIB, MIB)
@@ -89,7 +92,7 @@ def garbage_collection(stage: Stage) -> None:
     expiry = fs.admin.hidden()[0].expires_at
     deletions = stage.await_events("replica deleted", 3 * len(chunks))
     stage.show(stage.events("deleted", "purged", "replica deleted"))
-    stage.say("Each server heard of its orphans in the reply to one of its own heartbeats.")
+    stage.say("Each server learned from a heartbeat's reply which replicas no file needs: orphans.")
     stage.check("No replica went before the retention had ended.", deletions[0].time >= expiry)
     stage.check(
         f"Nothing is hidden any more, and the disks have {format_size(before)} back.",
@@ -102,7 +105,7 @@ def snapshot(stage: Stage) -> None:
     fs, size = stage.fs, 256 * KIB
     stage.scene("Store a file, and take a snapshot of it")
     data = stage.store("/data", 4 * size, size)
-    fs.snapshot("/data", "/backup")
+    fs.snapshot("/data", "/snapshot")
     stage.show(stage.events("snapshotted"))
     live, kept = _side_by_side(stage)
     before = stage.disk_bytes(live + kept)
@@ -123,7 +126,7 @@ def snapshot(stage: Stage) -> None:
     stage.check(
         "The original has the change, and the snapshot does not.",
         fs.read_bytes("/data") == data[:size] + b"fresh" + data[size + 5 :]
-        and fs.read_bytes("/backup") == data,
+        and fs.read_bytes("/snapshot") == data,
     )
 
     stage.scene("Delete the original, and collect the garbage at once")
@@ -138,9 +141,9 @@ def snapshot(stage: Stage) -> None:
 
 
 def _side_by_side(stage: Stage) -> tuple[list[ChunkLocation], list[ChunkLocation]]:
-    files = {path: stage.fs.locate(path).chunks for path in ("/data", "/backup")}
+    files = {path: stage.fs.locate(path).chunks for path in ("/data", "/snapshot")}
     stage.table((path, *(short_name(c.handle) for c in chunks)) for path, chunks in files.items())
-    return files["/data"], files["/backup"]
+    return files["/data"], files["/snapshot"]
 
 
 def rebalance(stage: Stage) -> None:
@@ -172,7 +175,7 @@ def rebalance(stage: Stage) -> None:
         all(any(c.chunk == d.chunk and c.time <= d.time for c in copies) for d in deletions),
     )
     stage.eventually(
-        "Every chunk still has three true copies on two racks.",
+        "Every chunk still has three correct replicas on two racks.",
         lambda: stage.is_whole(chunks, data),
     )
 

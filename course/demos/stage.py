@@ -1,7 +1,7 @@
 """What a demo runs on: a throwaway cluster, a narrator, and checks that can fail.
 
-A viewer may stop between two scenes for any length of time. So whatever races a timer, such as a
-lease, belongs within one scene.
+With `--step`, a viewer may stop between two scenes for any length of time. So whatever must happen
+before a timer expires, such as a lease's, belongs within one scene.
 """
 
 import contextlib
@@ -18,7 +18,6 @@ from typing import NamedTuple
 
 from rich.console import Console
 
-from cli.shared.output import print_table
 from course.explain import formats, wording
 from course.explain.recording import POLL_SECONDS, Feed, Recording
 from deploy.local.cluster import LocalCluster
@@ -27,11 +26,11 @@ from dfs.filesystem import FileSystem
 from dfs.protocol.errors import Unreachable
 from dfs.protocol.events import Event, short_name
 from dfs.protocol.messages.chunks import ChunkLocation, replica_file
-from dfs.protocol.text import plural
+from dfs.protocol.text import plural, table_lines
 from gateway.dashboard.sign_in import open_dashboard
 
 KIB, MIB = 1 << 10, 1 << 20
-PATIENCE_SECONDS = 45.0
+WAIT_SECONDS = 45.0
 SHOWN_STEPS = 12
 WIDTH = 100
 INDENT = "   "
@@ -39,19 +38,18 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class ClaimFailed(Exception):
-    pass
+    """Something that a demo says about the cluster turned out to be false."""
 
 
 class Demo(NamedTuple):
+    """A demo's script, and the cluster that it needs."""
+
+    name: str
     script: Callable[["Stage"], None]
     chunkservers: int = 4
     jobs: bool = False
     shadows: int = 0
-    fast_timers: bool = False  # With them, a pause of a second or two passes for a failure.
-
-    @property
-    def name(self) -> str:
-        return self.script.__name__.replace("_", "-")
+    fast_timers: bool = False  # Whether a second or two of silence counts as a failure.
 
     @property
     def claim(self) -> str:
@@ -59,10 +57,10 @@ class Demo(NamedTuple):
 
 
 def perform(demo: Demo, *, step: bool = False, ui: bool = False) -> None:
-    """Raises `ClaimFailed` unless all that the demo says is so."""
+    """Run a demo on a cluster of its own. Raises `ClaimFailed` if one of its checks fails."""
     began, console = time.monotonic(), Console(highlight=False, markup=False, emoji=False)
     console.print(f"{demo.name}: {demo.claim}", style="bold", soft_wrap=True)
-    with _throwaway() as local:
+    with _throwaway_cluster() as local:
         nodes = {"chunkservers": demo.chunkservers, "jobs": demo.jobs, "shadows": demo.shadows}
         local.up(port=0, fast_timers=demo.fast_timers, gateway=ui, **nodes)
         with local.connect() as fs:
@@ -70,7 +68,7 @@ def perform(demo: Demo, *, step: bool = False, ui: bool = False) -> None:
             stage.introduce()
             if ui:
                 print(f"{INDENT}The dashboard: {open_dashboard(local)}")
-            if ui and not step:  # Or it would be over before the page had loaded.
+            if ui and not step:  # Otherwise the demo would end before the page had loaded.
                 _wait_for_enter("begin")
             demo.script(stage)
             if ui or step:
@@ -87,7 +85,7 @@ def _wait_for_enter(purpose: str) -> None:
 
 
 @contextlib.contextmanager
-def _throwaway() -> Iterator[LocalCluster]:
+def _throwaway_cluster() -> Iterator[LocalCluster]:
     folder = tempfile.TemporaryDirectory(prefix="cairn-demo-")
     local = LocalCluster(Path(folder.name))
     try:
@@ -102,6 +100,8 @@ def _throwaway() -> Iterator[LocalCluster]:
 
 
 class Stage:
+    """What a demo's script is handed: its cluster, and the means to narrate and to check."""
+
     def __init__(self, local: LocalCluster, fs: FileSystem, console: Console, step: bool) -> None:
         self.local = local
         self.fs = fs
@@ -117,7 +117,7 @@ class Stage:
     # Narrating
 
     def introduce(self) -> None:
-        if self.local.config().jobs:  # Or the first job would go to those that were quickest.
+        if self.local.config().jobs:  # Otherwise the first job would get only the quickest workers.
             self.await_events("worker joined", len(self.servers()))
         racks: dict[str, list[str]] = {}
         for node in self.local.report().nodes:
@@ -131,6 +131,7 @@ class Stage:
             print(f"{INDENT}  export DFS_HOME={shlex.quote(str(self.local.home))}")
 
     def scene(self, title: str) -> None:
+        """Begin the next numbered part. `events` then returns only what happens from here on."""
         if self._step:
             _wait_for_enter("go on")
         self._scenes += 1
@@ -144,9 +145,11 @@ class Stage:
         self._console.print(text, style=style, soft_wrap=True)
 
     def table(self, rows: Iterable[Sequence[object]]) -> None:
-        print_table([(INDENT, *row) for row in rows])
+        for line in table_lines([(INDENT, *row) for row in rows]):
+            print(line)
 
     def show(self, events: Iterable[Event], most: int = SHOWN_STEPS) -> None:
+        """Print events as numbered steps, timed from the start of the scene."""
         steps = wording.steps_of(events)
         for line in formats.numbered(steps[:most], self._scene_began):
             print(f"{INDENT}  {line}")
@@ -178,6 +181,7 @@ class Stage:
     # Checking
 
     def check(self, claim: str, holds: object) -> None:
+        """Print a claim as `[ok]`, or as `[FAILED]` and end the demo."""
         if not holds:
             self.say(claim, "[FAILED] ", "bold red")
             raise ClaimFailed(f"this did not hold: {claim}")
@@ -185,17 +189,19 @@ class Stage:
         self.say(claim, "[ok] ", "green")
 
     def eventually(self, claim: str, condition: Callable[[], object]) -> None:
-        self.check(claim, comes_true(condition, PATIENCE_SECONDS))
+        """Check a claim that may take a while to come true."""
+        self.check(claim, comes_true(condition, WAIT_SECONDS))
 
     def until(
-        self, what: str, condition: Callable[[], object], seconds: float = PATIENCE_SECONDS
+        self, what: str, condition: Callable[[], object], seconds: float = WAIT_SECONDS
     ) -> None:
+        """Wait for something that the demo needs, without making a claim of it."""
         if not comes_true(condition, seconds):
             raise ClaimFailed(f"it waited {seconds:.0f} s in vain for {what}")
 
     def answer(self, ask: Callable[[], object]) -> object:
-        """The reply or refusal of one node, which may be slow to wake."""
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        """Ask one node until it replies or refuses. It may be slow to wake."""
+        deadline = time.monotonic() + WAIT_SECONDS
         while isinstance(reply := ask(), Unreachable) and time.monotonic() < deadline:
             time.sleep(POLL_SECONDS)
         return reply
@@ -203,7 +209,7 @@ class Stage:
     # The cluster's events
 
     def events(self, *kinds: str, **details: object) -> list[Event]:
-        """Those of this scene that have reached the namenode, in order of time."""
+        """This scene's events of these kinds that have reached the namenode, in order of time."""
         self._events += self._feed.read(self.fs.call)
         found = (
             event
@@ -222,6 +228,7 @@ class Stage:
     # Its files and disks
 
     def store(self, path: str, size: int, chunk_size: int) -> bytes:
+        """Write a file of random bytes, and return them."""
         self.fs.write_bytes(path, data := random.randbytes(size), chunk_size=chunk_size)
         return data
 
@@ -245,7 +252,7 @@ class Stage:
         return {f"cs{number}": rack for number, rack in self.local.config().chunkservers.items()}
 
     def is_whole(self, chunks: Iterable[ChunkLocation], data: bytes, without: str = "") -> bool:
-        """Whether each chunk has exactly three true copies on disk, on two racks."""
+        """Whether each chunk has exactly three correct replicas on disk, on two racks."""
         racks = self.servers()
         for chunk in chunks:
             copies = {s: held for s, held in self.on_disk(chunk.handle).items() if s != without}

@@ -19,8 +19,8 @@ class Combined(Plain):
     combiner = Plain.reducer
 
 
-class Hampered(Combined):
-    """Maps on one worker stall first, as they might on a failing disk."""
+class Straggling(Combined):
+    """A word count whose maps stall on one worker, as they might on a failing disk."""
 
     params = {"worker": str, "seconds": float}
 
@@ -29,8 +29,8 @@ class Hampered(Combined):
             time.sleep(self.params["seconds"])
 
 
-class Held(Combined):
-    """The map that meets the line `wait` goes on only once a certain file exists."""
+class Gated(Combined):
+    """A word count whose map stops at the line `wait`, until the file `gate` exists."""
 
     params = {"gate": str}
 

@@ -1,2 +1,5 @@
-"""Telling what a cluster did, from its events: `recording` gathers them, `wording` puts each into
-words, and `formats` lays the steps out. `--explain` and the demos share these."""
+"""Explaining what a cluster did, from its events. `--explain` and the demos share this.
+
+`recording.py` gathers the events, `wording.py` puts each into words, and `formats.py` lays them
+out.
+"""

@@ -1,4 +1,7 @@
-"""Steps as numbered lines, or as a Mermaid sequence diagram. Users' text stays text in both."""
+"""Laying steps out as numbered lines, or as a Mermaid sequence diagram.
+
+Steps quote users' file names, so both layouts escape whatever a terminal or Mermaid would obey.
+"""
 
 import re
 from collections.abc import Sequence
@@ -9,7 +12,7 @@ DIAGRAM = "sequenceDiagram"
 
 
 def numbered(steps: Sequence[Step], since: float | None = None) -> list[str]:
-    """Times count from `since`, or else from the first step."""
+    """One line for each step. Times count from `since`, or else from the first step."""
     if not steps:
         return []
     times = [step.time - (steps[0].time if since is None else since) for step in steps]
@@ -24,7 +27,8 @@ def numbered(steps: Sequence[Step], since: float | None = None) -> list[str]:
 
 
 def mermaid(steps: Sequence[Step]) -> str:
-    """Its numbers are those of `numbered`. Mermaid's own would leave out the notes."""
+    """A sequence diagram. It numbers the steps itself, since Mermaid's `autonumber` skips notes
+    and would disagree with `numbered`."""
     names = dict.fromkeys(name for step in steps for name in (step.node, step.to) if name)
     alias = {name: f"n{index}" for index, name in enumerate(names)}
     lines = [f"participant {alias[name]} as {_escaped(name)}" for name in names]

@@ -1,7 +1,7 @@
-"""Gathering events from the namenode, where every node's arrive: all of them, or one operation's.
+"""Gathering events from the namenode: either all of them, or those that one operation caused.
 
-Other nodes send their events with their next heartbeat. To know that it has them all, a reader
-makes each node emit a marker, and waits for the markers.
+Other nodes send the namenode their events with their next heartbeat. To know that all have arrived,
+a reader makes each node emit one more event, a marker, and waits for the markers.
 """
 
 import contextlib
@@ -9,12 +9,14 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from dfs.filesystem import FileSystem
 from dfs.protocol.errors import DfsError
 from dfs.protocol.events import TRACE, Event, Trace
-from dfs.protocol.messages.chunks import GetBytesServed
+from dfs.protocol.messages.chunks import AppendRecord, GetBytesServed
 from dfs.protocol.messages.cluster import EventPage, GetClusterStatus, ReadEvents
+from dfs.protocol.requests import Request, tag_of
 from dfs.protocol.tasks import gather_or_cancel, result_or_error
 from dfs.protocol.tracing import ANSWERED, ASKED
 from mapreduce.protocol.messages import SERVICE, ListJobs
@@ -24,8 +26,13 @@ MAX_EVENTS = 20_000
 CLIENT = "client"
 
 
+def is_about(event: Event, request: type[Request[Any]]) -> bool:
+    """Whether an event records a request of this kind, or the answer to one."""
+    return event.details.get("request") == tag_of(request)
+
+
 class Feed:
-    """The cluster's events, each given once, across restarts of the namenode."""
+    """Reads the cluster's events as they come, each once, even across restarts of the namenode."""
 
     def __init__(self) -> None:
         self._next = ReadEvents()
@@ -50,7 +57,8 @@ def _tracing(name: str) -> Iterator[None]:
 
 
 class Recording:
-    """What is done inside `with recording.following():`, and all that it causes elsewhere."""
+    """Records what is done inside `with recording.following():`, and all that it causes on other
+    nodes."""
 
     def __init__(self, fs: FileSystem, *, with_jobs: bool = False) -> None:
         self._fs = fs
@@ -60,13 +68,15 @@ class Recording:
         self._feed = Feed()
         self._jobs: set[str] = set()
         self._marked: set[str] = set()
-        self._unanswered = Counter[str]()
-        self._batches: dict[int | None, list[Event]] = {}  # By the chunk that is appended to.
+        self._unanswered = Counter[str]()  # By node: requests whose answers are yet to be seen.
+        self._batches: dict[int | None, list[Event]] = {}  # Others' mutations, by chunk.
         self._kept: list[Event] = []
-        self.gaps: list[str] = []  # Why the story may be incomplete.
+        self.gaps: list[str] = []  # The reasons why some events may be missing.
 
     @contextlib.contextmanager
     def following(self) -> Iterator[None]:
+        """Trace the calls made in the block. A thread reads events meanwhile, since the namenode
+        keeps only the latest."""
         self._feed.read(self._fs.call)  # This one waits out a fault, as the command itself would.
         done = threading.Event()
 
@@ -87,7 +97,8 @@ class Recording:
             reader.join()
 
     def events(self) -> list[Event]:
-        """Wait for the last of them, and return them in order of time."""
+        """Wait for the operation's last events to arrive, and return all of them in order of
+        time."""
         try:
             self._catch_up()
         except DfsError as error:
@@ -99,6 +110,7 @@ class Recording:
         return sorted(self._kept + self._shared_batches(), key=lambda event: event.time)
 
     def _catch_up(self) -> None:
+        """Have each node emit a marker, and read until every marker and answer has arrived."""
         fs, host = self._fs, self._host
         status = fs.run(host.call(fs.url, GetClusterStatus()))
         peers = [server.peer for server in status.servers if server.state == "live"]
@@ -128,17 +140,19 @@ class Recording:
             self.gaps.append(f"{', '.join(late)} did not report")
 
     def _read(self) -> None:
-        """One try, so that a failed command does not wait for the namenode twice."""
+        """Fetch new events. It tries once, so that a command that has failed for want of a
+        namenode does not wait for one a second time."""
         fs = self._fs
         for event in self._feed.read(lambda request: fs.run(self._host.call(fs.url, request))):
             self._take(event)
 
     def _take(self, event: Event) -> None:
+        """Keep an event if it belongs to the operation, and note the markers."""
         if event.trace == self._marker:
-            self._marked.add(SERVICE if event.details.get("request") == "ListJobs" else event.node)
+            self._marked.add(SERVICE if is_about(event, ListJobs) else event.node)
         elif self._is_ours(event):
             self._unanswered[event.node] += (event.what == ASKED) - (event.what == ANSWERED)
-            if event.details.get("request") == "AppendRecord":
+            if is_about(event, AppendRecord):
                 self._batches.setdefault(event.chunk, [])
             if len(self._kept) < MAX_EVENTS:
                 self._kept.append(event)
@@ -146,7 +160,8 @@ class Recording:
             self._batches.get(event.chunk, []).append(event)
 
     def _is_ours(self, event: Event) -> bool:
-        """One job's progress sets off the scheduling of others, so tasks go by their names."""
+        """Whether the operation caused an event. A task's event is judged by its job's id, not
+        its trace, because one job's progress sets off the scheduling of other jobs."""
         if event.what == "job accepted" and event.trace == self._id:
             self._jobs.add(str(event.task))
         if event.task:
@@ -154,11 +169,12 @@ class Recording:
         return event.trace == self._id
 
     def _shared_batches(self) -> list[Event]:
-        """A record can share the mutation, and so the serial number, of another writer's."""
+        """The events of mutations that carried this operation's records under another's trace. A
+        primary puts records from several writers into one mutation."""
         offsets = [
             (event.chunk, offset)
             for event in self._kept
-            if event.details.get("request") == "AppendRecord"
+            if is_about(event, AppendRecord)
             and isinstance(offset := event.details.get("reply"), int)
         ]
         return [
