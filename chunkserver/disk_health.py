@@ -7,15 +7,14 @@ small write now and then. The heartbeat tells the namenode what is wrong. Reads 
 
 import asyncio
 import contextlib
-import errno
 import itertools
 import math
 from collections.abc import Awaitable, Callable
 from contextlib import closing
 from typing import ParamSpec, TypeVar
 
-from dfs.protocol.errors import DfsError, DiskFailed
-from dfs.protocol.messages.cluster import DiskTrouble, DiskTroubleKind
+from dfs.protocol.errors import DfsError, DiskFailed, disk_trouble_kind
+from dfs.protocol.messages.cluster import DiskTrouble
 from dfs.protocol.ports import Disk, Host
 
 P = ParamSpec("P")
@@ -23,14 +22,6 @@ T = TypeVar("T")
 
 PROBE_FILE = "probe"
 PROBE_HEARTBEATS = 2  # How long a disk may go without a write before it is tested.
-
-_KINDS: dict[int | None, DiskTroubleKind] = {
-    errno.ENOSPC: "full",
-    errno.EDQUOT: "full",
-    errno.EROFS: "read-only",
-    errno.EMFILE: "out of descriptors",
-    errno.ENFILE: "out of descriptors",
-}
 
 
 class DiskHealth:
@@ -83,7 +74,7 @@ class DiskHealth:
     def note_failed_write(self, error: OSError) -> None:
         """Errors of Cairn's own are about one request or one replica, and not about the disk."""
         if not isinstance(error, DfsError):
-            self._failure = DiskTrouble(_KINDS.get(error.errno, "failing"), error.strerror or "")
+            self._failure = DiskTrouble(disk_trouble_kind(error), error.strerror or "")
             self._failed_at = self._host.clock.now()
 
     async def probe_forever(self, recover: Callable[[], Awaitable[None]]) -> None:

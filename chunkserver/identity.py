@@ -8,6 +8,7 @@ from contextlib import closing
 
 import msgspec
 
+from dfs.protocol.atomic_files import replacing_file
 from dfs.protocol.errors import Damaged, WrongCluster
 from dfs.protocol.messages.cluster import LogPosition
 from dfs.protocol.ports import Disk
@@ -38,9 +39,5 @@ def load(disk: Disk, node: str) -> Identity:
 
 
 def save(disk: Disk, identity: Identity) -> None:
-    draft = f"{_FILE}.new"
-    with closing(disk.create(draft)) as file:
+    with replacing_file(disk, _FILE) as file:
         file.write(0, msgspec.json.encode(identity))
-        file.sync()
-    disk.rename(draft, _FILE)
-    disk.sync_folder(".")

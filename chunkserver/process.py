@@ -5,7 +5,7 @@ from typing import get_args
 
 from chunkserver.chunkserver import Chunkserver
 from chunkserver.store import Limits
-from dfs.protocol.messages.cluster import DiskTroubleKind
+from dfs.protocol.errors import DiskTroubleKind
 from dfs.protocol.tasks import gather_or_cancel
 from dfs.runtime.disk import RealDisk
 from dfs.runtime.host import NodeConfig

@@ -6,13 +6,13 @@ being appended to could not be closed, and no file could be deleted to make room
 
 import asyncio
 import contextlib
-import errno
 from collections.abc import Callable
 from contextlib import closing
 from random import Random
 from typing import TypeVar
 
 from chunkserver.disk_health import DiskHealth
+from dfs.protocol.errors import is_disk_full
 from dfs.protocol.ports import Disk
 
 T = TypeVar("T")
@@ -42,8 +42,7 @@ class Reserve:
                 try:
                     return work()
                 except OSError as error:
-                    is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-                    if not (is_full and self._free_a_share(least_bytes)):
+                    if not (is_disk_full(error) and self._free_a_share(least_bytes)):
                         raise
 
         return await self._health.write(making_room)

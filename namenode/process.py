@@ -9,8 +9,8 @@ from collections.abc import Callable
 from typing import get_args
 from urllib.parse import quote
 
-from dfs.protocol.errors import DfsError
-from dfs.protocol.messages.cluster import ClusterStatus, DiskTroubleKind
+from dfs.protocol.errors import DfsError, DiskTroubleKind
+from dfs.protocol.messages.cluster import ClusterStatus
 from dfs.protocol.tasks import gather_or_cancel
 from dfs.runtime.host import NodeConfig
 from dfs.runtime.monitor import Monitor

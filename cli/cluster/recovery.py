@@ -1,6 +1,5 @@
 """`dfs admin backup`, `restore`, `salvage` and `release`: the way back from a loss."""
 
-from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -34,6 +33,7 @@ def backup(
     """
     import tempfile
 
+    from dfs.protocol.atomic_files import replacing_file
     from dfs.runtime.disk import RealDisk
     from dfs.transfer.local_disk import SCRATCH_PREFIX, naming_local
 
@@ -44,10 +44,9 @@ def backup(
         naming_local(file),
         tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX, dir=file.parent) as folder,
     ):
-        with closing(RealDisk(Path(folder)).create("backup")) as draft:
-            position = fs.admin.backup(draft)
-        Path(folder, "backup").replace(file)
-    RealDisk(file.parent).sync_folder(".")
+        draft = f"{Path(folder).name}/backup"
+        with replacing_file(RealDisk(file.parent), file.name, draft=draft) as output:
+            position = fs.admin.backup(output)
     size = file.stat().st_size
     if json:
         return print_json({"position": position, "size": size})

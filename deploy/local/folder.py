@@ -9,7 +9,6 @@ run/spare       disk space for the next cluster.json or url, so that it can star
 """
 
 import contextlib
-import errno
 import fcntl
 import os
 from collections.abc import Iterator
@@ -19,7 +18,7 @@ import msgspec
 
 from deploy.local.config import FIRST_NAMENODE, LocalClusterConfig
 from dfs.client.discovery import TOKEN_FILE, URL_FILE
-from dfs.protocol.errors import Damaged, InvalidArgument, NoCluster
+from dfs.protocol.errors import Damaged, InvalidArgument, NoCluster, is_disk_full
 from dfs.runtime.disk import make_private_folder, write_private_file
 from namenode.log.store import DATABASE_FILE
 
@@ -58,7 +57,7 @@ class ClusterFolder:
         try:
             write_private_file(path, data)
         except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT) or not spare.exists():
+            if not is_disk_full(error) or not spare.exists():
                 raise
             os.truncate(spare, max(0, spare.stat().st_size - SPARE_BYTES // 4))
             write_private_file(path, data)

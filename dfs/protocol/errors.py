@@ -6,7 +6,7 @@ name for inherit from it, so `except FileNotFoundError` works on Cairn as it doe
 
 import errno
 import re
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import msgspec
 
@@ -131,12 +131,37 @@ class Refused(Unavailable, kind="Refused"):
     """A chunkserver lacks the lease, version or replica that the request counts on."""
 
 
+DiskTroubleKind = Literal["full", "read-only", "failing", "hung", "out of descriptors"]
+
+_DISK_TROUBLES: dict[int | None, DiskTroubleKind] = {
+    errno.ENOSPC: "full",
+    errno.EDQUOT: "full",
+    errno.EROFS: "read-only",
+    errno.EMFILE: "out of descriptors",
+    errno.ENFILE: "out of descriptors",
+}
+
+
+def disk_trouble_kind(error: OSError) -> DiskTroubleKind:
+    """What an error from the operating system says is wrong with a disk."""
+    return _DISK_TROUBLES.get(error.errno, "failing")
+
+
+def is_disk_full(error: OSError) -> bool:
+    return disk_trouble_kind(error) == "full"
+
+
 def as_dfs_error(error: OSError) -> DfsError:
-    """On a server, any other `OSError` is its disk's: the network port raises `Unreachable`."""
+    """Turn an error on a server into one that can be sent to the caller.
+
+    Any error that is not yet Cairn's own is the disk's, since the network raises `Unreachable`.
+    """
     if isinstance(error, DfsError):
         return error
-    if error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return NoSpace(f"its disk is full ({error.strerror})")
-    if error.errno in (errno.EMFILE, errno.ENFILE):
-        return DiskFailed(f"it is out of file descriptors ({error.strerror})")
-    return DiskFailed(f"its disk failed ({error.strerror})")
+    match disk_trouble_kind(error):
+        case "full":
+            return NoSpace(f"its disk is full ({error.strerror})")
+        case "out of descriptors":
+            return DiskFailed(f"it is out of file descriptors ({error.strerror})")
+        case _:
+            return DiskFailed(f"its disk failed ({error.strerror})")

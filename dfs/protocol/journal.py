@@ -10,14 +10,15 @@ an earlier one, which then reads as zeros: that is a crash too.
 """
 
 import itertools
-import struct
 from collections.abc import Callable
 from typing import NamedTuple
 
 from crc32c import crc32c
 
+from dfs.protocol.records import RECORD_HEADER, matches_header, record_header
+
 SECTOR_BYTES = 512  # The least that a disk writes whole or not at all.
-_HEADER = struct.Struct(">III")
+_CHECKED_HEADER_BYTES = RECORD_HEADER.size + 4  # The header, and the checksum of the header.
 _PIECE_BYTES = 1 << 20
 _END = b"\xff"
 
@@ -29,8 +30,7 @@ class Contents(NamedTuple):
 
 
 def encode_record(body: bytes) -> bytes:
-    described = struct.pack(">II", len(body), crc32c(body))
-    return described + crc32c(described).to_bytes(4) + body + _END
+    return _with_checksum(record_header(body)) + body + _END
 
 
 def read_records(data: bytes) -> Contents:
@@ -38,15 +38,16 @@ def read_records(data: bytes) -> Contents:
     data = data.rstrip(b"\0")
     records: list[bytes] = []
     position = 0
-    while position + _HEADER.size <= len(data):
-        length, checksum, _ = _HEADER.unpack_from(data, position)
+    while position + _CHECKED_HEADER_BYTES <= len(data):
         if not _is_header(data, position):
             return Contents(records, position, damaged=not _is_torn(data, position))
-        end = position + _HEADER.size + length
+        header = data[position : position + RECORD_HEADER.size]
+        length, _ = RECORD_HEADER.unpack(header)
+        end = position + _CHECKED_HEADER_BYTES + length
         if end >= len(data):
             break
         body = data[end - length : end]
-        if crc32c(body) != checksum or data[end : end + 1] != _END:
+        if not matches_header(body, header) or data[end : end + 1] != _END:
             return Contents(records, position, damaged=not _is_torn(data, position))
         records.append(body)
         position = end + 1
@@ -70,9 +71,13 @@ def last_record(read: Callable[[int, int], bytes], size_bytes: int) -> bytes | N
     return last
 
 
+def _with_checksum(header: bytes) -> bytes:
+    return header + crc32c(header).to_bytes(4)
+
+
 def _is_header(data: bytes, position: int) -> bool:
-    described, checksum = data[position : position + 8], data[position + 8 : position + 12]
-    return crc32c(described).to_bytes(4) == checksum
+    found = data[position : position + _CHECKED_HEADER_BYTES]
+    return found == _with_checksum(found[: RECORD_HEADER.size])
 
 
 def _is_torn(data: bytes, start: int) -> bool:

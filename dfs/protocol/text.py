@@ -1,11 +1,10 @@
 """Counts, times, tables and errors, as they are shown to people."""
 
-import errno
 import time
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from dfs.protocol.errors import DfsError
+from dfs.protocol.errors import DfsError, is_disk_full
 
 if TYPE_CHECKING:
     pass
@@ -24,7 +23,7 @@ def describe_error(error: OSError) -> str:
     if isinstance(error, DfsError) or not error.strerror:
         return str(error)
     cause = error.strerror.lower()
-    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+    if is_disk_full(error):
         cause += "; make room on that disk, or write to another"
     return f"{error.filename}: {cause}" if error.filename else cause
 

@@ -11,6 +11,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
+from dfs.protocol.atomic_files import replacing_file
 from dfs.protocol.ports import Bytes, Space
 from dfs.runtime.threads import in_thread
 
@@ -121,15 +122,29 @@ def make_private_folder(path: Path) -> None:
         sync_path(path.parent)
 
 
-def write_private_file(path: Path, data: bytes, group: int | None = None) -> None:
-    """Replace a small file, whole or not at all. A `group` may read it too."""
-    draft = path.with_name(f"{path.name}.new")
-    draft.unlink(missing_ok=True)  # One that is there already could be anyone's to read.
-    with closing(RealFile(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL)) as file:
-        if group is not None:
-            os.fchown(file.descriptor, -1, group)
-            os.fchmod(file.descriptor, 0o640)
+def write_private_file(
+    path: Path, data: bytes, group: int | None = None, *, durable: bool = True
+) -> None:
+    """Replace a small file in one step. Only its owner, and any `group` given, may read it."""
+    with replacing_file(_PrivateFolder(path.parent, group), path.name, durable=durable) as file:
         file.write(0, data)
-        file.sync()
-    draft.replace(path)
-    sync_path(path.parent)
+
+
+class _PrivateFolder(RealDisk):
+    """Creates files that are fit for secrets, even in a folder that others can write to."""
+
+    def __init__(self, root: Path, group: int | None) -> None:
+        super().__init__(root)
+        self._group = group
+
+    def create(self, name: str) -> RealFile:
+        self.remove(name)  # A file that is there already could be anyone's to read.
+        file = RealFile(self.root / name, os.O_WRONLY | os.O_CREAT | os.O_EXCL)
+        try:
+            if self._group is not None:
+                os.fchown(file.descriptor, -1, self._group)
+                os.fchmod(file.descriptor, 0o640)
+        except OSError:
+            file.close()
+            raise
+        return file

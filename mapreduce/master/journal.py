@@ -11,6 +11,7 @@ from contextlib import closing
 
 import msgspec
 
+from dfs.protocol.atomic_files import replacing_file
 from dfs.protocol.errors import DfsError, NoSpace, as_dfs_error
 from dfs.protocol.journal import encode_record, read_records
 from dfs.protocol.ports import Disk
@@ -100,11 +101,8 @@ class JobJournal:
         data = _encoded(records)
 
         def work() -> None:
-            with closing(self._disk.create(f"{self._name}.new")) as file:
+            with replacing_file(self._disk, self._name) as file:
                 file.write(0, data)
-                file.sync()
-            self._disk.rename(f"{self._name}.new", self._name)
-            self._disk.sync_folder(FOLDER)
 
         await self._write(work)
         self._length, self.unwritten = len(data), []

@@ -11,6 +11,7 @@ from typing import TypeVar
 
 import msgspec
 
+from dfs.runtime.disk import write_private_file
 from mapreduce.protocol.spec import TaskAssignment
 
 T = TypeVar("T")
@@ -45,9 +46,7 @@ def without_scratch(text: str, attempt_folder: Path) -> str:
 
 def put(path: Path, value: object) -> None:
     """A reader sees all of it or none. Nothing here need survive a crash, so nothing is synced."""
-    draft = path.with_suffix(".new")
-    draft.write_bytes(msgspec.msgpack.encode(value))
-    draft.replace(path)
+    write_private_file(path, msgspec.msgpack.encode(value), durable=False)
 
 
 def get(path: Path, kind: type[T]) -> T:

@@ -10,7 +10,8 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from dfs.protocol.auth import Principal
-from dfs.protocol.messages.cluster import DiskTroubleKind, Heartbeat, HeartbeatReply, LogPosition
+from dfs.protocol.errors import DiskTroubleKind
+from dfs.protocol.messages.cluster import Heartbeat, HeartbeatReply, LogPosition
 from dfs.protocol.ports import Host
 from namenode.chunkservers.leases import Leases
 from namenode.chunkservers.log_quorum import LogQuorum

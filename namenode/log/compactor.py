@@ -5,6 +5,7 @@ the memory goes back to the system afterwards. The child only reads.
 """
 
 import asyncio
+import contextlib
 import os
 import signal
 import subprocess
@@ -13,7 +14,8 @@ from collections.abc import AsyncGenerator
 
 import msgspec
 
-from dfs.protocol.errors import DfsError, Failure
+from dfs.protocol.errors import Damaged, DfsError, Failure
+from dfs.protocol.records import read_record, record_header
 from dfs.protocol.requests import encode
 from dfs.runtime.threads import in_thread
 from namenode.log.checkpoints import compact
@@ -37,8 +39,10 @@ async def compact_apart(url: str, role_seconds: float, through: int) -> AsyncGen
         assert child.stdin and output
 
         def receive() -> _Message:
-            length = int.from_bytes(output.read(8))
-            if not length or len(body := output.read(length)) < length:
+            body = None
+            with contextlib.suppress(Damaged):  # The child died in the middle of a message.
+                body = read_record(output.read)
+            if body is None:
                 raise DfsError("the process that makes checkpoints has died; is memory short?")
             message: _Message = msgspec.msgpack.decode(body, type=_Message)
             return message
@@ -57,7 +61,7 @@ async def compact_apart(url: str, role_seconds: float, through: int) -> AsyncGen
 
 async def _main(url: str, role_seconds: float, through: int) -> None:
     def send(message: _Message) -> None:
-        sys.stdout.buffer.write(len(body := encode(message)).to_bytes(8) + body)
+        sys.stdout.buffer.write(record_header(body := encode(message)) + body)
         sys.stdout.buffer.flush()
 
     try:

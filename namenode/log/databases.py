@@ -1,7 +1,6 @@
 """The two databases that can hold the log, each set up so that a commit is durable."""
 
 import contextlib
-import errno
 import importlib.util
 import sqlite3
 import sys
@@ -11,11 +10,16 @@ from typing import Any
 
 import sqlalchemy as sql
 
-from dfs.protocol.errors import Damaged, DfsError, InvalidArgument, Unavailable
-from dfs.protocol.messages.cluster import DiskTroubleKind
-from dfs.runtime import descriptors
+from dfs.protocol.errors import (
+    Damaged,
+    DfsError,
+    DiskTroubleKind,
+    InvalidArgument,
+    Unavailable,
+    disk_trouble_kind,
+)
 from dfs.runtime.disk import sync_path
-from namenode.log.reserve import NO_SPACE, Reserve
+from namenode.log.reserve import Reserve
 from namenode.log.store import RESTORE_ADVICE, Room, Write
 
 # For each trouble with the database's disk, by its name in the metrics: the cause and next step.
@@ -172,13 +176,9 @@ class Sqlite(Database):
 
 
 def _trouble_of(error: OSError) -> DiskTroubleKind | None:
-    if error.errno in NO_SPACE:
-        return "full"
-    if descriptors.is_shortage(error):
-        return "out of descriptors"
     if isinstance(error, FileNotFoundError | PermissionError):
         return None
-    return "read-only" if error.errno == errno.EROFS else "failing"
+    return disk_trouble_kind(error)
 
 
 class Postgres(Database):

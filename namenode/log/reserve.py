@@ -21,6 +21,7 @@ from pathlib import Path
 
 import sqlalchemy as sql
 
+from dfs.protocol.errors import is_disk_full
 from dfs.runtime.disk import RealFile
 from namenode.log.store import Room, Write
 
@@ -31,8 +32,6 @@ ROW_BYTES = 256 << 10
 ROWS_PER_WRITE = 16
 MIN_FREE_BYTES = 1 << 20  # A disk with less is full.
 WAL_HEADER_BYTES = 32
-
-NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
 
 
 class Reserve:
@@ -118,7 +117,7 @@ class Reserve:
                     _extend(wal, WAL_BYTES)
             _extend(self._file, database_bytes)
         except OSError as error:  # A quota, say, which the figures above do not show.
-            if error.errno in NO_SPACE:
+            if is_disk_full(error):
                 return False
             raise
         return True

@@ -4,6 +4,7 @@ from typing import Literal
 
 import msgspec
 
+from dfs.protocol.errors import DiskTroubleKind
 from dfs.protocol.events import Event
 from dfs.protocol.messages.chunks import MAX_CHUNK_BYTES, ReplicaState
 from dfs.protocol.messages.files import Mutating, Reading, check_chunk_size, check_replication
@@ -52,9 +53,6 @@ class Register(Request[Registration], tag="Register"):
     newest_handle: int | None  # Of those that the epoch in `seen` made.
     empty: bool  # It stores nothing, so it can join any cluster.
     has_log_copy: bool = False
-
-
-DiskTroubleKind = Literal["full", "read-only", "failing", "hung", "out of descriptors"]
 
 
 class DiskTrouble(msgspec.Struct, frozen=True):

@@ -16,24 +16,20 @@ submitter's code anyway.
 import io
 import os
 import pickle
-import struct
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from crc32c import crc32c
-
 from dfs.protocol.errors import Damaged
+from dfs.protocol.records import RECORD_HEADER, read_record, record_header
 from mapreduce.errors import MapOutputLost, PermanentFailure
 from mapreduce.shipping.class_ids import PicklerWithIds
 from mapreduce.task.context import SortedRun
 
 FRAME_BYTES = 128 << 10
 MAX_FRAME_VALUES = 16384
-
-_HEADER = struct.Struct(">II")
 
 
 class KeyBatch(NamedTuple):
@@ -77,20 +73,15 @@ def _dump(pickler: pickle.Pickler, value: object) -> None:
 
 
 def frame(body: bytes) -> bytes:
-    return _header(body) + body
-
-
-def _header(body: bytes) -> bytes:
-    return _HEADER.pack(len(body), crc32c(body))
+    return record_header(body) + body
 
 
 def read_frames(read: Callable[[int], bytes]) -> Iterator[bytes]:
-    while header := read(_HEADER.size):
-        length, checksum = _HEADER.unpack(header.ljust(_HEADER.size, b"\xff"))
-        body = read(length)
-        if not body or len(body) < length or crc32c(body) != checksum:
-            raise Damaged("a frame of intermediate data does not match its checksum")
-        yield body
+    try:
+        while body := read_record(read):
+            yield body
+    except Damaged:
+        raise Damaged("a frame of intermediate data does not match its checksum") from None
 
 
 def read_run(run: SortedRun, advance: Callable[[int], None] = lambda _: None) -> Iterator[bytes]:
@@ -155,7 +146,7 @@ class RunWriter:
         start = self.size
         with self._path.open("ab") as file:
             for body in bodies:
-                self._claim(_HEADER.size + len(body))
-                self.size += file.write(_header(body)) + file.write(body)
+                self._claim(RECORD_HEADER.size + len(body))
+                self.size += file.write(record_header(body)) + file.write(body)
                 self.largest_frame_bytes = max(self.largest_frame_bytes, len(body))
         return SortedRun(self._path, start, self.size - start)

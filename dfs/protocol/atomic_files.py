@@ -1,0 +1,30 @@
+"""Replacing a file in one step: write a draft, sync it, rename it, and sync the folder.
+
+A reader, or a restart after a power cut, finds either the old file or the whole new one. These
+calls block, so protocol code makes them inside `Disk.run`.
+"""
+
+import posixpath
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from dfs.protocol.ports import Disk, File
+
+
+@contextmanager
+def replacing_file(
+    disk: Disk, name: str, *, draft: str | None = None, durable: bool = True
+) -> Iterator[File]:
+    """Give an empty file, which takes the place of `name` if the block ends without an error.
+
+    It is called `draft` until then, or `name.new`. A file that need not survive a power cut can
+    go without the two syncs, with `durable=False`.
+    """
+    draft = draft or f"{name}.new"
+    with closing(disk.create(draft)) as file:
+        yield file
+        if durable:
+            file.sync()
+    disk.rename(draft, name)
+    if durable:
+        disk.sync_folder(posixpath.dirname(name) or ".")
