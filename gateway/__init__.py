@@ -1,3 +1,4 @@
-"""The gateway: a client of the cluster that speaks HTTP, and serves the dashboard."""
+"""The gateway: a client of the cluster that serves the dashboard and WebHDFS over HTTP.
 
-SERVICE = "gateway"  # The name under which the namenode knows the gateway's URL.
+It also relays for clients that cannot reach the nodes. `process.py` starts it.
+"""

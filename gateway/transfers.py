@@ -1,7 +1,8 @@
-"""Between HTTP bodies and files, in little memory however large the file or slow the client.
+"""Moving bytes between HTTP bodies and files, in little memory however large the file is.
 
 A chunk has to be kept until its replicas have it, since a failed write starts over. It waits on the
-gateway's disk: Spark holds many uploads open at once, so a bound on their number could deadlock.
+gateway's disk. Keeping it in memory would need a bound on the number of uploads, and Spark holds so
+many open at once that such a bound could deadlock.
 """
 
 import contextlib
@@ -25,9 +26,9 @@ from dfs.protocol.messages.files import FileLayout, IfExists, NewFile, SetAttrib
 from dfs.protocol.ports import Bytes, Stream
 from dfs.runtime.disk import RealFile
 from dfs.runtime.threads import in_thread
-from gateway.core import Core
+from gateway.context import GatewayContext
 
-FIRST_PIECE_BYTES = 256 << 10  # Hadoop's client asks for the rest of the file, and hangs up.
+FIRST_PIECE_BYTES = 256 << 10  # Small, as Hadoop's client asks for all and then hangs up.
 PIECE_BYTES = 4 << 20
 SPOOL_WRITE_BYTES = 1 << 20
 MAX_RECORD_BYTES = 4 << 20
@@ -35,24 +36,28 @@ MAX_RECORD_BYTES = 4 << 20
 Pieces = AsyncIterator[Bytes]
 
 
-# Out
+# Downloads
 
 
-async def contents(core: Core, layout: FileLayout, start: int, end: int) -> Pieces:
+async def contents(context: GatewayContext, layout: FileLayout, start: int, end: int) -> Pieces:
+    """Read a range of a file, in pieces that start small and grow."""
     size = FIRST_PIECE_BYTES
     try:
         while start < end:
-            yield await core.client.read_view(layout, start, min(size, end - start))
+            yield await context.client.read_view(layout, start, min(size, end - start))
             start, size = start + size, min(2 * size, PIECE_BYTES)
     except DfsError as error:
-        core.host.events.emit("download failed", str(error), path=layout.status.path)
-        if isinstance(error, NotFound):  # Of a chunk. The path may well have a file.
+        context.host.events.emit("download failed", str(error), path=layout.status.path)
+        if isinstance(error, NotFound):  # It is a chunk that is gone, and not the path.
             raise Conflict(str(error)) from None
         raise
 
 
 async def streamed(pieces: Pieces, headers: Mapping[str, str]) -> StreamingResponse:
-    """The first piece is fetched now, while a failure can still be told as one."""
+    """Make a response of the pieces.
+
+    The first is fetched now, while a failure can still be answered with an error status.
+    """
     first = [await anext(pieces, b"")]
 
     async def body() -> AsyncIterator[memoryview]:
@@ -60,22 +65,23 @@ async def streamed(pieces: Pieces, headers: Mapping[str, str]) -> StreamingRespo
         async for piece in pieces:
             yield memoryview(piece)
 
-    return _Streamed(body(), headers=headers)
+    return _AbortableResponse(body(), headers=headers)
 
 
-class _Streamed(StreamingResponse):
+class _AbortableResponse(StreamingResponse):
+    """A response that a failed read leaves unfinished, so that no client takes it as whole."""
+
     async def stream_response(self, send: Send) -> None:
-        """A failure leaves the response unfinished, so that no client takes it as whole."""
         with contextlib.suppress(DfsError):
             await super().stream_response(send)
 
 
-# In
+# Uploads
 
 
-async def check_place(core: Core, path: str, if_exists: IfExists) -> Status | None:
+async def check_place(context: GatewayContext, path: str, if_exists: IfExists) -> Status | None:
     """Refuse early what `store` would. Returns the file that is to be replaced."""
-    existing = (await core.client.stat_all([path], exact=False))[0]
+    existing = (await context.client.stat_all([path], exact=False))[0]
     if existing and existing.is_folder:
         raise IsAFolder(f"{path}: is a folder, not a file")
     if existing and if_exists == "fail":
@@ -84,7 +90,7 @@ async def check_place(core: Core, path: str, if_exists: IfExists) -> Status | No
 
 
 async def store(
-    core: Core,
+    context: GatewayContext,
     client: Client,
     pieces: Pieces,
     file: NewFile,
@@ -93,33 +99,33 @@ async def store(
     mode: int | None = None,
 ) -> None:
     """Store a body as a file of `client`'s user. It appears whole or not at all."""
-    vacant = None if await check_place(core, path, if_exists) else path
-    with naming_path(path), contextlib.closing(_Intake(core, pieces, file)) as intake:
+    vacant = None if await check_place(context, path, if_exists) else path
+    with naming_path(path), contextlib.closing(_SpooledBody(context, pieces, file)) as body:
         async with client.upload().attempt(vacant) as upload:
-            await intake.fill()
-            draft = await intake.store_in(upload)
+            await body.fill()
+            draft = await body.store_in(upload)
             if mode is not None:
                 await client.call(SetAttributes(draft, mode=mode))
             await upload.finish(file.name, path, if_exists)
 
 
-async def extend(core: Core, client: Client, pieces: Pieces, status: Status) -> None:
+async def extend(context: GatewayContext, client: Client, pieces: Pieces, status: Status) -> None:
     """Add to the end of a file, all or nothing."""
     path = status.path
     file = client.new_file("tail", status.replication, status.chunk_size)
-    with naming_path(path), contextlib.closing(_Intake(core, pieces, file)) as intake:
-        first = await intake.fill()
+    with naming_path(path), contextlib.closing(_SpooledBody(context, pieces, file)) as body:
+        first = await body.fill()
         if first.length <= min(max_record_bytes(file.chunk_size), MAX_RECORD_BYTES):
             if first.length:  # As a record, it shares the last chunk instead of taking its own.
                 await client.stat(path, exact=False)  # Or a file that is gone would be made again.
                 await client.record_append(path, await first.read())
             return
         async with client.upload().attempt() as upload:
-            await client.concat(path, [await intake.store_in(upload)])
+            await client.concat(path, [await body.store_in(upload)])
 
 
 class _Spool:
-    """One chunk, in a file without a name."""
+    """Holds one chunk on the gateway's disk, in a file without a name."""
 
     def __init__(self, folder: Path) -> None:
         path = folder / f"spool-{secrets.token_hex(8)}"
@@ -146,11 +152,11 @@ class _Spool:
         await stream.send_range(self.file, 0, self.length)
 
 
-class _Intake:
-    """Spools a body, chunk by chunk. One is on its way while the next arrives."""
+class _SpooledBody:
+    """Cuts a request's body into chunks. One is written to the cluster while the next arrives."""
 
-    def __init__(self, core: Core, pieces: Pieces, file: NewFile) -> None:
-        self._folder = core.folder
+    def __init__(self, context: GatewayContext, pieces: Pieces, file: NewFile) -> None:
+        self._folder = context.folder
         self._pieces = pieces
         self._file = file
         self._arrived = bytearray()
@@ -161,7 +167,7 @@ class _Intake:
             spool.file.close()
 
     async def fill(self) -> _Spool:
-        """The next chunk. It is empty once the body has ended."""
+        """Spool the next chunk of the body. It is empty once the body has ended."""
         spool = self._spools.pop(0) if len(self._spools) == 2 else _Spool(self._folder)
         self._spools.append(spool)
         spool.clear()

@@ -19,7 +19,8 @@ def ui(
 ) -> None:
     """Open the dashboard in a browser, and print a link that signs in one more."""
     from gateway.dashboard.browser import open_link
-    from gateway.dashboard.sign_in import gateway_url, sign_in_link
+    from gateway.dashboard.sign_in import sign_in_link
+    from gateway.discovery import gateway_url
 
     target = discover()
     url = gateway_url(target)

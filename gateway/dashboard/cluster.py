@@ -9,63 +9,64 @@ from dfs.protocol.messages import cluster, survey
 from dfs.protocol.messages.chunks import VerifyReplica
 from dfs.protocol.messages.files import MAX_BATCH, LocateChunk
 from dfs.protocol.tasks import gather_or_cancel, result_or_error
-from gateway.core import HANDLE, Core, Number, reply, reply_with_handles
+from gateway.context import GatewayContext
+from gateway.dashboard.replies import HANDLE, Number, reply, reply_with_handles
 
-SURVEY_SECONDS = 9.0  # The first one judges every chunk. The page waits for ten.
+SURVEY_SECONDS = 9.0  # The first survey judges every chunk. The page itself waits for 10 s.
 
 
-def routes(core: Core) -> fastapi.APIRouter:
+def routes(context: GatewayContext) -> fastapi.APIRouter:
     router = fastapi.APIRouter()
 
     @router.get("/cluster")
     async def overview() -> fastapi.Response:
-        status = await core.look(cluster.GetClusterStatus())
-        chunks = await core.look(survey.Survey(), SURVEY_SECONDS)
+        status = await context.ask_once(cluster.GetClusterStatus())
+        chunks = await context.ask_once(survey.Survey(), SURVEY_SECONDS)
         return reply_with_handles(
-            {"now": core.host.clock.wall(), "status": status, "survey": chunks}
+            {"now": context.host.clock.wall(), "status": status, "survey": chunks}
         )
 
     @router.get("/events")
     async def events(epoch: Number = 0, position: Number = 0) -> fastapi.Response:
-        return reply_with_handles(await core.look(cluster.ReadEvents(epoch, position)))
+        return reply_with_handles(await context.ask_once(cluster.ReadEvents(epoch, position)))
 
     @router.get("/log")
     async def log(after: Number = 0) -> fastapi.Response:
-        return reply_with_handles([_brief(line) for line in await _log_after(core, after)])
+        return reply_with_handles([_brief(line) for line in await _log_after(context, after)])
 
     @router.get("/garbage")
     async def garbage(after: Number = 0) -> fastapi.Response:
-        entries = await core.look(cluster.ListHidden(after))
+        entries = await context.ask_once(cluster.ListHidden(after))
         return reply({"entries": entries, "more": len(entries) == MAX_BATCH})
 
     @router.post("/balance")
     async def balance() -> fastapi.Response:
-        return reply(await core.client.call(cluster.Balance()))
+        return reply(await context.client.call(cluster.Balance()))
 
     @router.get("/chunks/{handle}")
     async def story(handle: Annotated[str, HANDLE]) -> fastapi.Response:
-        return reply_with_handles(await core.look(survey.ReadStory(int(handle, 16))))
+        return reply_with_handles(await context.ask_once(survey.ReadStory(int(handle, 16))))
 
     @router.get("/chunks/{handle}/log")
     async def logged(handle: Annotated[str, HANDLE]) -> fastapi.Response:
-        return reply_with_handles(await core.look(survey.SearchLog(int(handle, 16))))
+        return reply_with_handles(await context.ask_once(survey.SearchLog(int(handle, 16))))
 
     @router.post("/chunks/{handle}/verify")
     async def verify(handle: Annotated[str, HANDLE]) -> fastapi.Response:
-        return reply(await verify_replicas(core, int(handle, 16)))
+        return reply(await verify_replicas(context, int(handle, 16)))
 
     return router
 
 
-async def verify_replicas(core: Core, handle: int) -> dict[str, bool]:
-    """Have each replica that passes for good checked now, and say by server whether it is.
+async def verify_replicas(context: GatewayContext, handle: int) -> dict[str, bool]:
+    """Have a chunk's replicas checked against their checksums, and say by server which are good.
 
-    A server that does not answer is left out.
+    Replicas that are already known to be bad are left out, and so are servers that do not answer.
     """
-    chunk = await core.look(LocateChunk(handle))
+    chunk = await context.ask_once(LocateChunk(handle))
     answers = await gather_or_cancel(
         *(
-            result_or_error(core.client.call_server(p, VerifyReplica(handle)))
+            result_or_error(context.client.call_server(p, VerifyReplica(handle)))
             for p in chunk.replicas
         )
     )
@@ -78,18 +79,22 @@ async def verify_replicas(core: Core, handle: int) -> dict[str, bool]:
     }
 
 
-async def _log_after(core: Core, after: int) -> list[cluster.LogLine]:
-    """The namenode counts back from the end of its log, which may move on while we ask."""
+async def _log_after(context: GatewayContext, after: int) -> list[cluster.LogLine]:
+    """Read the log's entries after a position.
+
+    The namenode counts back from the end of its log, which may move on while we ask.
+    """
     count = min(
-        (await core.look(cluster.GetClusterStatus())).log_position.position - after, MAX_BATCH
+        (await context.ask_once(cluster.GetClusterStatus())).log_position.position - after,
+        MAX_BATCH,
     )
-    lines = await core.look(cluster.ReadLog(count)) if count > 0 else []
+    lines = await context.ask_once(cluster.ReadLog(count)) if count > 0 else []
     if lines and lines[0].position > after + 1 and count < MAX_BATCH:
-        lines = await core.look(cluster.ReadLog(MAX_BATCH))
+        lines = await context.ask_once(cluster.ReadLog(MAX_BATCH))
     return [line for line in lines if line.position > after]
 
 
 def _brief(line: cluster.LogLine) -> cluster.LogLine:
-    """A list, which could hold every chunk of an upload, is given by its length."""
+    """Replace each list in a log entry by its length, as one can hold every chunk of an upload."""
     fields = line.change.items()
     return replace(line, change={k: len(v) if isinstance(v, list) else v for k, v in fields})

@@ -13,13 +13,15 @@ from dfs.protocol.errors import InvalidArgument
 from dfs.protocol.events import handle_name
 from dfs.protocol.messages.chunks import replica_file
 from dfs.protocol.messages.files import LocateChunk
-from gateway.core import HANDLE, Core, reply
+from gateway.context import GatewayContext
 from gateway.dashboard.cluster import verify_replicas
+from gateway.dashboard.replies import HANDLE, reply
 
 Action = Literal["kill", "pause", "start", "restart"]
 
 
 def without_controls() -> fastapi.APIRouter:
+    """The route by which the page learns that this cluster has no controls."""
     router = fastapi.APIRouter()
 
     @router.get("/nodes")
@@ -29,8 +31,9 @@ def without_controls() -> fastapi.APIRouter:
     return router
 
 
-def routes(local: LocalCluster, core: Core) -> fastapi.APIRouter:
-    router, events, damaging = fastapi.APIRouter(), core.host.events, asyncio.Lock()
+def routes(local: LocalCluster, context: GatewayContext) -> fastapi.APIRouter:
+    """The routes that kill, pause, start and add nodes, and that damage a replica."""
+    router, events, damaging = fastapi.APIRouter(), context.host.events, asyncio.Lock()
     steps = {
         "kill": [local.kill],
         "pause": [local.pause],
@@ -50,7 +53,7 @@ def routes(local: LocalCluster, core: Core) -> fastapi.APIRouter:
 
     @router.post("/nodes/{node}/{action}")
     async def act(node: str, action: Action) -> None:
-        if node == core.host.name:
+        if node == context.host.name:
             raise InvalidArgument(f"{node} serves this page; use `dfs cluster` for it")
         local.check_names([node])
         events.emit(f"{action} ordered", "from the dashboard", server=node)
@@ -60,26 +63,29 @@ def routes(local: LocalCluster, core: Core) -> fastapi.APIRouter:
     @router.post("/chunks/{handle}/damage")
     async def damage(handle: Annotated[str, HANDLE], server: str) -> None:
         local.check_names([server])
-        async with damaging:  # Or two requests could each count on the other's victim.
-            await _check_expendable(core, number := int(handle, 16), server)
+        async with damaging:  # Two requests at once could damage the last two good replicas.
+            await _check_expendable(context, number := int(handle, 16), server)
             _flip_a_byte(ClusterFolder(local.home).nodes / server / replica_file(number))
         events.emit("byte flipped", "from the dashboard", chunk=number, on=server)
 
     return router
 
 
-async def _check_expendable(core: Core, handle: int, server: str) -> None:
-    """The namenode's word is not enough: it knows nothing of damage that nobody has read yet."""
-    sound, chunk = await verify_replicas(core, handle), f"chunk {handle_name(handle)}"
+async def _check_expendable(context: GatewayContext, handle: int, server: str) -> None:
+    """Refuse to damage a replica unless another one passes its checksums right now.
+
+    The namenode's word is not enough, since it knows nothing of damage that nobody has read yet.
+    """
+    sound, chunk = await verify_replicas(context, handle), f"chunk {handle_name(handle)}"
     if not sound.pop(server, False):
         raise InvalidArgument(f"{server} has no good replica of {chunk} within reach")
     # With one replica wanted, any second one is about to be trimmed.
-    if not any(sound.values()) or (await core.look(LocateChunk(handle))).replication < 2:
+    if not any(sound.values()) or (await context.ask_once(LocateChunk(handle))).replication < 2:
         raise InvalidArgument(f"{server} has the last good copy of {chunk}, so it is left alone")
 
 
 def _flip_a_byte(replica: Path) -> None:
-    """Behind the server's back, as a failing disk would."""
+    """Damage a replica without its chunkserver's knowledge, as a failing disk would."""
     try:
         with replica.open("r+b") as file:
             if not (first := file.read(1)):

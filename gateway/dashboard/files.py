@@ -13,19 +13,22 @@ from dfs.protocol.errors import NotFound
 from dfs.protocol.messages.files import ListFolder, Stat
 from dfs.protocol.messages.survey import SurveyFile
 from gateway import transfers
-from gateway.core import Core, Number, reply, reply_with_handles
-from gateway.dashboard.access import Passes
+from gateway.context import GatewayContext
+from gateway.dashboard.replies import Number, reply, reply_with_handles
+from gateway.expiring_secrets import ExpiringSecrets
 
 PREVIEW_BYTES = 32 << 10
 PREVIEW_BINARY_BYTES = 512
 DOWNLOAD_SECONDS = 60.0
 
 
-class Files:
-    def __init__(self, core: Core) -> None:
-        self._core = core
-        self._client = core.client
-        self._downloads = Passes[str](core.host.clock, DOWNLOAD_SECONDS)
+class FileRoutes:
+    """The routes that browse, preview, upload, download and delete files."""
+
+    def __init__(self, context: GatewayContext) -> None:
+        self._context = context
+        self._client = context.client
+        self._downloads = ExpiringSecrets[str](context.host.clock, DOWNLOAD_SECONDS)
         self.routes = fastapi.APIRouter(prefix="/files")
         self.routes.get("")(self._browse)
         self.routes.put("")(self._upload)
@@ -36,15 +39,20 @@ class Files:
         self.routes.post("/download")(self._allow_download)
 
     async def _browse(self, path: str, after: str = "", first: Number = 0) -> fastapi.Response:
-        """Exact lengths are not asked for, since that can fence the chunk that is being watched."""
-        look = self._core.look
-        if not (status := (await look(Stat([checked_path(path)], exact=False)))[0]):
+        """Describe a folder's entries, or a file's chunks.
+
+        It does not ask for exact lengths, since that can fence the chunk that is being watched.
+        """
+        ask_once = self._context.ask_once
+        if not (status := (await ask_once(Stat([checked_path(path)], exact=False)))[0]):
             raise NotFound(f"{path}: no such file or folder")
         if status.is_folder:
             return reply(
-                {"status": status, "page": await look(ListFolder(path, after, exact=False))}
+                {"status": status, "page": await ask_once(ListFolder(path, after, exact=False))}
             )
-        return reply_with_handles({"status": status, "file": await look(SurveyFile(path, first))})
+        return reply_with_handles(
+            {"status": status, "file": await ask_once(SurveyFile(path, first))}
+        )
 
     async def _preview(self, path: str, offset: Number = 0) -> fastapi.Response:
         layout = await self._client.locate(path)
@@ -62,7 +70,7 @@ class Files:
     ) -> None:
         await self._client.fetch_cluster_info()  # The cluster's chunk size may have been changed.
         file = self._client.new_file("file", None, None)
-        await transfers.store(self._core, self._client, request.stream(), file, path, if_exists)
+        await transfers.store(self._context, self._client, request.stream(), file, path, if_exists)
 
     async def _delete(self, path: str) -> None:
         await self._client.delete(path, recursive=True)
@@ -74,7 +82,10 @@ class Files:
         await self._client.undelete(path, target)
 
     async def _allow_download(self, path: str) -> str:
-        """A browser saves a stream only from a plain link, which can carry no header."""
+        """Return a link that downloads the file once.
+
+        A browser saves a stream only from a plain link, which cannot carry the session's header.
+        """
         await self._client.read(await self._client.locate(path), 0, 1)  # Fail while we can say why.
         return f"/download/{self._downloads.issue(path)}"
 
@@ -86,5 +97,5 @@ class Files:
             "content-disposition": f"attachment; filename*=UTF-8''{name}",
             "content-type": "application/octet-stream",
         }
-        pieces = transfers.contents(self._core, layout, 0, layout.status.size)
+        pieces = transfers.contents(self._context, layout, 0, layout.status.size)
         return await transfers.streamed(pieces, headers)

@@ -7,19 +7,20 @@ import fastapi
 
 from dfs.protocol.errors import Unavailable
 from dfs.protocol.requests import Request
-from gateway.core import LOOK_SECONDS, Core, reply
+from gateway.context import POLL_TIMEOUT_SECONDS, GatewayContext
+from gateway.dashboard.replies import reply
 from mapreduce.protocol import messages
 from mapreduce.protocol.master_link import JobMasterLink
 
 T = TypeVar("T")
 
 
-def routes(core: Core) -> fastapi.APIRouter:
-    router, master = fastapi.APIRouter(prefix="/jobs"), JobMasterLink(core.client)
+def routes(context: GatewayContext) -> fastapi.APIRouter:
+    router, master = fastapi.APIRouter(prefix="/jobs"), JobMasterLink(context.client)
 
     async def ask(request: Request[T]) -> fastapi.Response:
         try:
-            async with asyncio.timeout(LOOK_SECONDS):
+            async with asyncio.timeout(POLL_TIMEOUT_SECONDS):
                 return reply(await master.call(request, patience_seconds=0))
         except TimeoutError:
             raise Unavailable("the job master does not answer") from None

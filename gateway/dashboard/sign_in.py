@@ -1,4 +1,4 @@
-"""Finding the gateway, and getting from it a link that signs a browser in to the dashboard.
+"""Getting from the gateway a link that signs a browser in to the dashboard.
 
 This is the caller's side of `access.py`. It runs in `dfs ui` and in demos, not in the gateway.
 """
@@ -8,31 +8,18 @@ from http import HTTPStatus
 import msgspec
 
 from deploy.local.cluster import LocalCluster
-from dfs.client.discovery import ClientConfig, home, user_name
-from dfs.filesystem import FileSystem
+from dfs.client.discovery import user_name
 from dfs.protocol.auth import Credentials
 from dfs.protocol.errors import DfsError, NoCluster, Unreachable
-from gateway import SERVICE
 from gateway.dashboard.browser import open_link
+from gateway.discovery import local_gateway_url
 
 ASK_SECONDS = 30.0
 
 
-def gateway_url(target: ClientConfig) -> str:
-    """Find the URL of a cluster's gateway, or say how to start one."""
-    if target.is_local:
-        return _local_gateway(LocalCluster(home()))
-    if target.gateway:
-        return target.gateway
-    with FileSystem(target) as fs:
-        if url := fs.cluster_info.services.get(SERVICE):
-            return url
-    raise NoCluster(f"{target.url} has no gateway; start one with `dfs serve gateway`")
-
-
 def open_dashboard(local: LocalCluster) -> str:
     """Open a browser, if there is one, and return a link that signs in another."""
-    url, credentials = _local_gateway(local), Credentials(local.token(), user_name())
+    url, credentials = local_gateway_url(local), Credentials(local.token(), user_name())
     open_link(sign_in_link(url, credentials))
     return sign_in_link(url, credentials)
 
@@ -58,11 +45,3 @@ def sign_in_link(url: str, credentials: Credentials, ca: str = "") -> str:
     if reply.status != HTTPStatus.OK:
         raise DfsError(f"{url} answered with HTTP {reply.status}, not as a running gateway")
     return f"{url}/#ticket={msgspec.json.decode(reply.body)}"
-
-
-def _local_gateway(local: LocalCluster) -> str:
-    if not local.config().gateway:
-        raise NoCluster("the cluster has no gateway; stop it, then `dfs cluster up --gateway`")
-    if not (url := local.report().gateway_url):
-        raise NoCluster("the gateway is down; start it with `dfs cluster start gw1`")
-    return url

@@ -1,4 +1,4 @@
-"""Every operation by its method and name, and the one way in: authenticate, run, answer."""
+"""The table of WebHDFS's operations, and the application that dispatches to them."""
 
 import logging
 import re
@@ -9,14 +9,14 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from dfs.protocol.errors import InvalidArgument, as_dfs_error
-from gateway.core import Core
+from gateway.context import GatewayContext
 from gateway.webhdfs import contents, lookups, namespace
 from gateway.webhdfs.access import Delegations
-from gateway.webhdfs.call import Call, invalid
 from gateway.webhdfs.errors import Unsupported, remote_exception
+from gateway.webhdfs.request import WebHdfsRequest, invalid_parameter
 
 # It returns a response, a boolean, other JSON, or None for an empty 200.
-Operation = Callable[[Call], Awaitable[object]]
+Operation = Callable[[WebHdfsRequest], Awaitable[object]]
 
 OPERATIONS: dict[tuple[str, str], Operation] = {
     ("GET", "OPEN"): contents.read,
@@ -48,8 +48,8 @@ OPERATIONS: dict[tuple[str, str], Operation] = {
     ("PUT", "SETTIMES"): namespace.set_times,
 }
 
-# By a word in the operation's name.
-LACKING = {
+# What HDFS has and Cairn lacks, by a word in the names of its operations.
+UNSUPPORTED_FEATURES = {
     "ACL": "ACLs",
     "SNAPSHOT": "HDFS-style snapshots; `dfs snapshot` copies a tree in one step",
     "XATTR": "extended attributes",
@@ -61,9 +61,11 @@ LACKING = {
 
 
 class WebHdfs:
-    def __init__(self, core: Core) -> None:
-        self._core = core
-        self._delegations = Delegations(core)
+    """Authenticates each request, runs its operation, and answers as HDFS would."""
+
+    def __init__(self, context: GatewayContext) -> None:
+        self._context = context
+        self._delegations = Delegations(context)
         self._operations = OPERATIONS | {
             ("GET", "GETDELEGATIONTOKEN"): self._delegations.issue,
             ("PUT", "RENEWDELEGATIONTOKEN"): self._delegations.renew,
@@ -71,39 +73,40 @@ class WebHdfs:
         }
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        call = Call(self._core, fastapi.Request(scope, receive))
+        request = WebHdfsRequest(self._context, fastapi.Request(scope, receive))
         try:
-            response = await self._answer(call)
+            response = await self._answer(request)
         except Exception as error:
-            status, envelope = remote_exception(_explained(error))
-            response = call.reply(envelope, status)
+            status, envelope = remote_exception(_for_the_client(error))
+            response = request.reply(envelope, status)
         await response(scope, receive, send)
 
-    async def _answer(self, call: Call) -> fastapi.Response:
-        call.user = self._delegations.user(call)
-        call.client = call.client.acting_as(call.user)
-        result = await self._operation(call)(call)
+    async def _answer(self, request: WebHdfsRequest) -> fastapi.Response:
+        request.user = self._delegations.user(request)
+        request.client = request.client.acting_as(request.user)
+        result = await self._operation(request)(request)
         if isinstance(result, fastapi.Response):
             return result
         if result is None:
             return fastapi.Response()
-        return call.reply({"boolean": result} if isinstance(result, bool) else result)
+        return request.reply({"boolean": result} if isinstance(result, bool) else result)
 
-    def _operation(self, call: Call) -> Operation:
-        if operation := self._operations.get((call.http.method, call.op)):
+    def _operation(self, request: WebHdfsRequest) -> Operation:
+        if operation := self._operations.get((request.http.method, request.op)):
             return operation
         for method, name in self._operations:
-            if name == call.op:
-                raise invalid("op", f"is {name}, which takes {method}")
-        for word, feature in LACKING.items():
-            if re.search(word, call.op):
+            if name == request.op:
+                raise invalid_parameter("op", f"is {name}, which takes {method}")
+        for word, feature in UNSUPPORTED_FEATURES.items():
+            if re.search(word, request.op):
                 raise Unsupported(f"Cairn does not support {feature}")
-        if not call.op:
+        if not request.op:
             raise Unsupported("op=NULL is not supported")
-        raise invalid("op", "names no operation")
+        raise invalid_parameter("op", "names no operation")
 
 
-def _explained(error: Exception) -> Exception:
+def _for_the_client(error: Exception) -> Exception:
+    """Turn any exception into one that a client may see. A bug's details go only to the log."""
     if isinstance(error, ClientDisconnect):
         return InvalidArgument("the request was cut short")
     if isinstance(error, OSError):

@@ -11,7 +11,7 @@ class Unsupported(DfsError):
 
 
 class NotAuthenticated(DfsError):
-    """Answered with 403: on a 401 the clients throw the message away."""
+    """The caller has no valid token. It gets a 403, since clients drop the message of a 401."""
 
 
 # fsspec reads the message only for 400, 401, 403, 404 and 500.
@@ -32,7 +32,7 @@ _JAVA: dict[type[Exception], tuple[int, str]] = {
 
 
 def remote_exception(error: Exception) -> tuple[int, dict[str, object]]:
-    """The status, and the envelope without which the Java client sees no error at all."""
+    """Turn an error into an HTTP status and Hadoop's JSON, without which Java sees no error."""
     status, name = next(java for kind, java in _JAVA.items() if isinstance(error, kind))
     message = str(error)
     # HdfsCLI acts on these words, even as part of a path, and may then delete the path.

@@ -1,4 +1,4 @@
-"""The operations that only look. The JSON is HDFS's, with every field that a client insists on."""
+"""The operations that change nothing. Their JSON has every field that HDFS's clients need."""
 
 from collections.abc import AsyncIterator
 
@@ -12,48 +12,48 @@ from dfs.protocol.messages.cluster import GetClusterStatus
 from dfs.protocol.messages.files import FileLayout, ListFolder, ListingPage, Status
 from dfs.protocol.requests import Peer
 from gateway.transfers import streamed
-from gateway.webhdfs.call import Call
+from gateway.webhdfs.request import WebHdfsRequest
 
 
-async def status(call: Call) -> object:
-    return {"FileStatus": _file_status(await call.client.stat(call.path), call.path)}
+async def status(request: WebHdfsRequest) -> object:
+    return {"FileStatus": _file_status(await request.client.stat(request.path), request.path)}
 
 
-async def check_access(call: Call) -> None:
-    """Whoever is let in may do anything."""
-    await call.client.stat(call.path, exact=False)
+async def check_access(request: WebHdfsRequest) -> None:
+    """Check only that the path exists, since whoever is authenticated may do anything."""
+    await request.client.stat(request.path, exact=False)
 
 
-async def listing(call: Call) -> object:
-    """Sent a page at a time, so that a folder of any size takes little memory."""
-    path = call.path
+async def listing(request: WebHdfsRequest) -> object:
+    """List a folder. It is sent a page at a time, so that any size takes little memory."""
+    path = request.path
 
     async def pieces() -> AsyncIterator[bytes]:
-        before, page = b'{"FileStatuses":{"FileStatus":[', await _page(call, "")
+        before, page = b'{"FileStatuses":{"FileStatus":[', await _page(request, "")
         while True:
             entries = [_file_status(entry, path) for entry in page.entries]
             yield before + msgspec.json.encode(entries)[1:-1]
             if not page.more:
                 break
-            page = await _page(call, paths.name(page.entries[-1].path))
+            page = await _page(request, paths.name(page.entries[-1].path))
             before = b"," if page.entries else b""
         yield b"]}}"
 
-    return await streamed(pieces(), call.json_headers)
+    return await streamed(pieces(), request.json_headers)
 
 
-async def listing_batch(call: Call) -> object:
-    """Clients ask of the remaining entries only whether there are any."""
-    path, page = call.path, await _page(call, call.text("startafter"))
+async def listing_batch(request: WebHdfsRequest) -> object:
+    """List one page of a folder. Clients only test whether `remainingEntries` is 0."""
+    path, page = request.path, await _page(request, request.text("startafter"))
     statuses = {"FileStatuses": {"FileStatus": [_file_status(e, path) for e in page.entries]}}
     return {"DirectoryListing": {"partialListing": statuses, "remainingEntries": int(page.more)}}
 
 
-async def _page(call: Call, after: str) -> ListingPage:
+async def _page(request: WebHdfsRequest, after: str) -> ListingPage:
     try:
-        return await call.client.call(ListFolder(call.path, after))
+        return await request.client.call(ListFolder(request.path, after))
     except NotAFolder:
-        return ListingPage([await call.client.stat(call.path)], more=False)
+        return ListingPage([await request.client.stat(request.path)], more=False)
 
 
 def _file_status(status: Status, asked: str) -> dict[str, object]:
@@ -77,18 +77,18 @@ def _file_status(status: Status, asked: str) -> dict[str, object]:
 # Totals
 
 
-async def content_summary(call: Call) -> object:
-    return {"ContentSummary": await _summary(call)}
+async def content_summary(request: WebHdfsRequest) -> object:
+    return {"ContentSummary": await _summary(request)}
 
 
-async def quota_usage(call: Call) -> object:
-    summary = await _summary(call)
+async def quota_usage(request: WebHdfsRequest) -> object:
+    summary = await _summary(request)
     count = summary["fileCount"] + summary["directoryCount"]
     return {"QuotaUsage": summary | {"fileAndDirectoryCount": count}}
 
 
-async def _summary(call: Call) -> dict[str, int]:
-    total = await call.client.total(await call.client.stat(call.path))
+async def _summary(request: WebHdfsRequest) -> dict[str, int]:
+    total = await request.client.total(await request.client.stat(request.path))
     return {
         "directoryCount": total.folders,
         "fileCount": total.files,
@@ -99,8 +99,10 @@ async def _summary(call: Call) -> dict[str, int]:
     }
 
 
-async def capacity(call: Call) -> object:
-    servers = [s for s in (await call.client.call(GetClusterStatus())).servers if s.state != "dead"]
+async def capacity(request: WebHdfsRequest) -> object:
+    servers = [
+        s for s in (await request.client.call(GetClusterStatus())).servers if s.state != "dead"
+    ]
     totals = {
         "capacity": sum(server.usage.capacity_bytes for server in servers),
         "used": sum(server.stored_bytes for server in servers),
@@ -112,22 +114,22 @@ async def capacity(call: Call) -> object:
 # Settings
 
 
-async def home(call: Call) -> object:
-    return {"Path": f"/user/{call.user}"}
+async def home(request: WebHdfsRequest) -> object:
+    return {"Path": f"/user/{request.user}"}
 
 
-async def trash_root(call: Call) -> object:
-    return {"Path": f"/user/{call.user}/.Trash"}
+async def trash_root(request: WebHdfsRequest) -> object:
+    return {"Path": f"/user/{request.user}/.Trash"}
 
 
-async def trash_roots(call: Call) -> object:
-    [found] = await call.client.stat_all([f"/user/{call.user}/.Trash"], exact=False)
+async def trash_roots(request: WebHdfsRequest) -> object:
+    [found] = await request.client.stat_all([f"/user/{request.user}/.Trash"], exact=False)
     return {"Paths": [{"path": found.path}] if found else []}
 
 
-async def server_defaults(call: Call) -> object:
-    """Hadoop's trash is off: what is deleted waits for `dfs undelete` in any case."""
-    settings = (await call.client.fetch_cluster_info()).settings
+async def server_defaults(request: WebHdfsRequest) -> object:
+    """Give the defaults for new files. Hadoop's trash is off, since Cairn has `dfs undelete`."""
+    settings = (await request.client.fetch_cluster_info()).settings
     defaults = {
         "blockSize": settings.chunk_size,
         "replication": settings.replication,
@@ -144,15 +146,15 @@ async def server_defaults(call: Call) -> object:
 # Where chunks lie
 
 
-async def locate(call: Call) -> FileLayout:
+async def locate(request: WebHdfsRequest) -> FileLayout:
     try:
-        return await call.client.locate(call.path)
+        return await request.client.locate(request.path)
     except IsAFolder:
-        raise NotFound(f"Path is not a file: {call.path}") from None
+        raise NotFound(f"Path is not a file: {request.path}") from None
 
 
-async def block_locations(call: Call) -> object:
-    """The public form, which Hadoop asks for from 3.4 on."""
+async def block_locations(request: WebHdfsRequest) -> object:
+    """Say where a file's chunks lie, in the public form that Hadoop asks for from 3.4 on."""
     blocks = [
         {
             "offset": chunk.offset,
@@ -164,27 +166,27 @@ async def block_locations(call: Call) -> object:
             "storageTypes": ["DISK"] * len(chunk.replicas),
             "corrupt": _is_corrupt(chunk),
         }
-        for chunk in _in_range(call, await locate(call))
+        for chunk in _in_range(request, await locate(request))
     ]
     return {"BlockLocations": {"BlockLocation": blocks}}
 
 
-async def located_blocks(call: Call) -> object:
-    """The private form, which earlier clients ask for."""
-    layout = await locate(call)
+async def located_blocks(request: WebHdfsRequest) -> object:
+    """Say where a file's chunks lie, in the private form that earlier clients ask for."""
+    layout = await locate(request)
     is_open = any(chunk.primary for chunk in layout.chunks[-1:])
     blocks = {
         "fileLength": layout.status.size,
         "isUnderConstruction": is_open,
         "isLastBlockComplete": not is_open,
-        "locatedBlocks": [_located(chunk) for chunk in _in_range(call, layout)],
+        "locatedBlocks": [_located(chunk) for chunk in _in_range(request, layout)],
         "lastLocatedBlock": _located(layout.chunks[-1]) if layout.chunks else None,
     }
     return {"LocatedBlocks": blocks}
 
 
-def _in_range(call: Call, layout: FileLayout) -> list[ChunkLocation]:
-    start, length = call.number("offset") or 0, call.number("length")
+def _in_range(request: WebHdfsRequest, layout: FileLayout) -> list[ChunkLocation]:
+    start, length = request.number("offset") or 0, request.number("length")
     end = layout.status.size if length is None else start + max(length, 1)
     return [c for c in layout.chunks if c.offset < end and c.offset + c.length > start]
 

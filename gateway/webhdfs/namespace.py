@@ -2,88 +2,93 @@
 
 from dfs.protocol import paths
 from dfs.protocol.errors import AlreadyExists, InvalidArgument, IsAFolder, NotAFolder, NotFound
-from gateway.webhdfs.call import Call, invalid
+from gateway.webhdfs.request import WebHdfsRequest, invalid_parameter
 
 FOLDER_MODE = 0o755
 
 
 def new_name(path: str) -> str:
+    """Refuse a name for a new file or folder that Hadoop could not list afterwards."""
     if ":" in paths.name(path):
         raise InvalidArgument(f"{path}: Hadoop cannot list a name with a colon; choose another")
     return path
 
 
-async def make_folders(call: Call) -> bool:
-    path, mode = new_name(call.path), call.mode(unless=FOLDER_MODE)
-    is_new = mode is not None and not (await call.client.stat_all([path], exact=False))[0]
+async def make_folders(request: WebHdfsRequest) -> bool:
+    path, mode = new_name(request.path), request.mode(unless=FOLDER_MODE)
+    is_new = mode is not None and not (await request.client.stat_all([path], exact=False))[0]
     try:
-        await call.client.mkdir(path)
+        await request.client.mkdir(path)
     except NotAFolder as error:
         raise AlreadyExists(str(error)) from None
     if is_new:
-        await call.client.set_attributes(path, mode=mode)
+        await request.client.set_attributes(path, mode=mode)
     return True
 
 
-async def rename(call: Call) -> bool:
-    """With options it is Hadoop's newer rename, which says why it fails and moves into nothing."""
-    source = call.path
-    target = new_name(call.other_path("destination", call.text("destination")))
-    if options := set(filter(None, call.text("renameoptions").upper().split(","))):
+async def rename(request: WebHdfsRequest) -> bool:
+    """Rename a path, or move it into a folder, and answer false on a failure.
+
+    With `renameoptions` it is Hadoop's newer rename, which raises errors and never moves into a
+    folder.
+    """
+    source = request.path
+    target = new_name(request.other_path("destination", request.text("destination")))
+    if options := set(filter(None, request.text("renameoptions").upper().split(","))):
         if not options <= {"NONE", "OVERWRITE", "TO_TRASH"}:
-            raise invalid("renameoptions", "must be NONE, OVERWRITE or TO_TRASH")
-        await call.client.rename(source, target, replace="OVERWRITE" in options)
+            raise invalid_parameter("renameoptions", "must be NONE, OVERWRITE or TO_TRASH")
+        await request.client.rename(source, target, replace="OVERWRITE" in options)
         return True
-    found, there = await call.client.stat_all([source, target], exact=False)
+    found, there = await request.client.stat_all([source, target], exact=False)
     if not found or source == "/":
         return False
     if there and there.is_folder:
         target = paths.join(target, paths.name(source))
     try:
         if source != target:
-            await call.client.rename(source, target)
+            await request.client.rename(source, target)
     except (NotFound, AlreadyExists, NotAFolder, IsAFolder, InvalidArgument):
         return False
     return True
 
 
-async def delete(call: Call) -> bool:
-    recursive = call.flag("recursive")
-    if call.path == "/":
+async def delete(request: WebHdfsRequest) -> bool:
+    recursive = request.flag("recursive")
+    if request.path == "/":
         return False
     try:
-        await call.client.delete(call.path, recursive=recursive)
+        await request.client.delete(request.path, recursive=recursive)
     except NotFound:
         return False
     return True
 
 
-async def set_replication(call: Call) -> bool:
+async def set_replication(request: WebHdfsRequest) -> bool:
     replication = (
-        call.number("replication", 1)
-        or (await call.client.fetch_cluster_info()).settings.replication
+        request.number("replication", 1)
+        or (await request.client.fetch_cluster_info()).settings.replication
     )
-    if (await call.client.stat(call.path, exact=False)).is_folder:
+    if (await request.client.stat(request.path, exact=False)).is_folder:
         return False
-    await call.client.set_replication(call.path, replication)
+    await request.client.set_replication(request.path, replication)
     return True
 
 
-async def set_permission(call: Call) -> None:
-    mode = call.mode()
-    await call.client.set_attributes(call.path, mode=FOLDER_MODE if mode is None else mode)
+async def set_permission(request: WebHdfsRequest) -> None:
+    mode = request.mode()
+    await request.client.set_attributes(request.path, mode=FOLDER_MODE if mode is None else mode)
 
 
-async def set_owner(call: Call) -> None:
-    owner, group = call.text("owner") or None, call.text("group") or None
+async def set_owner(request: WebHdfsRequest) -> None:
+    owner, group = request.text("owner") or None, request.text("group") or None
     if not (owner or group):
-        raise invalid("owner", "is needed if there is no group")
-    await call.client.set_attributes(call.path, owner=owner, group=group)
+        raise invalid_parameter("owner", "is needed if there is no group")
+    await request.client.set_attributes(request.path, owner=owner, group=group)
 
 
-async def set_times(call: Call) -> None:
+async def set_times(request: WebHdfsRequest) -> None:
     """A time of -1 is left as it is. Cairn keeps no access time."""
-    call.number("accesstime", -1)
-    time_ms = call.number("modificationtime", -1)
+    request.number("accesstime", -1)
+    time_ms = request.number("modificationtime", -1)
     mtime = None if time_ms is None or time_ms < 0 else time_ms / 1000
-    await call.client.set_attributes(call.path, mtime=mtime)
+    await request.client.set_attributes(request.path, mtime=mtime)

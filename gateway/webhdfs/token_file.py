@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 from dfs.client.discovery import ClientConfig
 from dfs.protocol.errors import InvalidArgument
 from dfs.runtime.disk import write_private_file
-from gateway.dashboard.sign_in import gateway_url
-from gateway.webhdfs.tokens import Claim, Token, token_file
+from gateway.discovery import gateway_url
+from gateway.webhdfs.tokens import DelegationToken, TokenIdentifier, token_file
 
 
 def write_token_file(target: ClientConfig, file: Path, gateway: str | None) -> str:
@@ -18,7 +18,9 @@ def write_token_file(target: ClientConfig, file: Path, gateway: str | None) -> s
     `gateway` is the gateway's URL as Hadoop reaches it, if that is not how the cluster knows it.
     """
     scheme, host, port = _split_url(gateway or gateway_url(target))
-    signed = Token.signed(Claim(target.credentials.user), target.credentials.token)
+    signed = DelegationToken.signed(
+        TokenIdentifier(target.credentials.user), target.credentials.token
+    )
     tokens = [signed.addressed(scheme, f"{name}:{port}") for name in _names_of(host)]
     if not file.parent.is_dir():
         raise InvalidArgument(f"{file.parent}: no such local folder")

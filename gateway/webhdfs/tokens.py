@@ -15,8 +15,11 @@ import msgspec
 NEVER = 2**63 - 1
 
 
-class Claim(msgspec.Struct, frozen=True):
-    """What Hadoop calls the identifier. The scope stands in the place of its renewer."""
+class TokenIdentifier(msgspec.Struct, frozen=True):
+    """What a delegation token says: whose it is, what it allows and when it expires.
+
+    The scope is encoded where Hadoop has the renewer. An empty one allows every operation.
+    """
 
     user: str
     scope: str = ""
@@ -34,24 +37,27 @@ class Claim(msgspec.Struct, frozen=True):
         return cls(user, scope, _read_number(stream))
 
 
-class Token(msgspec.Struct, frozen=True):
+class DelegationToken(msgspec.Struct, frozen=True):
+    """Hadoop's token: an encoded identifier, and a password that proves it genuine."""
+
     identifier: bytes
     password: bytes
     kind: bytes = b""
     service: bytes = b""  # The `host:port` to which the Java client will send it.
 
     @classmethod
-    def signed(cls, claim: Claim, cluster_token: str) -> Self:
-        identifier = claim.encode()
-        return cls(identifier, _signatures(identifier, cluster_token)[0])
+    def signed(cls, identifier: TokenIdentifier, cluster_token: str) -> Self:
+        encoded = identifier.encode()
+        return cls(encoded, _signatures(encoded, cluster_token)[0])
 
     def is_signed_with(self, cluster_token: str) -> bool:
         good = _signatures(self.identifier, cluster_token)
         return any(hmac.compare_digest(self.password, signature) for signature in good)
 
-    def addressed(self, scheme: str, service: str) -> "Token":
+    def addressed(self, scheme: str, service: str) -> "DelegationToken":
+        """A copy that the Java client will send to the gateway at `service`."""
         kind = b"SWEBHDFS delegation" if scheme == "https" else b"WEBHDFS delegation"
-        return Token(self.identifier, self.password, kind, service.encode())
+        return DelegationToken(self.identifier, self.password, kind, service.encode())
 
     def encode(self) -> bytes:
         return b"".join(map(_field, msgspec.structs.astuple(self)))
@@ -68,14 +74,14 @@ class Token(msgspec.Struct, frozen=True):
             return None
 
 
-def token_file(tokens: Iterable[Token]) -> bytes:
+def token_file(tokens: Iterable[DelegationToken]) -> bytes:
     """What `HADOOP_TOKEN_FILE_LOCATION` names: tokens under their aliases, and no secret keys."""
     entries = [_field(token.service) + token.encode() for token in tokens]
     return b"HDTS\0" + _number(len(entries)) + b"".join(entries) + _number(0)
 
 
 def _signatures(identifier: bytes, cluster_token: str) -> list[bytes]:
-    """While the token is being replaced there are two, the new one first."""
+    """Sign with each of the cluster's tokens. During a rotation there are two, the new first."""
     keys = cluster_token.split(",")
     return [hmac.digest(key.encode(), b"webhdfs" + identifier, "sha256") for key in keys]
 

@@ -13,7 +13,7 @@ import pytest
 
 from dfs.protocol.events import handle_name
 from dfs.protocol.paths import UPLOADS
-from gateway.dashboard.access import Passes, SignedOut
+from gateway.expiring_secrets import ExpiringSecrets, SignedOut
 from tests.support import KIB, MIB, noise, wait_for
 
 HANDLE = "0" * 16
@@ -75,7 +75,7 @@ def test_a_link_signs_in_once_and_gives_away_no_token(cluster, url, stranger):
 
 def test_a_pass_expires():
     clock = SimpleNamespace(uptime=lambda: 0)
-    passes = Passes(clock, seconds=10)
+    passes = ExpiringSecrets(clock, seconds=10)
     secret = passes.issue("value")
     assert passes.check(secret) == "value"
     clock.uptime = lambda: 10

@@ -15,7 +15,7 @@ from dfs.protocol.errors import Unavailable
 from dfs.protocol.messages.files import MAX_BATCH
 from dfs.protocol.paths import UPLOADS
 from gateway.webhdfs.errors import remote_exception
-from gateway.webhdfs.tokens import Claim, Token
+from gateway.webhdfs.tokens import DelegationToken, TokenIdentifier
 from tests.support import KIB, MIB, noise, wait_for
 
 JAVA = {"user-agent": "Java/17.0.1"}
@@ -69,12 +69,18 @@ def test_the_ways_in(web, root):
         "a": home(web.token, **{"user.name": "a"}),
         "b": home(headers={"authorization": f"Bearer {web.token}"}, doas="b"),
         "c": home(headers=basic(f"c:{web.token}")),
-        "d": home(Token.signed(Claim("d"), web.token).url_string(), **{"user.name": "x"}),
-        "e": home(Token(b"id", web.token.encode()).url_string(), **{"user.name": "e"}),
+        "d": home(
+            DelegationToken.signed(TokenIdentifier("d"), web.token).url_string(),
+            **{"user.name": "x"},
+        ),
+        "e": home(DelegationToken(b"id", web.token.encode()).url_string(), **{"user.name": "e"}),
     }.items():
         assert answer.json() == {"Path": f"/user/{user}"}
-    other_user = Token(Claim("x").encode(), Token.signed(Claim("d"), web.token).password)
-    expired = Token.signed(Claim("d", expires_ms=1000), web.token)
+    other_user = DelegationToken(
+        TokenIdentifier("x").encode(),
+        DelegationToken.signed(TokenIdentifier("d"), web.token).password,
+    )
+    expired = DelegationToken.signed(TokenIdentifier("d", expires_ms=1000), web.token)
     for wrong in ("", web.token[:-1], "é", "iP__", other_user.url_string(), expired.url_string()):
         assert failure(home(wrong, **{"user.name": "root"})) == "403 Security"
     for headers in (basic("c:wrong"), {"authorization": "Basic !"}, {"authorization": "Bearer x"}):
@@ -97,7 +103,7 @@ def test_delegation_tokens(web):
     token = web.json("GET GETDELEGATIONTOKEN", "/", **{"user.name": "ann"})["urlString"]
     assert web.json("GET GETHOMEDIRECTORY", "/", delegation=token) == "/user/ann"
     assert failure(web("GET GETDELEGATIONTOKEN", "/", delegation=token)) == "403 AccessControl"
-    ends = Claim.decode(Token.parse(token).identifier).expires_ms
+    ends = TokenIdentifier.decode(DelegationToken.parse(token).identifier).expires_ms
     assert web.json("PUT RENEWDELEGATIONTOKEN", "/", token=token) == ends
     assert web("PUT CANCELDELEGATIONTOKEN", "/", token=token).status_code == 200
     assert failure(web("GET GETHOMEDIRECTORY", "/", delegation=token)) == "403 Security"
@@ -105,7 +111,7 @@ def test_delegation_tokens(web):
 
 
 def test_the_token_file(cluster, web, tmp_path):
-    known = Token(b"id", b"secret").addressed("http", "127.0.0.1:9870").url_string()
+    known = DelegationToken(b"id", b"secret").addressed("http", "127.0.0.1:9870").url_string()
     assert known == "AmlkBnNlY3JldBJXRUJIREZTIGRlbGVnYXRpb24OMTI3LjAuMC4xOjk4NzA"
     file = tmp_path / "token"
     assert cluster.out("token", "--hadoop", file).strip() == web.url.replace("http", "webhdfs")

@@ -8,22 +8,23 @@ import msgspec
 
 from dfs.client.client import checked_path
 from dfs.protocol.errors import InvalidArgument
-from gateway.core import MAX_NUMBER, Core
+from gateway.context import MAX_NUMBER, GatewayContext
 
 PREFIX = "/webhdfs/v1"
 
 
-class Call:
-    """Names ignore case, unknown ones are let be, and the first of a repeated one counts.
+class WebHdfsRequest:
+    """One WebHDFS request, with its parameters parsed and checked on demand.
 
+    As in HDFS, names ignore case, unknown ones are ignored, and the first of a repeated one counts.
     No error quotes a value, since a client that mangles its query may have put the token in it.
     """
 
-    def __init__(self, core: Core, http: fastapi.Request) -> None:
-        self.core = core
-        self.client = core.client  # Once the user is authenticated, one that acts as that user.
+    def __init__(self, context: GatewayContext, http: fastapi.Request) -> None:
+        self.context = context
+        self.client = context.client  # Once the user is authenticated, one that acts as that user.
         self.http = http
-        self.user = ""  # Once it is authenticated.
+        self.user = ""  # It is set once the request is authenticated.
         query = _decoded(http.scope["query_string"])
         pairs = parse_qsl(query, errors="surrogateescape")
         self._parameters = {name.lower(): value for name, value in reversed(pairs)}
@@ -37,37 +38,40 @@ class Call:
     def text(self, name: str) -> str:
         value = self._parameters.get(name, "")
         if re.search("[\ud800-\udfff]", value):
-            raise invalid(name, "is not UTF-8")
+            raise invalid_parameter(name, "is not UTF-8")
         return value
 
     def flag(self, name: str, default: bool = False) -> bool:
         if (value := self.text(name).lower()) not in ("", "true", "false"):
-            raise invalid(name, "must be true or false")
+            raise invalid_parameter(name, "must be true or false")
         return value == "true" if value else default
 
     def number(self, name: str, least: int = 0) -> int | None:
         if not (value := self.text(name)):
             return None
         if not re.fullmatch(r"-?[0-9]{1,19}", value) or not least <= int(value) <= MAX_NUMBER:
-            raise invalid(name, f"must be a whole number from {least} up")
+            raise invalid_parameter(name, f"must be a whole number from {least} up")
         return int(value)
 
     def mode(self, unless: int | None = None) -> int | None:
+        """The `permission` parameter, or None if it is missing or equals `unless`."""
         if not (value := self.text("permission")):
             return None
         if not re.fullmatch(r"0*1?[0-7]{1,3}", value):
-            raise invalid("permission", "must be octal, from 0 to 1777")
+            raise invalid_parameter("permission", "must be octal, from 0 to 1777")
         return None if int(value, 8) == unless else int(value, 8)
 
     def other_path(self, name: str, value: str) -> str:
         if not value.startswith("/"):
-            raise invalid(name, "must be an absolute path")
+            raise invalid_parameter(name, "must be an absolute path")
         return _clean(value)
 
     @property
     def json_headers(self) -> dict[str, str]:
-        """The Hadoop jars in Spark 4 fail on any reply that states its type: they lack the class
-        that would parse it."""
+        """The headers for a JSON reply, which for Java clients state no content type.
+
+        The Hadoop jars in Spark 4 fail on any reply that states one, as they lack its parser.
+        """
         return {} if self.is_java else {"content-type": "application/json"}
 
     def reply(self, value: object, status: int = 200) -> fastapi.Response:
@@ -80,7 +84,7 @@ class Call:
         return f"{base.scheme}://{base.netloc}{PREFIX}{quote(self.path)}?{query}"
 
 
-def invalid(name: str, why: str) -> InvalidArgument:
+def invalid_parameter(name: str, why: str) -> InvalidArgument:
     return InvalidArgument(f'Invalid value for webhdfs parameter "{name}": it {why}')
 
 
