@@ -1,14 +1,23 @@
 """A chunkserver, put together from its parts. It runs on real ports or on simulated ones."""
 
 from chunkserver import identity
+from chunkserver.complaints import Complaints
+from chunkserver.copies import ReplicaCopier
+from chunkserver.fences import Fences
 from chunkserver.heartbeats import Heartbeats
+from chunkserver.leases import HeldLeases
+from chunkserver.log_copies import LogCopyStore
+from chunkserver.log_position import SeenLogPosition
 from chunkserver.mutations import Mutations
-from chunkserver.orders import Orders
 from chunkserver.primary import Primary
 from chunkserver.pushes import Pushes
 from chunkserver.reads import Reads
 from chunkserver.scrubber import Scrubber
-from chunkserver.store import Limits, Store
+from chunkserver.session import NamenodeSession
+from chunkserver.small_chunks import SmallChunkWriter
+from chunkserver.stale_replicas import StaleReplicas
+from chunkserver.store import Limits, ReplicaStore
+from chunkserver.trimming import Trimming
 from dfs.protocol.channels import Channels, ChannelServer
 from dfs.protocol.fetch import Fetcher
 from dfs.protocol.messages import chunks
@@ -18,71 +27,89 @@ from dfs.protocol.tasks import gather_or_cancel
 
 
 class Chunkserver:
+    """One chunkserver. `server` answers its requests, and `run` does its background work."""
+
     def __init__(self, host: Host, disk: Disk, limits: Limits) -> None:
         self._host = host
-        me = identity.load(disk, host.name)
-        self.store = store = Store(host, disk, limits)
+        saved_identity = identity.load(disk, host.name)
+        session = NamenodeSession()
+        self.store = store = ReplicaStore(host, disk, limits)
+        complaints = Complaints(host, store.space)
+        self._seen = seen = SeenLogPosition(host, store, complaints, saved_identity)
+        log_copies = LogCopyStore(store, session, seen)
         store.load()
 
         self._channels = channels = Channels(host)
         fetcher = Fetcher(host, channels, near=host.name)
         reads = Reads(host, store)
         pushes = Pushes(host, store, channels)
+        leases = HeldLeases(host, store, session, pushes)
         mutations = Mutations(host, store, pushes, fetcher)
-        primary = Primary(host, store, channels, pushes, mutations)
+        primary = Primary(host, channels, leases, mutations)
+        small_chunks = SmallChunkWriter(store, leases, primary, mutations, limits.open_files)
+        fences = Fences(host, store, session)
         self._scrubber = scrubber = Scrubber(host, store)
-        self._heartbeats = Heartbeats(host, store, primary, pushes, reads, me)
+        trimming = Trimming(host, store, session, scrubber)
+        copier = ReplicaCopier(host, store, session, channels, fetcher, trimming)
+        stale_replicas = StaleReplicas(store, session, copier, trimming)
+        self._heartbeats = Heartbeats(
+            host, store, session, seen, complaints, leases, pushes, reads, log_copies
+        )
         self.obstacle = self._heartbeats.obstacle
-        orders = Orders(host, store, channels, fetcher, primary, scrubber, self._heartbeats)
 
         self.server = ChannelServer(
             host,
-            senders={chunks.ReadChunk: reads.read},
+            senders={chunks.ReadChunk: reads.read_chunk},
             routes={
-                chunks.ReportBadBlock: scrubber.suspect,
+                # Reading (GFS 2.4)
+                chunks.ReportBadBlock: scrubber.check_reported_block,
                 chunks.FindRecord: reads.find_record,
-                chunks.ReadReplicaJournal: reads.history,
-                chunks.ListReplicas: reads.holdings,
-                chunks.GetBytesServed: reads.traffic,
+                chunks.ReadReplicaJournal: reads.read_journal,
+                chunks.ListReplicas: reads.list_replicas,
+                chunks.GetBytesServed: reads.bytes_served,
+                # Writing and record append (GFS 3.1 to 3.3)
+                chunks.GrantWriteLeases: leases.accept_write_leases,
+                chunks.GrantAppendLease: leases.accept_append_lease,
                 chunks.Push: pushes.receive,
                 chunks.Commit: primary.commit,
-                chunks.CommitSmall: primary.commit_small,
-                chunks.AppendRecord: primary.append,
-                chunks.GetCommittedLength: primary.length,
+                chunks.AppendRecord: primary.append_record,
+                chunks.GetCommittedLength: primary.committed_length,
                 chunks.ApplyMutation: mutations.apply,
-                chunks.ApplySmall: mutations.apply_small,
-                chunks.ConfirmVersion: mutations.confirm,
-                chunks.GrantWriteLeases: orders.grant_write_leases,
-                chunks.GrantAppendLease: orders.grant_append_lease,
-                chunks.CreateReplica: orders.create_replica,
-                chunks.StopAppends: orders.stop_appends,
-                chunks.Fence: orders.fence,
-                chunks.CopyReplica: orders.copy,
-                chunks.VerifyReplica: orders.inspect,
-                chunks.DeleteReplica: orders.discard,
-                chunks.CompareStale: orders.compare_stale,
-                chunks.SetAside: orders.set_aside,
-                chunks.WriteLogCopy: orders.write_log_copy,
-                chunks.ResumeLogCopy: orders.resume_log_copy,
-                chunks.ReadLogCopyEnds: store.logs.ends,
-                chunks.DropLogCopies: orders.drop_log_copies,
-                chunks.ListLogCopies: store.logs.list_all,
-                chunks.ReadLogCopy: store.logs.read,
+                chunks.ConfirmVersion: mutations.confirm_version,
+                chunks.CommitSmall: small_chunks.commit,
+                chunks.ApplySmall: small_chunks.apply,
+                # Versions and stale replicas (GFS 4.5)
+                chunks.CreateReplica: fences.create_replica,
+                chunks.StopAppends: fences.stop_appends,
+                chunks.Fence: fences.fence,
+                chunks.CompareStale: stale_replicas.compare,
+                chunks.SetAside: stale_replicas.set_aside,
+                # Re-replication (GFS 4.3)
+                chunks.CopyReplica: copier.copy_replica,
+                chunks.VerifyReplica: trimming.verify_replica,
+                chunks.DeleteReplica: trimming.delete_replica,
+                # Copies of the operation log (GFS 2.6.3)
+                chunks.WriteLogCopy: log_copies.write,
+                chunks.ResumeLogCopy: log_copies.resume,
+                chunks.ReadLogCopyEnds: log_copies.read_ends,
+                chunks.DropLogCopies: log_copies.drop,
+                chunks.ListLogCopies: log_copies.list_epochs,
+                chunks.ReadLogCopy: log_copies.read,
             },
         )
         self.server.check_progress = store.health.require_responsive
 
     async def run(self, namenode_url: str, peer: Peer, folder: str) -> None:
-        """The background work. Connections are the caller's to hand to `server`."""
+        """Do the background work. The caller accepts connections and hands them to `server`."""
         try:
             await gather_or_cancel(
                 self._heartbeats.run(namenode_url, peer, folder),
-                self._heartbeats.follow_up_forever(),
-                self._heartbeats.save_marks_forever(),
+                self._heartbeats.collect_garbage_forever(),
+                self._seen.save_forever(),
                 self.store.health.probe_forever(self.store.recover),
                 self.store.reserve.refill_forever(self._host.timers.suspect_after_seconds),
                 self._scrubber.scrub_forever(),
-                self._scrubber.survey_forever(),
+                self._scrubber.check_sizes_forever(),
             )
         finally:
             self._channels.close()

@@ -1,7 +1,7 @@
-"""Whose data a folder holds: its format, its node, and the latest point seen in a cluster's log.
+"""The file that says whose data a folder holds, so that no server starts on the wrong folder.
 
-That mark is what stops a namenode with an empty, foreign or rolled-back log from having replicas
-deleted as garbage.
+It has the folder's format, the node's name, and the latest position that the node has seen in its
+cluster's log. `log_position.py` says what that position is for.
 """
 
 from contextlib import closing
@@ -18,12 +18,15 @@ _FILE = "identity.json"
 
 
 class Identity(msgspec.Struct):
+    """The contents of `identity.json`."""
+
     format: int
     node: str
     seen: LogPosition | None = None
 
 
 def load(disk: Disk, node: str) -> Identity:
+    """The folder's identity, or a new one if it has none. Raises if this node cannot use it."""
     if _FILE not in disk.names("."):
         return Identity(FORMAT, node)
     with closing(disk.open(_FILE)) as file:

@@ -1,7 +1,8 @@
-"""The receiving end of the push chain (GFS 3.2).
+"""The data flow: receiving a push, and passing it along the chain of chunkservers (GFS 3.2).
 
-GFS holds pushed bytes in memory until the primary orders the write. Here they go straight into the
-file that will become the replica, so they are written once and memory stays small.
+This is step 3 of GFS figure 2, and `dfs/protocol/push.py` is its sending end. GFS holds pushed
+bytes in memory until the primary orders the write. Here they go straight into the file that will
+become the replica, so they are written once and memory stays small.
 """
 
 import contextlib
@@ -11,8 +12,8 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from chunkserver.replica import Staged
-from chunkserver.store import Store
+from chunkserver.staging import StagedFile
+from chunkserver.store import ReplicaStore
 from dfs.protocol.channels import Channel, Channels
 from dfs.protocol.errors import InvalidArgument, Refused
 from dfs.protocol.messages.chunks import MAX_CHUNK_BYTES, Push, ServerFault
@@ -21,70 +22,77 @@ from dfs.protocol.push import WriteFailed, pushing
 
 
 @dataclass
-class Pushed:
-    staged: Staged
+class PushedData:
+    """Bytes that have arrived and matched their checksums, but are not yet part of a replica."""
+
+    staged: StagedFile
     length: int
     checksums: bytes
     arrived_at: float
 
 
 class Pushes:
-    def __init__(self, host: Host, store: Store, channels: Channels) -> None:
+    """Receives pushes, and keeps each until a mutation uses it or it expires."""
+
+    def __init__(self, host: Host, store: ReplicaStore, channels: Channels) -> None:
         self._host = host
-        self._store = store
+        self._staging = store.staging
+        self._health = store.health
         self._channels = channels
-        self._waiting: dict[str, Pushed] = {}
-        self.under_way: Counter[int | None] = Counter()  # By chunk.
+        self._waiting: dict[str, PushedData] = {}  # By push id.
+        self.under_way: Counter[int | None] = Counter()  # By chunk handle.
 
     async def receive(self, push: Push, channel: Channel) -> ServerFault | None:
+        """Take in a push. If a server further along the chain fails, return its fault."""
         if not 0 < push.length <= MAX_CHUNK_BYTES:
             raise InvalidArgument(f"a push takes from 1 to {MAX_CHUNK_BYTES} bytes")
-        staged = await self._store.stage(push.length)
+        staged = await self._staging.create(push.length)
         self.under_way[push.handle] += 1
         try:
-            await self._relay(push, channel, staged.file)
+            await self._store_and_forward(push, channel, staged.file)
         except BaseException as error:
             if isinstance(error, OSError):
-                self._store.health.note_failed_write(error)
-            await self._store.unstage(staged)
+                self._health.note_failed_write(error)
+            await self._staging.discard(staged)
             if isinstance(error, WriteFailed):
                 return error.fault
             raise
         finally:
             self.under_way -= Counter([push.handle])
-        pushed = Pushed(staged, push.length, push.checksums, self._host.clock.now())
-        if self._waiting.setdefault(push.push_id, pushed) is not pushed:
-            await self._store.unstage(staged)
+        pushed = PushedData(staged, push.length, push.checksums, self._host.clock.now())
+        if self._waiting.setdefault(push.push_id, pushed) is not pushed:  # It has come twice.
+            await self._staging.discard(staged)
         self._host.events.emit("push received", chunk=push.handle, bytes=push.length)
         return None
 
-    async def _relay(self, push: Push, channel: Channel, file: File) -> None:
+    async def _store_and_forward(self, push: Push, channel: Channel, file: File) -> None:
+        """Write the bytes into the file, and pipeline them to the next server as they arrive."""
         async with contextlib.AsyncExitStack() as stack:
             forward = None
             if push.onward:
                 rest = replace(push, onward=push.onward[1:])
                 onward = pushing(self._channels, push.onward[0], rest)
                 forward = (await stack.enter_async_context(onward)).stream
-            await channel.reply(None)
+            await channel.reply(None)  # The chain is ready from here on, so the sender may begin.
             received = await channel.stream.receive_range(file, 0, push.length, forward)
             if received != push.checksums:
                 raise Refused("the bytes that arrived do not match the writer's checksums")
 
     @contextlib.asynccontextmanager
-    async def take(self, push_id: str) -> AsyncIterator[Pushed]:
-        """Hand a push to the mutation that names it. A push serves once."""
+    async def take(self, push_id: str) -> AsyncIterator[PushedData]:
+        """Hand pushed bytes to the mutation that names them. They can be used only once."""
         pushed = self._waiting.pop(push_id, None)
         if pushed is None:
             raise Refused("it does not have the pushed bytes")
         try:
             yield pushed
         finally:
-            await self._store.unstage(pushed.staged)
+            await self._staging.discard(pushed.staged)
 
-    async def expire(self) -> None:
+    async def drop_expired(self) -> None:
         """Drop what was pushed by writers that never came back to commit."""
         oldest = self._host.clock.now() - 2 * self._host.timers.retry_seconds
         for push_id in [key for key, push in self._waiting.items() if push.arrived_at < oldest]:
             if pushed := self._waiting.pop(push_id, None):
-                await self._store.unstage(pushed.staged)
+                await self._staging.discard(pushed.staged)
                 self._host.events.emit("push dropped", "nobody committed it", bytes=pushed.length)

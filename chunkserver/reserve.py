@@ -1,4 +1,4 @@
-"""Room that is kept in a file, for when another program fills the disk.
+"""A reserve of disk space, held in a file, for when another program fills the disk.
 
 A full server must still be able to fence a chunk, and to copy the log. Otherwise a file that was
 being appended to could not be closed, and no file could be deleted to make room.
@@ -19,10 +19,12 @@ T = TypeVar("T")
 
 RESERVE_FILE = "reserve"
 RESERVE_BYTES = 4 << 20
-SHARES = 32  # It is given up a share at a time, since the other program may take what is freed.
+SHARES = 32  # The reserve is freed a share at a time, since the other program may take it too.
 
 
-class Reserve:
+class ReserveFile:
+    """A file of filler that shrinks to make room for essential writes, and grows back later."""
+
     def __init__(self, disk: Disk, health: DiskHealth, rng: Random, size_bytes: int) -> None:
         self._disk = disk
         self._health = health
@@ -31,9 +33,9 @@ class Reserve:
         self._is_whole = False
 
     async def write(self, work: Callable[[], T], *, leave_half: bool = False) -> T:
-        """Do a write that must not fail for want of room. It may be tried several times.
+        """Do a write, and while the disk is full, free more of the reserve and try it again.
 
-        One that could use up any reserve has to `leave_half` of it for the small ones.
+        A write large enough to use up the reserve has to `leave_half` of it for the small ones.
         """
         least_bytes = self._size_bytes // 2 * leave_half
 
@@ -48,6 +50,7 @@ class Reserve:
         return await self._health.write(making_room)
 
     async def refill_forever(self, pause_seconds: float) -> None:
+        """Grow the file back to its full size whenever the disk has plenty of room."""
         while True:
             if not self._is_whole and self._disk.space().free_bytes > 2 * self._size_bytes:
                 with contextlib.suppress(OSError):  # `DiskHealth` has taken note of it.
@@ -55,6 +58,7 @@ class Reserve:
             await asyncio.sleep(pause_seconds)
 
     def _free_a_share(self, least_bytes: int) -> bool:
+        """Shrink the file, but not below `least_bytes`. Returns whether anything was freed."""
         if RESERVE_FILE not in self._disk.names("."):
             return False
         with closing(self._disk.open(RESERVE_FILE, writable=True)) as file:
@@ -66,7 +70,7 @@ class Reserve:
         return True
 
     def _fill(self) -> None:
-        """With random bytes, since a file system that compresses keeps no room for zeros."""
+        """Fill the file with random bytes, since zeros take no room where a disk compresses."""
         if RESERVE_FILE not in self._disk.names("."):
             self._disk.create(RESERVE_FILE).close()
         with closing(self._disk.open(RESERVE_FILE, writable=True)) as file:

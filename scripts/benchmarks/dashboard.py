@@ -8,7 +8,7 @@ from pathlib import Path
 import httpx
 
 from benchmarks.harness import Bench, Cairn, report
-from chunkserver.replica import journal_file
+from chunkserver.replica_files import journal_file
 from dfs.client.writes import allocate_chunks
 from dfs.protocol.checksums import block_checksums
 from dfs.protocol.journal import encode_record

@@ -7,7 +7,8 @@ import asyncio
 import contextlib
 import itertools
 
-from chunkserver.heartbeats import REGISTER_RETRY_SECONDS, REPORT_REPLICAS
+from chunkserver.block_report import REPLICAS_PER_PAGE
+from chunkserver.heartbeats import REGISTER_RETRY_SECONDS
 from dfs.protocol.channels import Channel, ChannelServer
 from dfs.protocol.checksums import block_checksums
 from dfs.protocol.errors import DfsError
@@ -61,8 +62,8 @@ class StandIn:
 
     async def _beat(self, url: str, session: str) -> None:
         for sequence in itertools.count(1):
-            page = self._unreported[: -REPORT_REPLICAS - 1 : -1]
-            del self._unreported[-REPORT_REPLICAS:]
+            page = self._unreported[: -REPLICAS_PER_PAGE - 1 : -1]
+            del self._unreported[-REPLICAS_PER_PAGE:]
             changed = [_replica(handle) for handle in page if handle in self.handles]
             removed = [handle for handle in page if handle not in self.handles]
             news = changed, removed, not self._unreported, [], []
@@ -72,7 +73,7 @@ class StandIn:
             for handle in reply.orphans:
                 self.handles.pop(handle, None)
             self._unreported += reply.orphans + reply.recheck
-            if len(self._unreported) < REPORT_REPLICAS:
+            if len(self._unreported) < REPLICAS_PER_PAGE:
                 await asyncio.sleep(self._host.timers.heartbeat_seconds)
 
     async def _grant(self, request: chunks.GrantWriteLeases, channel: Channel) -> None:

@@ -14,8 +14,8 @@ from pathlib import Path
 from crc32c import crc32c
 
 from benchmarks.harness import DFS, GIB, MIB, Bench, Cairn, report, run, timed
-from chunkserver import replica
-from chunkserver.store import Store
+from chunkserver.small_chunks import write_small_replicas
+from chunkserver.store import Limits, ReplicaStore
 from dfs.protocol.auth import Credentials
 from dfs.protocol.checksums import block_checksums
 from dfs.protocol.messages.chunks import REPLICA_FOLDER, SmallChunk
@@ -104,13 +104,13 @@ def many_replicas(bench: Bench) -> None:
     """How long a starting chunkserver takes to read the journals of 100,000 replicas."""
     disk, data = RealDisk(bench.scratch), bytes(4096)
     host = real_host("cs1", Credentials("", ""), Timers())
-    Store(host, disk, None).load()
+    ReplicaStore(host, disk, Limits()).load()
     for first in range(0, REPLICAS, 100):
         batch = [SmallChunk(first + n, data, block_checksums(data)) for n in range(100)]
-        replica.create(disk, "incoming/batch", batch)
+        write_small_replicas(disk, "incoming/batch", batch, len(batch))
 
     def load() -> float:
-        store = Store(host, disk, None)
+        store = ReplicaStore(host, disk, Limits())
         seconds = timed(store.load)
         if sum(not found.damaged for found in store.replicas.values()) != REPLICAS:
             raise AssertionError("not every replica was found")

@@ -5,7 +5,7 @@ import errno
 
 import pytest
 
-from chunkserver.replica import journal_file
+from chunkserver.replica_files import journal_file
 from chunkserver.reserve import RESERVE_FILE
 from dfs.client.fsck import fsck
 from dfs.protocol.errors import InvalidArgument, NoSpace

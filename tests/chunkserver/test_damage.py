@@ -5,9 +5,9 @@ import asyncio
 import pytest
 from msgspec.structs import replace
 
-from chunkserver.replica import journal_file
+from chunkserver.replica_files import journal_file
 from chunkserver.scrubber import SCRUB_BYTES_PER_SECOND
-from chunkserver.store import STAGING_FOLDER
+from chunkserver.staging import STAGING_FOLDER
 from dfs.client.fsck import fsck
 from dfs.protocol.checksums import BLOCK_BYTES, block_checksums
 from dfs.protocol.errors import Damaged

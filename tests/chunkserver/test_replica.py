@@ -7,7 +7,9 @@ from random import Random
 
 import pytest
 
-from chunkserver import replica as files
+from chunkserver import replica_files as files
+from chunkserver.small_chunks import write_small_replicas
+from chunkserver.staging import StagedFile
 from dfs.protocol.checksums import BLOCK_BYTES, block_checksums, covering
 from dfs.protocol.errors import Damaged
 from dfs.protocol.messages.chunks import UNREADABLE_VERSION, JournalEntry, SmallChunk, replica_file
@@ -21,10 +23,10 @@ FIRST = BLOCK_BYTES - 100
 
 
 def install(disk, length, replacing):
-    staged = files.Staged("incoming/x", disk.create("incoming/x"))
+    staged = StagedFile("incoming/x", disk.create("incoming/x"))
     staged.file.write(0, DATA[:length])
     entry = JournalEntry(1, length, block_checksums(DATA[:length]), [])
-    return files.install(disk, staged, HANDLE, entry, replacing)
+    return files.install(disk, {HANDLE: (staged, entry)}, replacing)[0]
 
 
 def append(disk, replica):
@@ -52,7 +54,7 @@ def test_a_power_cut_leaves_the_old_replica_or_the_new_and_once_it_returns_the_n
         platter.fuse = None
         platter.lose_power()
         replica, _ = files.load(disk := new_disk(platter), HANDLE)
-        files.verify(disk, replica, 0, replica.length)
+        files.verify_checksums(disk, replica, 0, replica.length)
         assert replica.length in allowed
         assert disk.open(replica_file(HANDLE)).read(0, replica.length) == DATA[: replica.length]
         lengths_seen.add(replica.length)
@@ -84,7 +86,7 @@ def test_a_power_cut_leaves_small_replicas_whole_or_unreadable_and_once_it_retur
         platter.fuse = steps, process.kill
         acknowledged = []
         with contextlib.suppress(asyncio.CancelledError):
-            acknowledged = files.create(SimDisk(platter, process), "incoming/x", SMALL, 2)
+            acknowledged = write_small_replicas(SimDisk(platter, process), "incoming/x", SMALL, 2)
         platter.fuse = None
         platter.lose_power()
         disk = new_disk(platter)
@@ -99,7 +101,7 @@ def test_small_replicas_that_hit_a_full_disk_leave_nothing_behind():
     disk = new_disk(platter := Platter(Random(0)))
     platter.fuse = 9, lambda: setattr(platter, "full", True)
     with pytest.raises(OSError, match="No space"):
-        files.create(disk, "incoming/x", SMALL, 2)
+        write_small_replicas(disk, "incoming/x", SMALL, 2)
     assert platter.files == {}
 
 

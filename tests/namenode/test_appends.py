@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from chunkserver import primary
-from chunkserver.replica import journal_file
+from chunkserver import record_batches
+from chunkserver.replica_files import journal_file
 from dfs.protocol.errors import OutcomeUnknown, Refused, Unavailable
 from dfs.protocol.messages.chunks import GetCommittedLength, ReadChunk
 from dfs.protocol.messages.files import SalvageChunk
@@ -197,7 +197,7 @@ async def test_a_cached_lease_does_not_follow_a_file_that_has_gone(sim, change):
 
 
 async def test_a_chunk_takes_a_bounded_number_of_records(sim, monkeypatch):
-    monkeypatch.setattr(primary, "MAX_RECORDS_PER_CHUNK", 3)
+    monkeypatch.setattr(record_batches, "MAX_RECORDS_PER_CHUNK", 3)
     client = await up(sim)
     for _ in range(7):
         await client.record_append("/log", b"x")

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from chunkserver.replica import journal_file
+from chunkserver.replica_files import journal_file
 from dfs.protocol.errors import Damaged, NotFound, Unavailable
 from dfs.protocol.messages.chunks import replica_file
 from dfs.protocol.messages.cluster import GetClusterStatus, ListHidden
@@ -148,7 +148,7 @@ async def test_a_replica_that_cannot_be_set_aside_at_first_is_hidden_once(sim, m
     sim.start(old)
     await asyncio.sleep(2 * sim.timers.dead_after_seconds)
     await client.call(SalvageChunk(chunk.handle, chunk.version))
-    monkeypatch.setattr("chunkserver.replica.set_aside", failing)
+    monkeypatch.setattr("chunkserver.replica_files.set_aside", failing)
     sim.start(whole)
     await asyncio.sleep(60)
     monkeypatch.undo()

@@ -135,7 +135,7 @@ async def test_after_a_start_a_reader_does_not_wait_for_whole_reports(sim, monke
     client = await up(sim)
     await client.write("/many", bytes(40 * CHUNK))
     await client.write("/last", b"data")
-    monkeypatch.setattr("chunkserver.heartbeats.REPORT_REPLICAS", 1)
+    monkeypatch.setattr("chunkserver.block_report.REPLICAS_PER_PAGE", 1)
     answer = HeartbeatHandler.heartbeat
 
     async def slowly(*arguments):

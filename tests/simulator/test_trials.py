@@ -8,12 +8,12 @@ import pytest
 from msgspec.structs import replace
 from typer.testing import CliRunner
 
-from chunkserver import orders
+from chunkserver import fences
 from chunkserver.disk_health import DiskHealth
 from chunkserver.primary import Primary
 from chunkserver.reads import Reads
 from chunkserver.scrubber import Scrubber
-from chunkserver.store import Store
+from chunkserver.store import ReplicaStore
 from cli.main import app
 from dfs.protocol import checksums
 from dfs.protocol.messages import chunks
@@ -56,27 +56,27 @@ def skip_the_folder_sync(patch):
 
 
 def accept_a_stale_version(patch):
-    get = Store.get
-    patch(Store, "get", lambda store, handle, version, exactly=False: get(store, handle, 0))
+    get = ReplicaStore.get
+    patch(ReplicaStore, "get", lambda store, handle, version, exactly=False: get(store, handle, 0))
     patch(registry, "is_current", lambda replica, chunk: replica is not None)
 
 
 def forget_append_ids(patch):
-    history = Reads.history
+    history = Reads.read_journal
 
     async def without_ids(reads, request, channel):
         return replace(await history(reads, request, channel), records=[])
 
-    patch(Reads, "history", without_ids)
+    patch(Reads, "read_journal", without_ids)
 
 
 def acknowledge_early(patch):
-    async def only_for_itself(primary, requests):
+    async def only_for_itself(primary, requests, locally):
         itself, *others = requests.items()
-        primary.unfinished = asyncio.gather(*(primary._on(*other) for other in others))
-        return await primary._on(*itself)
+        primary.unfinished = asyncio.gather(*(primary._send(*other, locally) for other in others))
+        return await primary._send(*itself, locally)
 
-    patch(Primary, "_on_each", only_for_itself)
+    patch(Primary, "send_all", only_for_itself)
 
 
 def answer_before_the_log_is_written(patch):
@@ -110,7 +110,7 @@ def copy_the_log_a_second_later(patch):
 
 def believe_a_server_that_has_restarted(patch):
     patch(
-        orders, "OpenReplicaReport", lambda state, restarted: chunks.OpenReplicaReport(state, False)
+        fences, "OpenReplicaReport", lambda state, restarted: chunks.OpenReplicaReport(state, False)
     )
 
 
