@@ -20,7 +20,7 @@ from chunkserver.store import Limits, ReplicaStore
 from chunkserver.trimming import Trimming
 from dfs.protocol.channels import Channels, ChannelServer
 from dfs.protocol.fetch import Fetcher
-from dfs.protocol.messages import chunks
+from dfs.protocol.messages import chunks, log_copies
 from dfs.protocol.ports import Disk, Host
 from dfs.protocol.requests import Peer
 from dfs.protocol.tasks import gather_or_cancel
@@ -36,7 +36,7 @@ class Chunkserver:
         self.store = store = ReplicaStore(host, disk, limits)
         complaints = Complaints(host, store.space)
         self._seen = seen = SeenLogPosition(host, store, complaints, saved_identity)
-        log_copies = LogCopyStore(store, session, seen)
+        log_store = LogCopyStore(store, session, seen)
         store.load()
 
         self._channels = channels = Channels(host)
@@ -53,7 +53,7 @@ class Chunkserver:
         copier = ReplicaCopier(host, store, session, channels, fetcher, trimming)
         stale_replicas = StaleReplicas(store, session, copier, trimming)
         self._heartbeats = Heartbeats(
-            host, store, session, seen, complaints, leases, pushes, reads, log_copies
+            host, store, session, seen, complaints, leases, pushes, reads, log_store
         )
         self.obstacle = self._heartbeats.obstacle
 
@@ -89,12 +89,12 @@ class Chunkserver:
                 chunks.VerifyReplica: trimming.verify_replica,
                 chunks.DeleteReplica: trimming.delete_replica,
                 # Copies of the operation log (GFS 2.6.3)
-                chunks.WriteLogCopy: log_copies.write,
-                chunks.ResumeLogCopy: log_copies.resume,
-                chunks.ReadLogCopyEnds: log_copies.read_ends,
-                chunks.DropLogCopies: log_copies.drop,
-                chunks.ListLogCopies: log_copies.list_epochs,
-                chunks.ReadLogCopy: log_copies.read,
+                log_copies.WriteLogCopy: log_store.write,
+                log_copies.ResumeLogCopy: log_store.resume,
+                log_copies.ReadLogCopyEnds: log_store.read_ends,
+                log_copies.DropLogCopies: log_store.drop,
+                log_copies.ListLogCopies: log_store.list_epochs,
+                log_copies.ReadLogCopy: log_store.read,
             },
         )
         self.server.check_progress = store.health.require_responsive

@@ -15,7 +15,8 @@ from chunkserver.store import ReplicaStore
 from dfs.protocol import journal
 from dfs.protocol.channels import Channel
 from dfs.protocol.errors import DfsError, Refused
-from dfs.protocol.messages.chunks import (
+from dfs.protocol.messages.cluster import LogPosition
+from dfs.protocol.messages.log_copies import (
     LOG_PIECE_BYTES,
     DropLogCopies,
     ListLogCopies,
@@ -25,7 +26,6 @@ from dfs.protocol.messages.chunks import (
     ResumeLogCopy,
     WriteLogCopy,
 )
-from dfs.protocol.messages.cluster import LogPosition
 
 FOLDER = "log"
 DRAFT = f"{FOLDER}/draft"

@@ -4,7 +4,6 @@ from typing import TypeVar
 
 from dfs.client.client import Client
 from dfs.protocol.errors import Conflict, Unavailable
-from dfs.protocol.messages.chunks import LOG_PIECE_BYTES
 from dfs.protocol.messages.cluster import (
     PrepareRestore,
     ReadBackup,
@@ -13,6 +12,7 @@ from dfs.protocol.messages.cluster import (
     StageBackup,
     TakeCheckpoint,
 )
+from dfs.protocol.messages.log_copies import LOG_PIECE_BYTES
 from dfs.protocol.ports import File
 from dfs.protocol.requests import Request
 

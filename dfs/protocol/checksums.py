@@ -7,46 +7,51 @@ may be short; because a CRC can be continued, appending to it needs no read of w
 from crc32c import crc32c
 
 BLOCK_BYTES = 64 << 10
-_WIDTH = 4
+_CHECKSUM_BYTES = 4
 
 
 def block_checksums(data: bytes | bytearray | memoryview) -> bytes:
+    """The checksums of bytes that begin at the start of a block."""
     view = memoryview(data)
     return b"".join(
-        # A block takes 3 microseconds; handing the GIL over would take longer.
-        crc32c(view[start : start + BLOCK_BYTES], gil_release_mode=0).to_bytes(_WIDTH)
+        # A block takes 3 microseconds, which is less than releasing the GIL would take.
+        crc32c(view[start : start + BLOCK_BYTES], gil_release_mode=0).to_bytes(_CHECKSUM_BYTES)
         for start in range(0, len(view), BLOCK_BYTES)
     )
 
 
 def extended(checksums: bytes, length: int, more: bytes | bytearray | memoryview) -> bytes:
-    """The checksums of `length` bytes followed by `more`."""
+    """Given the checksums of `length` bytes, those of the same bytes followed by `more`."""
     room = -length % BLOCK_BYTES
     if room:
-        tail = crc32c(more[:room], int.from_bytes(checksums[-_WIDTH:]))
-        checksums = checksums[:-_WIDTH] + tail.to_bytes(_WIDTH)
+        tail = crc32c(more[:room], int.from_bytes(checksums[-_CHECKSUM_BYTES:]))
+        checksums = checksums[:-_CHECKSUM_BYTES] + tail.to_bytes(_CHECKSUM_BYTES)
     return checksums + block_checksums(memoryview(more)[room:])
 
 
 def covering(checksums: bytes, start: int, end: int) -> bytes:
-    """The checksums of the blocks that hold bytes `start` to `end`."""
-    return checksums[start // BLOCK_BYTES * _WIDTH : block_end(end) // BLOCK_BYTES * _WIDTH]
+    """Out of a chunk's checksums, those of the blocks that hold bytes `start` to `end`."""
+    return checksums[
+        start // BLOCK_BYTES * _CHECKSUM_BYTES : block_end(end) // BLOCK_BYTES * _CHECKSUM_BYTES
+    ]
 
 
 def mismatches(expected: bytes, actual: bytes) -> list[int]:
-    """Where the blocks that differ begin, in bytes."""
+    """The offset in bytes of each block whose two checksums differ."""
     if expected == actual:
         return []
     return [
-        at // _WIDTH * BLOCK_BYTES
-        for at in range(0, max(len(expected), len(actual)), _WIDTH)
-        if expected[at : at + _WIDTH] != actual[at : at + _WIDTH]
+        at // _CHECKSUM_BYTES * BLOCK_BYTES
+        for at in range(0, max(len(expected), len(actual)), _CHECKSUM_BYTES)
+        if expected[at : at + _CHECKSUM_BYTES] != actual[at : at + _CHECKSUM_BYTES]
     ]
 
 
 def block_start(offset: int) -> int:
+    """The offset, rounded down to a whole block."""
     return offset - offset % BLOCK_BYTES
 
 
 def block_end(offset: int) -> int:
+    """The offset, rounded up to a whole block."""
     return offset + -offset % BLOCK_BYTES

@@ -12,11 +12,12 @@ import msgspec
 
 
 def without_password(text: str) -> str:
+    """Mask the password of any URL in the text."""
     return re.sub(r"(://[^/:@\s]*):[^/\s]*@", r"\1:***@", text)
 
 
 class Failure(msgspec.Struct, frozen=True):
-    """An error as data."""
+    """An error in a form that can be sent in a reply, or stored in the log."""
 
     kind: str
     message: str
@@ -29,7 +30,7 @@ class DfsError(OSError):
     """An operation on the cluster failed.
 
     A subclass that can cross the wire states its `kind`, which the log stores with a refused
-    request. One that states none arrives as its parent.
+    request. A subclass that states none arrives as its parent class.
     """
 
     kind: ClassVar[str] = "DfsError"
@@ -40,7 +41,7 @@ class DfsError(OSError):
             cls.kind, DfsError.kinds[kind] = kind, cls
 
     def __str__(self) -> str:
-        """A message can quote a URL as it was typed."""
+        """The message, without the password of any URL that it quotes."""
         return without_password(super().__str__())
 
     def failure(self) -> Failure:

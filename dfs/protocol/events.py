@@ -14,7 +14,7 @@ RING_EVENTS = 10_000
 
 
 class Trace(msgspec.Struct, frozen=True, array_like=True):
-    """An operation that is being followed, and the node it has reached. See `tracing.py`."""
+    """An operation that `--explain` follows, and the node that it has reached. See `tracing.py`."""
 
     id: str
     node: str
@@ -24,6 +24,8 @@ TRACE = ContextVar[Trace | None]("trace", default=None)
 
 
 class Event(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One change of state. `what` is a fixed phrase, by which programs tell the kinds apart."""
+
     time: float
     node: str
     what: str
@@ -32,7 +34,7 @@ class Event(msgspec.Struct, frozen=True, omit_defaults=True):
     chunk: int | None = None
     task: str | None = None
     details: dict[str, str | bool | int | float] = {}
-    trace: str = ""  # The followed operation that caused it.
+    trace: str = ""  # The id of the operation that caused it, if `--explain` follows that one.
 
     def __str__(self) -> str:
         chunk = None if self.chunk is None else f"chunk {handle_name(self.chunk)}"
@@ -43,7 +45,7 @@ class Event(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class EventLog:
-    """A node's latest events. Positions count from the node's start."""
+    """A ring of a node's latest events. `position` counts all since the node's start."""
 
     def __init__(self, node: str, wall_time: Callable[[], float]) -> None:
         self._node = node
@@ -63,6 +65,7 @@ class EventLog:
         task: str | None = None,
         **details: str | int | float,
     ) -> None:
+        """Record an event of this node's, and pass it to the listeners."""
         cause = trace.id if (trace := TRACE.get()) else ""
         event = Event(self._wall_time(), self._node, what, why, path, chunk, task, details, cause)
         self.collect(event)
@@ -70,26 +73,31 @@ class EventLog:
             listener(event)
 
     def collect(self, event: Event) -> None:
-        """Keep an event, this node's or another's."""
+        """Add an event to the ring, whether it is this node's or another's."""
         self._ring.append(event)
         self.position += 1
 
     def collect_from(self, sender: str, events: list[Event]) -> None:
-        """Keep another node's events. One that got no answer sends the same again, and more."""
+        """Add another node's events, skipping any that are here already.
+
+        A node whose heartbeat got no reply sends the same events again, followed by newer ones.
+        """
         last = self._last_collected.get(sender)
         for event in events[events.index(last) + 1 if last and last in events else 0 :]:
             self.collect(event)
             self._last_collected[sender] = event
 
     def since(self, position: int) -> list[Event]:
+        """The events after a position, as far as the ring still has them."""
         count = max(0, self.position - position)
         return list(itertools.islice(reversed(self._ring), count))[::-1]
 
 
 def handle_name(handle: int) -> str:
+    """A chunk's handle as it is written in file names and messages."""
     return f"{handle:016x}"
 
 
 def short_name(handle: int) -> str:
-    """Enough of a handle to tell apart the chunks of one story."""
+    """The end of a handle, which is enough to tell apart the chunks of one operation."""
     return f"..{handle_name(handle)[-4:]}"

@@ -1,8 +1,8 @@
 """Reading a chunk from whichever replicas have good blocks of it (GFS 2.4, 5.2).
 
-Clients and chunkservers that make copies share this. Every block is checked against the checksum
-that its writer made. What one replica cannot supply is asked of the next, so a chunk is readable
-as long as each block is good somewhere.
+Clients read with this, and so do chunkservers when they copy a chunk. Every block is checked
+against the checksum that its writer made. What one replica cannot supply is asked of the next, so a
+chunk is readable as long as each block is good somewhere.
 """
 
 import contextlib
@@ -18,15 +18,19 @@ from dfs.protocol.messages.chunks import ChunkLocation, ReadChunk, ReportBadBloc
 from dfs.protocol.ports import File, Host, Stream
 from dfs.protocol.requests import Peer
 
-Span = tuple[int, int]
+Span = tuple[int, int]  # The start and the end of a range of bytes.
 
 
 class Sink(Protocol):
+    """Where the bytes of a read go."""
+
     async def fill(self, stream: Stream, offset: int, length: int) -> bytes:
-        """Take the chunk's bytes from `offset` on, and return their checksums."""
+        """Receive the chunk's bytes from `offset` on, and return their checksums."""
 
 
 class MemorySink:
+    """Receives into a buffer, whose first byte is the chunk's byte at `first_offset`."""
+
     def __init__(self, buffer: memoryview, first_offset: int) -> None:
         self._buffer = buffer
         self._first_offset = first_offset
@@ -38,7 +42,10 @@ class MemorySink:
 
 
 class FileSink:
-    """Bytes land before they are checked, so the file counts only once the fetch has returned."""
+    """Receives into a file, in which the chunk begins at `chunk_offset`.
+
+    Bytes are written before they are checked, so trust the file only once the fetch has returned.
+    """
 
     def __init__(self, file: File, chunk_offset: int = 0) -> None:
         self._file = file
@@ -49,7 +56,7 @@ class FileSink:
 
 
 class ExcludedServers:
-    """Servers that failed us a moment ago, perhaps before the namenode has noticed."""
+    """Servers to avoid for a while, because they have just failed. The namenode may not know."""
 
     def __init__(self, host: Host) -> None:
         self._host = host
@@ -59,6 +66,7 @@ class ExcludedServers:
         self._until[server] = self._host.clock.now() + self._host.timers.suspect_after_seconds
 
     def blame(self, fault: ServerFault) -> None:
+        """Exclude the server that failed in a write, unless it merely refused the request."""
         if fault.should_avoid:
             self.add(fault.server)
 
@@ -68,11 +76,13 @@ class ExcludedServers:
 
 
 class Fetcher:
+    """Reads ranges of chunks. `near` names the chunkserver on the reader's machine, if any."""
+
     def __init__(self, host: Host, channels: Channels, near: str | None) -> None:
         self._host = host
         self._channels = channels
         self._near = near
-        self._busy: Counter[str] = Counter()
+        self._reads_under_way: Counter[str] = Counter()
         self.excluded = ExcludedServers(host)
 
     async def fetch(self, chunk: ChunkLocation, start: int, end: int, sink: Sink) -> str:
@@ -82,12 +92,12 @@ class Fetcher:
         """
         missing = [(start, end)] if start < end else []
         errors: dict[str, DfsError] = {}
-        for peer in self._in_order(chunk):
-            self._busy[peer.id] += 1
+        for peer in self._best_first(chunk):
+            self._reads_under_way[peer.id] += 1
             try:
-                missing = await self._try(peer, chunk, missing, sink, errors)
+                missing = await self._read_spans(peer, chunk, missing, sink, errors)
             finally:
-                self._busy[peer.id] -= 1
+                self._reads_under_way[peer.id] -= 1
             if not missing:
                 return peer.id
         if missing:
@@ -99,17 +109,18 @@ class Fetcher:
             )
         return ""
 
-    def _in_order(self, chunk: ChunkLocation) -> list[Peer]:
+    def _best_first(self, chunk: ChunkLocation) -> list[Peer]:
+        """The replicas in the order to try them: not excluded, then closest, then least busy."""
         excluded = self.excluded.servers()
         rack = next((peer.rack for peer in chunk.replicas if peer.id == self._near), None)
 
         def cost(peer: Peer) -> tuple[int, ...]:
             far = peer.id != self._near, rack is not None and peer.rack != rack
-            return peer.id in excluded, *far, self._busy[peer.id]
+            return peer.id in excluded, *far, self._reads_under_way[peer.id]
 
         return sorted(chunk.replicas, key=cost) + chunk.fallbacks
 
-    async def _try(
+    async def _read_spans(
         self,
         peer: Peer,
         chunk: ChunkLocation,
@@ -121,7 +132,7 @@ class Fetcher:
         missing: list[Span] = []
         for index, span in enumerate(spans):
             try:
-                missing += await self._read(peer, chunk, span, sink)
+                missing += await self._read_span(peer, chunk, span, sink)
             except AccessDenied:
                 raise
             except DfsError as error:
@@ -137,13 +148,17 @@ class Fetcher:
                 await self._channels.call(peer, ReportBadBlock(chunk.handle, missing[0][0]))
         return missing
 
-    async def _read(self, peer: Peer, chunk: ChunkLocation, span: Span, sink: Sink) -> list[Span]:
+    async def _read_span(
+        self, peer: Peer, chunk: ChunkLocation, span: Span, sink: Sink
+    ) -> list[Span]:
+        """Read one span, and return the parts of it that failed their checksums or did not come."""
         start, end = span
         async with self._channels.open(peer) as channel:
             request = ReadChunk(chunk.handle, chunk.version, start, end - start, self._near)
             blocks = await channel.call(request)
             length = min(blocks.length, end - start)
             actual = await sink.fill(channel.stream, start, length)
+            # The server sends whole blocks. The rest of the last is needed only for its checksum.
             overhang = await channel.receive_bytes(blocks.length - length)
         bad = checksums.mismatches(blocks.checksums, checksums.extended(actual, length, overhang))
         missing = [(start + at, min(start + at + BLOCK_BYTES, end)) for at in bad]

@@ -2,11 +2,15 @@
 
     body length (4) | CRC32C of the body (4) | CRC32C of those 8 bytes (4) | body | 0xFF
 
-A cut-off last record is a crash: it was never acknowledged, and is dropped. A whole record with a
-bad checksum is damage, and is reported. The header has its own checksum so that a damaged length
-cannot pass for a cut, and the last byte is never zero because some file systems pad an
-interrupted write with zeros. A disk may also have written a later sector of the last record and not
-an earlier one, which then reads as zeros: that is a crash too.
+Replicas, copies of the operation log, backups and the job master all use this format. It is the
+record of `records.py`, with two additions that let a reader tell a crash from damage:
+
+- A last record that is cut off was never acknowledged, and is dropped. The header has its own
+  checksum so that a damaged length cannot pass for such a cut.
+- Some file systems pad an interrupted write with zeros, so a record's last byte is never zero.
+
+A whole record with a bad checksum is damage, and is reported. The exception is a last record with a
+sector of zeros in it: the crash came when the disk had written a later sector, but not that one.
 """
 
 import itertools
@@ -23,7 +27,9 @@ _PIECE_BYTES = 1 << 20
 _END = b"\xff"
 
 
-class Contents(NamedTuple):
+class JournalContents(NamedTuple):
+    """The good records of a journal, and whether damage follows them."""
+
     records: list[bytes]
     length: int  # Where the last good record ends, and so where the next one goes.
     damaged: bool
@@ -33,14 +39,14 @@ def encode_record(body: bytes) -> bytes:
     return _with_checksum(record_header(body)) + body + _END
 
 
-def read_records(data: bytes) -> Contents:
+def read_records(data: bytes) -> JournalContents:
     """Return the records up to the end, the first cut or the first damage."""
     data = data.rstrip(b"\0")
     records: list[bytes] = []
     position = 0
     while position + _CHECKED_HEADER_BYTES <= len(data):
         if not _is_header(data, position):
-            return Contents(records, position, damaged=not _is_torn(data, position))
+            return JournalContents(records, position, damaged=not _is_torn(data, position))
         header = data[position : position + RECORD_HEADER.size]
         length, _ = RECORD_HEADER.unpack(header)
         end = position + _CHECKED_HEADER_BYTES + length
@@ -48,16 +54,16 @@ def read_records(data: bytes) -> Contents:
             break
         body = data[end - length : end]
         if not matches_header(body, header) or data[end : end + 1] != _END:
-            return Contents(records, position, damaged=not _is_torn(data, position))
+            return JournalContents(records, position, damaged=not _is_torn(data, position))
         records.append(body)
         position = end + 1
-    return Contents(records, position, damaged=False)
+    return JournalContents(records, position, damaged=False)
 
 
 def last_record(read: Callable[[int, int], bytes], size_bytes: int) -> bytes | None:
     """The record that a journal ends with, if every record in it is whole.
 
-    `read` gives its bytes by offset and length, so that a large one need not be in memory.
+    `read` gives the journal's bytes by offset and length, so a large one need not be in memory.
     """
     last, position, length = None, 0, _PIECE_BYTES
     while position < size_bytes:
@@ -81,7 +87,7 @@ def _is_header(data: bytes, position: int) -> bool:
 
 
 def _is_torn(data: bytes, start: int) -> bool:
-    """Whether the bad record at `start` has a sector that was never written, and is the last."""
+    """Whether a crash explains a bad record: it has a sector of zeros, and no record follows."""
     boundaries = range(start + SECTOR_BYTES - start % SECTOR_BYTES, len(data), SECTOR_BYTES)
     pieces = (data[begin:end] for begin, end in itertools.pairwise([start, *boundaries]))
     if all(map(any, pieces)):

@@ -12,13 +12,14 @@ _CLAUSE = r"([ugoa]*)([-+=])([rwxXt]*)"
 
 
 def check(text: str) -> None:
+    """Raise unless the text is a mode."""
     pattern = f"[01]?[0-7]{{3}}|{_CLAUSE}(,{_CLAUSE})*"
     if len(text) > MAX_MODE_CHARS or not re.fullmatch(pattern, text):
         raise InvalidArgument(f"{text!r} is not a mode; write it like 750 or u+w,go-rx")
 
 
 def changed(mode: int, text: str, is_folder: bool) -> int:
-    """What `text` makes of a mode. The log stores such texts, so their meaning must not change."""
+    """Apply `text` to a mode. The log stores such texts, so their meaning must never change."""
     if text.isdigit():
         return int(text, 8)
     for whose, sign, rights in re.findall(_CLAUSE, text):

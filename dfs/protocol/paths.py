@@ -13,9 +13,9 @@ SYSTEM = "/.cairn"
 UPLOADS = f"{SYSTEM}/uploads"
 HIDDEN = f"{SYSTEM}/hidden"
 
-_NO_NAMES = {"", ".", ".."}
+_NOT_NAMES = {"", ".", ".."}
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
-_OURS = re.compile(r"^h?dfs:(//[^/]*/?|/)")
+_CLUSTER_SCHEME = re.compile(r"^h?dfs:(//[^/]*/?|/)")
 _URL = re.compile(r"file:/|(\w+::)*[a-zA-Z][\w+.-]*://")
 
 
@@ -32,7 +32,7 @@ def split(path: str) -> list[str]:
     if path == "/":
         return []
     root, *names = path.split("/")
-    if root or not names or not _NO_NAMES.isdisjoint(names):
+    if root or not names or not _NOT_NAMES.isdisjoint(names):
         raise InvalidArgument(f"{path!r}: not an absolute path without '.', '..' or empty names")
     if len(names) > MAX_DEPTH:
         raise InvalidArgument(f"{path[:60]}...: a path may be at most {MAX_DEPTH} names deep")
@@ -54,19 +54,20 @@ def name(path: str) -> str:
 
 
 def is_within(path: str, folder: str) -> bool:
+    """Whether the path is the folder itself, or lies below it."""
     return path == folder or path.startswith(join(folder, ""))
 
 
 def without_scheme(path: str) -> str:
-    """`dfs:///a`, `hdfs:/a` and `hdfs://host:8020/a` all mean `/a`."""
-    return _OURS.sub("/", path)
+    """The path in a URL: `dfs:///a`, `hdfs:/a` and `hdfs://host:8020/a` all mean `/a`."""
+    return _CLUSTER_SCHEME.sub("/", path)
 
 
 def is_foreign(url: str) -> bool:
     """Whether it names a place outside the cluster, as `s3://bucket/a` and `file:///a` do."""
-    return bool(_URL.match(url)) and not _OURS.match(url)
+    return bool(_URL.match(url)) and not _CLUSTER_SCHEME.match(url)
 
 
 def local(url: str) -> str:
-    """`file:///a` and `file:/a` mean the local `/a`."""
+    """The local path in a URL: `file:///a` and `file:/a` both mean `/a`."""
     return re.sub(r"^file:(//(localhost(?=/))?|(?=/))", "", url)

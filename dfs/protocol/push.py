@@ -1,8 +1,8 @@
-"""The sending end of the push chain (GFS 3.2).
+"""The data flow of a write: pushing bytes along a chain of chunkservers (GFS 3.2).
 
 Data flows apart from control: the writer sends its bytes once, to the first server, and each
 server passes them on as they arrive. Nothing changes until the primary orders a mutation that
-names the push.
+names the push. This is the sending end, and `chunkserver/pushes.py` is the receiving end.
 """
 
 import contextlib
@@ -40,6 +40,8 @@ class Source(Protocol):
 
 
 class MemorySource:
+    """A `Source` of bytes that are in memory."""
+
     def __init__(self, data: Bytes) -> None:
         self._data = data
         self.length = len(data)
@@ -61,7 +63,7 @@ def raise_if_fault(fault: ServerFault | None) -> None:
 
 @contextlib.contextmanager
 def blaming(server: str, kind: type[OSError] = OSError) -> Iterator[None]:
-    """Lay an error at this server's door, unless it already names another."""
+    """Turn an error into a `WriteFailed` that names this server, unless it names one already."""
     try:
         yield
     except (WriteFailed, AccessDenied):
@@ -76,9 +78,14 @@ def blaming(server: str, kind: type[OSError] = OSError) -> Iterator[None]:
 
 @contextlib.asynccontextmanager
 async def pushing(channels: Channels, peer: Peer, push: Push) -> AsyncIterator[Channel]:
-    """Get the chain ready, let the caller send the bytes, then wait until all have them."""
+    """Push to a chain of servers that begins with `peer`.
+
+    This waits until the chain is ready, gives the caller the channel to send the bytes on, and then
+    waits until every server has them.
+    """
     async with contextlib.AsyncExitStack() as stack:
         with blaming(peer.id):
+            # Each link waits longer than the next, so the one nearest to a stalled server names it.
             slack = 1 + len(push.onward) / 2
             channel = await stack.enter_async_context(channels.open(peer, slack=slack))
             raise_if_fault(await channel.call(push))

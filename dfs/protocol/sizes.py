@@ -8,7 +8,7 @@ _UNITS = "BKMGTP"
 
 
 def parse_size(text: str) -> int:
-    """`64MiB`, `64M` and `64mb` all mean 64 * 2**20, as they do in Hadoop."""
+    """A size in bytes. `64MiB`, `64M` and `64mb` all mean 64 * 2**20, as they do in Hadoop."""
     match = re.fullmatch(r"\s*(\d{1,20}(?:\.\d+)?)\s*(?:([KMGTP])I?)?B?\s*", text.upper())
     if not match:
         raise InvalidArgument(f"{text!r} is not a size; write it like 64MiB, 512K or 4096")

@@ -1,4 +1,4 @@
-"""Small shapes of concurrency that the protocols share. No task outlives the call that made it."""
+"""Helpers for asyncio that the protocols share. No task outlives the call that made it."""
 
 import asyncio
 import contextlib
@@ -32,7 +32,11 @@ async def cancel(*tasks: "asyncio.Future[T]") -> None:
 async def await_uncancelled(
     future: "asyncio.Future[T]", on_cancel: Callable[[], None] = lambda: None
 ) -> T:
-    """Await a future that must not be abandoned: a cancellation calls `on_cancel`, and waits."""
+    """Await work that must not be abandoned halfway.
+
+    If the caller is cancelled, this calls `on_cancel`, waits for the work to end, and only then
+    passes the cancellation on.
+    """
     try:
         return await asyncio.shield(future)
     except asyncio.CancelledError:
@@ -67,7 +71,7 @@ async def map_concurrently(
 
 
 async def in_slices(items: Iterable[T], size: int = 250) -> AsyncIterator[list[T]]:
-    """Go through many things, and let other work have a turn after each few."""
+    """Yield the items `size` at a time, and let other tasks run between the slices."""
     remaining = iter(items)
     while few := list(itertools.islice(remaining, size)):
         yield few
@@ -75,7 +79,7 @@ async def in_slices(items: Iterable[T], size: int = 250) -> AsyncIterator[list[T
 
 
 async def result_or_error(work: Awaitable[T]) -> T | DfsError:
-    """The result, or the error as a value."""
+    """Await the work, and return its error in place of raising it."""
     try:
         return await work
     except DfsError as error:
@@ -83,12 +87,13 @@ async def result_or_error(work: Awaitable[T]) -> T | DfsError:
 
 
 class Locks(Generic[K]):
-    """A lock for each key, kept only while someone holds it or waits for it."""
+    """A lock for each key, as in `async with locks(key)`. One exists only while it is in use."""
 
     def __init__(self) -> None:
         self._locks: dict[K, tuple[asyncio.Lock, int]] = {}
 
     def __contains__(self, key: K) -> bool:
+        """Whether anyone holds this key's lock, or waits for it."""
         return key in self._locks
 
     @contextlib.asynccontextmanager

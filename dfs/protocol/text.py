@@ -2,12 +2,8 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from dfs.protocol.errors import DfsError, is_disk_full
-
-if TYPE_CHECKING:
-    pass
 
 
 def local_time(seconds: float, pattern: str = "%Y-%m-%d %H:%M") -> str:

@@ -21,7 +21,6 @@ from dfs.protocol.errors import (
     NotFound,
     WrongCluster,
 )
-from dfs.protocol.messages.chunks import ListLogCopies, ReadLogCopy
 from dfs.protocol.messages.cluster import (
     BackupPiece,
     PrepareRestore,
@@ -31,6 +30,7 @@ from dfs.protocol.messages.cluster import (
     RestorePoint,
     StageBackup,
 )
+from dfs.protocol.messages.log_copies import ListLogCopies, ReadLogCopy
 from dfs.protocol.requests import Peer
 from dfs.protocol.tasks import result_or_error
 from namenode.chunkservers import safe_mode

@@ -13,7 +13,7 @@ import contextlib
 import itertools
 
 from dfs.protocol.errors import Damaged, DfsError
-from dfs.protocol.messages.chunks import DropLogCopies
+from dfs.protocol.messages.log_copies import DropLogCopies
 from dfs.protocol.tasks import cancel, gather_or_cancel, result_or_error
 from namenode.chunkservers import placement
 from namenode.chunkservers.registry import Server

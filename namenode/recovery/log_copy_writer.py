@@ -13,13 +13,13 @@ from collections.abc import Iterator
 from typing import Literal, TypeVar
 
 from dfs.protocol.errors import Conflict
-from dfs.protocol.messages.chunks import (
+from dfs.protocol.messages.cluster import BackupCursor
+from dfs.protocol.messages.log_copies import (
     LOG_PIECE_BYTES,
     ReadLogCopyEnds,
     ResumeLogCopy,
     WriteLogCopy,
 )
-from dfs.protocol.messages.cluster import BackupCursor
 from dfs.protocol.requests import Request
 from dfs.protocol.tasks import gather_or_cancel
 from namenode.chunkservers.registry import Server

@@ -13,7 +13,7 @@ from dfs.protocol.channels import Channel, ChannelServer
 from dfs.protocol.checksums import block_checksums
 from dfs.protocol.errors import DfsError
 from dfs.protocol.journal import read_records
-from dfs.protocol.messages import chunks
+from dfs.protocol.messages import chunks, log_copies
 from dfs.protocol.messages.chunks import FIRST_VERSION, Blocks, ReplicaState
 from dfs.protocol.messages.cluster import Heartbeat, Register, ServerUsage
 from dfs.protocol.ports import Host
@@ -42,9 +42,12 @@ class StandIn:
             chunks.ListReplicas: self._holdings,
             chunks.CopyReplica: self._copy,
         }
-        routes |= {chunks.WriteLogCopy: self._write_log, chunks.ReadLogCopyEnds: self._log_ends}
-        routes |= dict.fromkeys((chunks.ResumeLogCopy, chunks.DropLogCopies), self._agree)
-        self._log_copy: list[chunks.LogCopyEnd] = []  # Only its end is kept.
+        routes |= {
+            log_copies.WriteLogCopy: self._write_log,
+            log_copies.ReadLogCopyEnds: self._log_ends,
+        }
+        routes |= dict.fromkeys((log_copies.ResumeLogCopy, log_copies.DropLogCopies), self._agree)
+        self._log_copy: list[log_copies.LogCopyEnd] = []  # Only its end is kept.
         self.server = ChannelServer(host, routes, {chunks.ReadChunk: self._read})
 
     def keep(self, handle: int) -> None:
@@ -89,14 +92,14 @@ class StandIn:
         self.keep(request.chunk.handle)
         return _replica(request.chunk.handle)
 
-    async def _write_log(self, request: chunks.WriteLogCopy, channel: Channel) -> None:
+    async def _write_log(self, request: log_copies.WriteLogCopy, channel: Channel) -> None:
         if request.step != "draft":
             size, records = request.offset + len(request.data), read_records(request.data).records
             self._log_copy = [
-                chunks.LogCopyEnd(request.session_token.epoch, size, r) for r in records[-1:]
+                log_copies.LogCopyEnd(request.session_token.epoch, size, r) for r in records[-1:]
             ]
 
-    async def _log_ends(self, request: object, channel: Channel) -> list[chunks.LogCopyEnd]:
+    async def _log_ends(self, request: object, channel: Channel) -> list[log_copies.LogCopyEnd]:
         return self._log_copy
 
     async def _agree(self, request: object, channel: Channel) -> None:

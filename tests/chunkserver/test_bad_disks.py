@@ -212,14 +212,14 @@ async def test_a_refused_record_leaves_no_file(sim):
 
 async def test_the_events_of_an_unanswered_heartbeat_are_recorded_once(sim):
     await up(sim)
-    membership, beats = sim.namenodes[NAMENODE].service.membership, []
-    heartbeat = membership.heartbeat
+    handler, beats = sim.namenodes[NAMENODE].service.heartbeats, []
+    heartbeat = handler.heartbeat
 
     def counting(request, caller):
         beats.extend(event for event in request.events if event.what == "something happened")
         return heartbeat(request, caller)
 
-    membership.heartbeat = counting
+    handler.heartbeat = counting
     sim.fabric.cut(NAMENODE, "cs1")
     sim.chunkservers["cs1"]._host.events.emit("something happened")
     await asyncio.sleep(10)

@@ -6,8 +6,8 @@ import copy
 import pytest
 
 from dfs.protocol.errors import OutcomeUnknown, Refused
-from dfs.protocol.messages.chunks import DropLogCopies
 from dfs.protocol.messages.cluster import Drain, TakeCheckpoint
+from dfs.protocol.messages.log_copies import DropLogCopies
 from namenode.log.archive import Archive
 from namenode.log.replay import recover
 from namenode.metadata.changes import FolderMade

@@ -1,6 +1,7 @@
-"""What chunkservers are asked, by clients, by each other and by the namenode. All over frames."""
+"""The requests that chunkservers answer, from clients, from each other and from the namenode.
 
-from typing import Literal
+`chunkserver/chunkserver.py` has the handler of each. Lengths and offsets are in bytes.
+"""
 
 import msgspec
 
@@ -15,16 +16,17 @@ REPLICA_FOLDER = "chunks"
 
 
 def epoch_of(handle: int) -> int:
-    """A handle is the id of the epoch that made it, then 32 bits of a count."""
+    """The id of the epoch that made a chunk. A handle is that id, and then 32 bits of a count."""
     return handle >> 32
 
 
 def replica_file(handle: int) -> str:
+    """Where a replica's bytes lie within a chunkserver's folder."""
     return f"{REPLICA_FOLDER}/{handle_name(handle)}.chunk"
 
 
 def max_record_bytes(chunk_size: int) -> int:
-    """A record never spans chunks, so this bounds the room that one can leave unused."""
+    """A record never spans chunks, so this limit bounds the room left unused (GFS 3.3)."""
     return chunk_size // 4
 
 
@@ -37,17 +39,17 @@ class ChunkLocation(msgspec.Struct, frozen=True):
     replicas: list[Peer]  # Live and, for all that is known, intact. The least busy comes first.
     fallbacks: list[Peer] = []  # Silent or damaged, and worth a try when the others fail.
     replication: int = 0  # The highest that any file with this chunk asks for.
-    damaged: int = 0
+    damaged: int = 0  # How many replicas are known to be damaged.
     offset: int = 0  # Where the chunk begins in its file.
-    primary: str | None = None
+    primary: str | None = None  # The server that holds the lease, if the chunk is open.
 
 
 class Lease(msgspec.Struct, frozen=True):
-    """One replica's right to order the mutations of one version of a chunk."""
+    """One replica's right to order the mutations of one version of a chunk (GFS 3.1)."""
 
     handle: int
     version: int
-    replicas: list[Peer]  # The primary comes first.
+    replicas: list[Peer]  # The primary comes first, and then the secondaries.
 
     @property
     def primary(self) -> Peer:
@@ -55,10 +57,21 @@ class Lease(msgspec.Struct, frozen=True):
 
 
 class ReplicaState(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """What a chunkserver says of one of its replicas, as in a block report."""
+
     handle: int
     version: int
     length: int
     damaged: bool = False
+
+
+class JournalEntry(msgspec.Struct, array_like=True):
+    """One step in a replica's journal, or all of its steps added up."""
+
+    version: int
+    length: int
+    checksums: bytes  # From the block in which the replica ended before this step.
+    records: list[tuple[str, int]]  # The request id and offset of each record appended.
 
 
 class ServerFault(msgspec.Struct, frozen=True):
@@ -72,18 +85,34 @@ class ServerFault(msgspec.Struct, frozen=True):
         return f"{self.server}: {self.cause}"
 
 
-# Reading
+class SessionToken(msgspec.Struct, frozen=True):
+    """Shows that a request comes from the namenode with which the chunkserver last registered.
+
+    It is void once the server has registered again, as it does when either side has restarted.
+    """
+
+    cluster_id: str
+    epoch: int
+    session: str
+
+
+# Reading (GFS 2.4)
 
 
 class Blocks(msgspec.Struct):
-    """Announces `length` raw bytes: whole blocks, so perhaps more than was asked for, and fewer if
-    that is all the replica has."""
+    """Announces the raw bytes that follow it, with a checksum for each block of them.
+
+    They are whole blocks, so there may be more than were asked for. There are fewer if the replica
+    has no more.
+    """
 
     length: int
     checksums: bytes
 
 
 class ReadChunk(Request[Blocks], tag="ReadChunk"):
+    """Reader to any replica: send these bytes, if you have this version or a later one."""
+
     handle: int
     version: int
     offset: int  # The start of a block.
@@ -92,14 +121,42 @@ class ReadChunk(Request[Blocks], tag="ReadChunk"):
 
 
 class ReportBadBlock(Request[None], tag="ReportBadBlock"):
-    """A reader found this block bad. The server judges for itself."""
+    """Reader to a replica: this block of yours failed its checksum, so check it yourself."""
 
     handle: int
     offset: int
 
 
+class GetCommittedLength(Request[int], tag="GetCommittedLength"):
+    """Namenode to primary, on behalf of a reader: how much of this open chunk is committed?"""
+
+    handle: int
+    version: int
+
+
+class ConfirmVersion(Request[None], tag="ConfirmVersion"):
+    """Primary to secondary, before it gives a length: is this still your version?"""
+
+    handle: int
+    version: int
+
+
+class ReadReplicaJournal(Request[JournalEntry], tag="ReadReplicaJournal"):
+    """Chunkserver or client to a replica: send your checksums and request ids, without the bytes.
+
+    A chunkserver needs them to copy or compare a chunk, and a client for a file's checksum.
+    """
+
+    handle: int
+    version: int
+
+
 class ListReplicas(Request[list[ReplicaState]], tag="ListReplicas"):
-    """From a shadow, which gets no reports: which of these do you have?"""
+    """Namenode to chunkserver: which of these chunks do you have, right now?
+
+    A shadow asks because it gets no block reports, and the active namenode when it cannot wait for
+    one or is about to publish an upload.
+    """
 
     handles: list[int]
 
@@ -110,138 +167,10 @@ class BytesServed(msgspec.Struct):
 
 
 class GetBytesServed(Request[BytesServed], tag="GetBytesServed"):
-    pass
+    """A demo or benchmark to a chunkserver: how much have you sent to readers since your start?"""
 
 
-# Writing: first the data flows, then the primary orders a mutation that uses it.
-
-
-class Push(Request[ServerFault | None], tag="Push"):
-    """Answered twice: when the whole chain is ready, and when it has the raw bytes sent between."""
-
-    push_id: str
-    length: int
-    checksums: bytes
-    onward: list[Peer]
-    handle: int | None  # Whose lease to keep alive meanwhile.
-
-
-class CreateFromPush(msgspec.Struct, tag="CreateFromPush"):
-    """A new chunk, from pushed bytes."""
-
-    push_id: str
-
-
-class CreateFromPatch(msgspec.Struct, tag="CreateFromPatch"):
-    """A new chunk: a copy of `base` with pushed bytes laid over it."""
-
-    base: ChunkLocation
-    offset: int
-    push_id: str
-
-
-class Record(msgspec.Struct, array_like=True):
-    request_id: str
-    data: bytes
-    checksum: int
-
-
-class AddRecords(msgspec.Struct, tag="AddRecords"):
-    """Records for the end of a chunk."""
-
-    offset: int
-    records: list[Record]
-
-
-class Commit(Request[ServerFault | None], tag="Commit"):
-    """To the primary of a new chunk: make it, on every replica."""
-
-    handle: int
-    mutation: CreateFromPush | CreateFromPatch
-
-
-class AppendRecord(Request[int | ServerFault | None], tag="AppendRecord"):
-    """To the primary. Answered with the record's offset in the chunk, or None if it is full."""
-
-    handle: int
-    version: int
-    record: Record
-
-
-class ApplyMutation(Request[None], tag="ApplyMutation"):
-    """From the primary to a secondary. Answered once the mutation is synced."""
-
-    handle: int
-    version: int
-    serial: int
-    mutation: CreateFromPush | CreateFromPatch | AddRecords
-
-
-class SmallChunk(msgspec.Struct, array_like=True, gc=False):
-    """A new chunk of too few bytes to be worth a push. They ride with the commit."""
-
-    handle: int
-    data: bytes
-    checksums: bytes
-
-
-class CommitSmall(Request[ServerFault | None], tag="CommitSmall"):
-    """To the primary of all these: make them, on every replica. After a fault none counts."""
-
-    chunks: list[SmallChunk]
-
-
-class ApplySmall(Request[None], tag="ApplySmall"):
-    """From the primary to a secondary: its share of them. Answered once all are synced."""
-
-    chunks: list[SmallChunk]
-
-
-class FindRecord(Request[int | None], tag="FindRecord"):
-    """The offset of the record with this id, if the replica has it."""
-
-    handle: int
-    version: int
-    request_id: str
-
-
-class GetCommittedLength(Request[int], tag="GetCommittedLength"):
-    """To the primary: how much of the chunk is committed?"""
-
-    handle: int
-    version: int
-
-
-class ConfirmVersion(Request[None], tag="ConfirmVersion"):
-    """From the primary to a secondary: is this still your version?"""
-
-    handle: int
-    version: int
-
-
-class JournalEntry(msgspec.Struct, array_like=True):
-    """One step in a replica's history, or all of them added up."""
-
-    version: int
-    length: int
-    checksums: bytes  # From the block in which the replica ended before.
-    records: list[tuple[str, int]]  # The request id and offset of each record appended.
-
-
-class ReadReplicaJournal(Request[JournalEntry], tag="ReadReplicaJournal"):
-    handle: int
-    version: int
-
-
-# Orders from the namenode
-
-
-class SessionToken(msgspec.Struct, frozen=True):
-    """Good for one session of one chunkserver, and so void once either side has restarted."""
-
-    cluster_id: str
-    epoch: int
-    session: str
+# Writing (GFS 3.1, figure 2): first the data flows, and then the primary orders a mutation.
 
 
 class GrantWriteLeases(Request[None], tag="GrantWriteLeases"):
@@ -249,6 +178,78 @@ class GrantWriteLeases(Request[None], tag="GrantWriteLeases"):
 
     session_token: SessionToken
     leases: list[Lease]
+
+
+class Push(Request[ServerFault | None], tag="Push"):
+    """Client to the first server of a chain, and each to the next: keep these bytes for a mutation.
+
+    It is answered twice: when the whole chain is ready, and again when every server has the raw
+    bytes, which are sent between the two answers.
+    """
+
+    push_id: str
+    length: int
+    checksums: bytes
+    onward: list[Peer]  # The rest of the chain.
+    handle: int | None  # The chunk whose lease is to be kept alive meanwhile.
+
+
+class CreateFromPush(msgspec.Struct, tag="CreateFromPush"):
+    """A mutation that makes a new chunk from pushed bytes."""
+
+    push_id: str
+
+
+class CreateFromPatch(msgspec.Struct, tag="CreateFromPatch"):
+    """A mutation that makes a new chunk: a copy of `base`, with pushed bytes laid over it."""
+
+    base: ChunkLocation
+    offset: int
+    push_id: str
+
+
+class Record(msgspec.Struct, array_like=True):
+    """The bytes of one record append. The request id lets a retry be recognised."""
+
+    request_id: str
+    data: bytes
+    checksum: int
+
+
+class AddRecords(msgspec.Struct, tag="AddRecords"):
+    """A mutation that adds records to a chunk, which must end at `offset` until then."""
+
+    offset: int
+    records: list[Record]
+
+
+class Commit(Request[ServerFault | None], tag="Commit"):
+    """Client to primary, after its push: make this new chunk on every replica.
+
+    This is the write request of GFS figure 2, step 4.
+    """
+
+    handle: int
+    mutation: CreateFromPush | CreateFromPatch
+
+
+class ApplyMutation(Request[None], tag="ApplyMutation"):
+    """Primary to secondary: apply the mutation with this serial number, and answer once synced."""
+
+    handle: int
+    version: int
+    serial: int
+    mutation: CreateFromPush | CreateFromPatch | AddRecords
+
+
+# Record append (GFS 3.3)
+
+
+class CreateReplica(Request[ReplicaState], tag="CreateReplica"):
+    """Namenode to chunkserver: make an empty replica of a new chunk that will be appended to."""
+
+    session_token: SessionToken
+    handle: int
 
 
 class GrantAppendLease(Request[None], tag="GrantAppendLease"):
@@ -260,11 +261,23 @@ class GrantAppendLease(Request[None], tag="GrantAppendLease"):
     chunk_size: int  # How far appends may take it.
 
 
-class CreateReplica(Request[ReplicaState], tag="CreateReplica"):
-    """Namenode to chunkserver: make an empty replica of a new chunk that will be appended to."""
+class AppendRecord(Request[int | ServerFault | None], tag="AppendRecord"):
+    """Client to primary: append this record. The answer is its offset, or None if it won't fit."""
 
-    session_token: SessionToken
     handle: int
+    version: int
+    record: Record
+
+
+class FindRecord(Request[int | None], tag="FindRecord"):
+    """Client to a replica, after a failed append and a fence: where is my record, if anywhere?"""
+
+    handle: int
+    version: int
+    request_id: str
+
+
+# Versions and stale replicas (GFS 4.5)
 
 
 class OpenReplicaReport(msgspec.Struct):
@@ -277,7 +290,10 @@ class OpenReplicaReport(msgspec.Struct):
 
 
 class StopAppends(Request[OpenReplicaReport], tag="StopAppends"):
-    """Take no more records under `version`. This writes nothing, so a bad disk can obey too."""
+    """Namenode to a replica, before a fence: take no more records under this version.
+
+    This writes nothing, so a server whose disk is full or read-only can comply too.
+    """
 
     session_token: SessionToken
     handle: int
@@ -285,16 +301,36 @@ class StopAppends(Request[OpenReplicaReport], tag="StopAppends"):
 
 
 class Fence(Request[ReplicaState], tag="Fence"):
-    """Persist `version`, refuse older ones from now on, and report."""
+    """Namenode to a replica: store this new version, and refuse older ones from now on."""
 
     session_token: SessionToken
     handle: int
     version: int
-    committed: ReplicaState  # A replica behind this refuses.
+    committed: ReplicaState  # What the log has of the chunk. A replica with less refuses.
+
+
+class CompareStale(Request[ReplicaState | None], tag="CompareStale"):
+    """Namenode to a stale replica: do you have anything that the current chunk lacks?
+
+    The answer is the replica's state if it does, and None if not.
+    """
+
+    current: ChunkLocation
+
+
+class SetAside(Request[ReplicaState], tag="SetAside"):
+    """Namenode to a stale replica: keep your bytes under a new handle, as a chunk of their own."""
+
+    session_token: SessionToken
+    stale: ReplicaState
+    new_handle: int
+
+
+# Re-replication (GFS 4.3)
 
 
 class CopyReplica(Request[ReplicaState], tag="CopyReplica"):
-    """Fetch a chunk, its request ids included, and keep it as `version`."""
+    """Namenode to chunkserver: fetch this chunk from its replicas, and keep it as `version`."""
 
     session_token: SessionToken
     chunk: ChunkLocation
@@ -303,87 +339,46 @@ class CopyReplica(Request[ReplicaState], tag="CopyReplica"):
 
 class Verification(msgspec.Struct):
     state: ReplicaState
-    digest: str  # SHA-256 of the bytes asked about.
-    id: str
+    digest: str  # The SHA-256 of the first `digest_bytes`, if any were asked for.
+    id: str  # `DeleteReplica` has to name it.
 
 
 class VerifyReplica(Request[Verification], tag="VerifyReplica"):
-    """Check the whole replica against its checksums, now. This voids any earlier ticket."""
+    """Namenode, fsck or dashboard to a replica: check all your blocks against their checksums.
+
+    This voids the replica's earlier verification, and so any `DeleteReplica` that is on its way.
+    """
 
     handle: int
     digest_bytes: int = 0
 
 
 class DeleteReplica(Request[None], tag="DeleteReplica"):
-    """Delete the replica, if it is unchanged since the recent inspection that gave the ticket."""
+    """Namenode to a replica: delete yourself, if nothing has changed since this verification."""
 
     session_token: SessionToken
     handle: int
     verification_id: str
 
 
-class CompareStale(Request[ReplicaState | None], tag="CompareStale"):
-    """Answered with the stale replica if it has bytes that the current chunk lacks, else None."""
-
-    current: ChunkLocation
+# Small chunks, which are written many at a time. See `chunkserver/small_chunks.py`.
 
 
-class SetAside(Request[ReplicaState], tag="SetAside"):
-    """Keep a stale replica under a new handle, as a chunk of its own."""
+class SmallChunk(msgspec.Struct, array_like=True, gc=False):
+    """A new chunk of too few bytes to be worth a push. They ride with the commit."""
 
-    session_token: SessionToken
-    stale: ReplicaState
-    new_handle: int
-
-
-# Copies of the namenode's log, one for each epoch
-
-LOG_PIECE_BYTES = 4 << 20
-
-
-class WriteLogCopy(Request[None], tag="WriteLogCopy"):
-    """A draft grows until it is finished. It then takes the place of the epoch's copy."""
-
-    session_token: SessionToken
-    step: Literal["draft", "finish", "extend"]
-    offset: int
+    handle: int
     data: bytes
-    serial: int = 0  # Rises with each order about the log, so that a late one can be refused.
-    log_position: int = (
-        0  # The position that the server has then seen, unless it is to keep its mark.
-    )
+    checksums: bytes
 
 
-class LogCopyEnd(msgspec.Struct):
-    epoch: int
-    size_bytes: int
-    last_record: bytes  # It says how far the copy reaches.
+class CommitSmall(Request[ServerFault | None], tag="CommitSmall"):
+    """Client to the primary of all these chunks: make them. After a fault, none of them counts."""
+
+    chunks: list[SmallChunk]
 
 
-class ReadLogCopyEnds(Request[list[LogCopyEnd]], tag="ReadLogCopyEnds"):
-    """Of the copies that pass a check from end to end."""
+class ApplySmall(Request[None], tag="ApplySmall"):
+    """Primary to secondary: make your share of the small chunks, and answer once all are synced."""
 
-
-class ResumeLogCopy(Request[None], tag="ResumeLogCopy"):
-    """Make the copy of an earlier epoch that of this one, so that it can be extended."""
-
-    session_token: SessionToken
-    epoch: int
-    serial: int
-
-
-class DropLogCopies(Request[None], tag="DropLogCopies"):
-    session_token: SessionToken
-    keep: int | None  # An epoch.
-    serial: int = 0
-
-
-class ListLogCopies(Request[list[int]], tag="ListLogCopies"):
-    pass
-
-
-class ReadLogCopy(Request[bytes], tag="ReadLogCopy"):
-    """A piece of it, or nothing at its end."""
-
-    epoch: int
-    offset: int
+    chunks: list[SmallChunk]
