@@ -28,6 +28,8 @@ COMMAND_MODULES = (
     "about_files.attributes",
     "growing_files.appends",
     "chunks.replicas",
+    "chunks.garbage",
+    "chunks.events",
     "jobs.run",
     "jobs.sample",
     "jobs.job",

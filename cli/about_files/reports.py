@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 commands = typer.Typer()
 
 
-def tree(fs: "FileSystem", top: Status, *, exact: bool) -> Iterator[Status]:
+def _top_and_below(fs: "FileSystem", top: Status, *, exact: bool) -> Iterator[Status]:
     yield top
     if top.is_folder:
         yield from fs.walk(top.path, exact=exact, lenient=True)
@@ -126,11 +126,11 @@ def stat(
         if json:
             return print_json(found)
         for status in found:
-            print(_filled(form, status))
+            print(_fill_in_format(form, status))
     return None
 
 
-def _filled(form: str, status: Status) -> str:
+def _fill_in_format(form: str, status: Status) -> str:
     facts = {
         "n": paths.name(status.path),
         "F": "directory" if status.is_folder else "regular file",
@@ -169,7 +169,9 @@ def test(
     raise typer.Exit(0 if verdicts and all(verdicts) else 1)
 
 
-class Kind(StrEnum):
+class EntryType(StrEnum):
+    """The values of `find -type`: a file, or a folder."""
+
     f = "f"
     d = "d"
 
@@ -183,7 +185,7 @@ def find(
     loose_names: Annotated[
         list[str] | None, typer.Option("-iname", metavar="GLOB", help="The same, in any case.")
     ] = None,
-    kind: Annotated[Kind | None, typer.Option("-type", help="Only files, or folders.")] = None,
+    kind: Annotated[EntryType | None, typer.Option("-type", help="Only files, or folders.")] = None,
     zero: Annotated[bool, typer.Option("-print0", help="End each path with a NUL.")] = False,
     implied: Annotated[bool, typer.Option("-print", "-a", "-and", hidden=True)] = False,
     json: Json = False,
@@ -196,9 +198,9 @@ def find(
     found: list[Status] = []
 
     def search(top: Status) -> None:
-        for entry in tree(fs, top, exact=json):
+        for entry in _top_and_below(fs, top, exact=json):
             named = all(pattern.match(paths.name(entry.path)) for pattern in wanted)
-            if not named or (kind and entry.is_folder != (kind == Kind.d)):
+            if not named or (kind and entry.is_folder != (kind == EntryType.d)):
                 continue
             found.append(entry) if json else print(entry.path, end="\0" if zero else "\n")
 

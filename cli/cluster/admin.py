@@ -4,12 +4,10 @@ from typing import Annotated
 
 import typer
 
-from cli.chunks.replicas import await_zero
 from cli.cluster import PANEL, recovery
 from cli.shared.connection import connect
 from cli.shared.options import Json
 from cli.shared.output import note, print_json, print_table
-from dfs.protocol.errors import DfsError
 from dfs.protocol.events import handle_name
 from dfs.protocol.messages import cluster
 from dfs.protocol.messages.files import MAX_BATCH
@@ -49,20 +47,7 @@ def drain(
         fs.admin.drain(node, draining=not undo)
         if undo:
             return print(f"{node} takes replicas again")
-
-        def remaining() -> int:
-            status = fs.admin.status()
-            server = next(server for server in status.servers if server.peer.id == node)
-            if status.warnings:
-                raise DfsError(f"{node} cannot be emptied yet. {status.warnings[0]}")
-            if server.state != "live":
-                raise DfsError(
-                    f"{node} is {server.state}, so it cannot be emptied; it gets no new replicas, "
-                    "and `dfs fsck` shows whether anything depends on it"
-                )
-            return server.in_use if server.reported else 1
-
-        await_zero(fs, remaining, f"replicas are still on {node}; see `dfs events`")
+        fs.admin.await_drained(node)
     return print(f"{node} is empty and safe to remove")
 
 
@@ -80,13 +65,18 @@ def oplog(
     if json:
         return print_json(lines)
     rows = [
-        [line.position, line.epoch, local_time(line.time, "%H:%M:%S"), *_words(line.change)]
+        [
+            line.position,
+            line.epoch,
+            local_time(line.time, "%H:%M:%S"),
+            *_change_and_fields(line.change),
+        ]
         for line in lines
     ]
     return print_table([["POSITION", "EPOCH", "TIME", "CHANGE", "FIELDS"], *rows], right=(0, 1))
 
 
-def _words(change: dict[str, object]) -> tuple[object, str]:
+def _change_and_fields(change: dict[str, object]) -> tuple[object, str]:
     fields = (
         f"{name}=[{len(value)}]" if isinstance(value, list) else f"{name}={value}"
         for name, value in change.items()
@@ -98,7 +88,6 @@ def _words(change: dict[str, object]) -> tuple[object, str]:
 @admin.command()
 def checkpoint(json: Json = False) -> None:
     """Write a checkpoint now, so that the next start has no log to replay."""
-
     with connect() as fs:
         position = fs.admin.checkpoint()
     print_json({"position": position}) if json else print(f"Checkpoint at position {position}")

@@ -12,6 +12,7 @@ commands = typer.Typer()
 
 
 def _setting(key: str, meaning: str, **more: Any) -> Any:
+    """Declare the option and the environment variable for one key of a node's settings."""
     flag = f"--{key.replace('_', '-')}"
     return typer.Option(flag, envvar=f"DFS_{key.upper()}", help=meaning, **more)
 

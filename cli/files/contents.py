@@ -27,6 +27,7 @@ def cat(patterns: Paths) -> None:
 
 
 def copy_out(fs: "FileSystem", patterns: list[str], output: IO[bytes]) -> None:
+    """Write the files that the patterns match to a stream, one after the other."""
     with Failures() as failures:
         failures.each(fs, patterns, lambda match: output.writelines(_pieces(fs, match.path)))
 

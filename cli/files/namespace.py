@@ -76,7 +76,10 @@ def ls(
 def _entries(
     fs: "FileSystem", path: str, opened: bool, recursive: bool, failures: Failures
 ) -> list[Status]:
-    """One file whose true length cannot be had should not hide the rest of its folder."""
+    """List what `ls` shows for one path.
+
+    If the exact length of one file cannot be had, the rest of its folder is still listed.
+    """
 
     def look(exact: bool) -> list[Status]:
         if not opened:
@@ -124,12 +127,12 @@ def mkdir(
                 return
         for name in names:
             with failures.caught():
-                _have_home_for(fs, name)
+                _make_home_if_relative(fs, name)
                 fs.mkdir(name, parents=parents)
 
 
-def _have_home_for(fs: "FileSystem", name: str) -> None:
-    """The user's folder is made when a relative path first needs it."""
+def _make_home_if_relative(fs: "FileSystem", name: str) -> None:
+    """Make the user's folder when a relative path first needs it."""
     if not paths.without_scheme(name).startswith("/"):
         fs.mkdir(fs.home)
 
@@ -142,7 +145,7 @@ def mv(
     """Rename a file or folder, or move several into a folder. Nothing is ever replaced."""
     with connect() as fs, Failures() as failures:
         found = [match for source in sources for match in fs.matching(source, exact=False)]
-        _have_home_for(fs, target)
+        _make_home_if_relative(fs, target)
         existing, place = fs.find(target), fs.resolve(target)
         into = existing is not None and existing.is_folder
         if not into and (len(found) > 1 or target.endswith("/")):
@@ -164,16 +167,16 @@ def rm(
 ) -> None:
     """Delete files. They are only hidden until the retention ends: see `undelete` and `gc`."""
     with explained(explain, mermaid) as fs, Failures() as failures:
-        doomed: dict[str, None] = {}
+        to_delete: dict[str, None] = {}
         for pattern in patterns:
             with failures.caught():
                 for match in (fs.glob if force else fs.matching)(pattern, exact=False):
                     if match.is_folder and not recursive:
                         failures.add(IsAFolder(f"{match.path}: is a folder; use rm -r"))
                     else:
-                        doomed[match.path] = None
-        errors = fs.run(fs.client.delete_all(list(doomed), recursive=recursive))
-        for path, error in zip(doomed, errors, strict=True):
+                        to_delete[match.path] = None
+        errors = fs.run(fs.client.delete_all(list(to_delete), recursive=recursive))
+        for path, error in zip(to_delete, errors, strict=True):
             if not error:
                 print(f"Deleted {path}")
             elif not (force and isinstance(error, NotFound)):

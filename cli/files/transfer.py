@@ -64,7 +64,7 @@ def put(
 
     Missing parents are made. A DST that is a folder, or ends in /, means "into this folder".
     """
-    sources, target = _split(names)
+    sources, target = _sources_and_target(names)
     local = local_matches(sources)
     with (
         removing(local) if move else contextlib.nullcontext(),
@@ -108,7 +108,7 @@ def get(
     mermaid: Mermaid = None,
 ) -> None:
     """Copy files and folders to the local disk. No file is ever left half written."""
-    sources, target = _split(names)
+    sources, target = _sources_and_target(names)
     with explained(explain, mermaid) as fs:
         if is_stream(stream := paths.local(target)):
             with open_output(stream) as output:
@@ -152,12 +152,13 @@ def _report(copied: Copied, json: bool) -> None:
         note(f"Copied {plural(copied.files, 'file')}; {copied.skipped:,} already there.")
 
 
-def _split(names: list[str]) -> tuple[list[str], str]:
-    """With one name only, the target is the current or home folder, as in HDFS."""
+def _sources_and_target(names: list[str]) -> tuple[list[str], str]:
+    """Split the arguments. With one name only, the target is `.`, as in HDFS."""
     return (names[:-1], names[-1]) if len(names) > 1 else (names, ".")
 
 
 def _check_stream_target(fs: "FileSystem", target: str, force: bool) -> None:
+    """Refuse a target that a stream cannot be stored at, before any of the stream is read."""
     existing, place = fs.find(target), fs.resolve(target)
     if target.endswith("/") or place == fs.home or (existing and existing.is_folder):
         example = paths.join(place, "NAME")

@@ -38,10 +38,10 @@ def append(path: str, explain: Explain = False, mermaid: Mermaid = None) -> None
     """
     with explained(explain, mermaid) as fs:
         name = fs.resolve(path)
-        # The first record makes the file, so one that is refused leaves none. While input is slow
-        # to come, the file is made for those who want to follow it.
+        # The first record makes the file, so a refused record leaves no file behind. But if input
+        # is slow to come, the file is made now, so that `tail -f` can start to follow it.
         if not select.select([sys.stdin], [], [], FOLLOW_SECONDS)[0]:
-            fs.run(fs.client.touch(name))
+            fs.touch(name)
         (status,) = fs.run(fs.client.stat_all([name], exact=False))
         limit = max_record_bytes((status and status.chunk_size) or fs.client.settings.chunk_size)
         pending, appended = bytearray(), 0
@@ -62,7 +62,7 @@ def append(path: str, explain: Explain = False, mermaid: Mermaid = None) -> None
             note(f"Lines appended before the error: {appended}")
             raise
         if not appended:
-            fs.run(fs.client.touch(name))
+            fs.touch(name)
 
 
 @commands.command("appendToFile", rich_help_panel=PANEL)
@@ -85,7 +85,6 @@ def concat(
     sources: Annotated[list[str], typer.Argument(metavar="SRC...")],
 ) -> None:
     """Move files to the end of DST, in one step. No data is copied, and the sources are gone."""
-
     with connect() as fs:
         found = [match.path for source in sources for match in fs.matching(source, exact=False)]
         fs.concat(one_match(fs, target), found)
@@ -114,15 +113,15 @@ def tail(
     with connect() as fs:
         layout = fs.locate(one_match(fs, path))
         size = layout.status.size
-        start = max(size - count, 0) if lines is None else _last_lines(fs, layout, lines)
+        start = max(size - count, 0) if lines is None else _start_of_last_lines(fs, layout, lines)
         _print_from(fs, layout, start)
         while follow:
-            _pause()
-            layout = _print_news(fs, layout)
+            _wait_for_more()
+            layout = _print_new_bytes(fs, layout)
 
 
-def _print_news(fs: "FileSystem", shown: FileLayout) -> FileLayout:
-    """Returns the file as it has now been shown."""
+def _print_new_bytes(fs: "FileSystem", shown: FileLayout) -> FileLayout:
+    """Print what the file has gained since it was `shown`, and return it as it is now."""
     old = shown.status
     try:
         if (latest := fs.stat(old.path)).id == old.id and latest.size == old.size:
@@ -139,8 +138,8 @@ def _print_news(fs: "FileSystem", shown: FileLayout) -> FileLayout:
     return layout
 
 
-def _last_lines(fs: "FileSystem", layout: FileLayout, lines: int) -> int:
-    """Where they start."""
+def _start_of_last_lines(fs: "FileSystem", layout: FileLayout, lines: int) -> int:
+    """Find the offset at which a file's last lines start, by reading back from its end."""
     if not lines:
         return layout.status.size
     for end in range(layout.status.size - 1, 0, -PIECE_BYTES):  # The last byte starts no line.
@@ -152,8 +151,11 @@ def _last_lines(fs: "FileSystem", layout: FileLayout, lines: int) -> int:
     return 0
 
 
-def _pause() -> None:
-    """Notice now that a pipe's reader has left, not at the next record, which may never come."""
+def _wait_for_more() -> None:
+    """Pause before the next look at the file, but stop at once if a pipe's reader has left.
+
+    Otherwise that would be noticed only at the next record, which may never come.
+    """
     if not stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode):
         return time.sleep(FOLLOW_SECONDS)
     output = select.poll()

@@ -1,10 +1,14 @@
 """Administration: what concerns the cluster as a whole, as opposed to its files."""
 
+import time
+from collections.abc import Callable
 from typing import TypeVar
 
 from dfs.client import backups
 from dfs.client.client import Client
+from dfs.client.fsck import unfinished
 from dfs.client.loop_thread import LoopThread
+from dfs.protocol.errors import DfsError, Unavailable
 from dfs.protocol.messages import cluster
 from dfs.protocol.messages.chunks import ChunkLocation
 from dfs.protocol.messages.files import SalvageChunk
@@ -12,6 +16,8 @@ from dfs.protocol.ports import File
 from dfs.protocol.requests import Request
 
 T = TypeVar("T")
+
+POLL_SECONDS = 0.1
 
 
 class Admin:
@@ -68,6 +74,47 @@ class Admin:
             rounds.append(self._call(request))
         entries, size = sum(one.entries for one in rounds), sum(one.size for one in rounds)
         return cluster.CollectedGarbage(entries, size, more=False)
+
+    # Waiting for the namenode's background work
+
+    def await_replication(self, paths: list[str]) -> None:
+        """Wait until every chunk at or below these paths has as many replicas as it should."""
+        self._await_none_left(
+            lambda: sum(self._loop.run(unfinished(self._client, path)) for path in paths),
+            "replicas are still to be made or removed; see `dfs fsck`",
+        )
+
+    def await_drained(self, server: str) -> None:
+        """Wait until a chunkserver that is being drained holds no replica that is in use."""
+
+        def replicas_left() -> int:
+            status = self.status()
+            found = next(one for one in status.servers if one.peer.id == server)
+            if status.warnings:
+                raise DfsError(f"{server} cannot be emptied yet. {status.warnings[0]}")
+            if found.state != "live":
+                raise DfsError(
+                    f"{server} is {found.state}, so it cannot be emptied; it gets no new replicas, "
+                    "and `dfs fsck` shows whether anything depends on it"
+                )
+            return found.in_use if found.reported else 1
+
+        self._await_none_left(replicas_left, f"replicas are still on {server}; see `dfs events`")
+
+    def await_orphans_deleted(self) -> None:
+        """Wait until the chunkservers have deleted the replicas that no file has any more."""
+        self._await_none_left(lambda: self.status().orphans, "replicas are not yet deleted")
+
+    def _await_none_left(self, count_left: Callable[[], int], what: str) -> None:
+        """Wait for a count to reach zero, for as long as it keeps falling."""
+        timers = self._client.host.timers
+        least, since = None, time.monotonic()
+        while count := count_left():
+            if least is None or count < least:
+                least, since = count, time.monotonic()
+            elif time.monotonic() - since > timers.dead_after_seconds + timers.retry_seconds:
+                raise Unavailable(f"no progress: {count} {what}")
+            time.sleep(POLL_SECONDS)
 
     # The operation log
 
