@@ -146,7 +146,8 @@ def _check_jobs(checkup: Checkup) -> Iterator[Finding]:
     if isinstance(checkup.status, DfsError):
         return
     roles = {node.id: node.role for node in checkup.vitals.values()}
-    alone = [n for n, role in roles.items() if role == "chunkserver" and f"w{n[2:]}" not in roles]
+    with_worker = {node.beside for node in checkup.vitals.values()}
+    alone = [n for n, role in roles.items() if role == "chunkserver" and n not in with_worker]
     if "jobmaster" not in checkup.status.services:
         yield Finding(
             "warning", "jobs", [], "no job master has announced itself, so no job can run"

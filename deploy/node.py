@@ -93,11 +93,17 @@ def configure(role: str, settings: NodeSettings, ready: Callable[[], None]) -> N
         keys=keys,
         timers=FAST_TIMERS if settings.fast_timers else Timers(),
         capacity_bytes=None if capacity is None else parse_size(str(capacity)),
+        beside=_chunkserver_beside(settings.id, settings) if role == "worker" else None,
         database=settings.database,
         dir=_claim(Path(settings.dir)),
         log=logs.NodeLog(settings.log).add,
         ready=ready,
     )
+
+
+def _chunkserver_beside(worker: str, settings: NodeSettings) -> str:
+    """The chunkserver on a worker's machine. Unless it is told another, worker wX takes csX."""
+    return settings.beside or f"cs{worker.removeprefix('w')}"
 
 
 def _keys(settings: NodeSettings) -> Keys:

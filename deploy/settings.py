@@ -45,6 +45,7 @@ class NodeSettings(msgspec.Struct, forbid_unknown_fields=True):
     ca_file: Line | None = None
     cert_file: Line | None = None
     capacity: int | str | None = None
+    beside: Annotated[str, Meta(pattern=rf"\A{NAME}\Z")] | None = None  # A worker's chunkserver.
     database: str | None = None
     log: Line | None = None
     fast_timers: bool = False

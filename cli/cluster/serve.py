@@ -23,7 +23,7 @@ def serve(
     config: Annotated[
         Path | None, _setting("config", "A TOML file. Without --dir, /etc/cairn/cairn.toml.")
     ] = None,
-    node: Annotated[str | None, _setting("id", "Its name; worker wX is beside csX.")] = None,
+    node: Annotated[str | None, _setting("id", "Its name, unique in the cluster.")] = None,
     folder: Annotated[Path | None, _setting("dir", "The folder for its data.")] = None,
     rack: Annotated[str | None, _setting("rack", "The rack that it stands in.")] = None,
     url: Annotated[str | None, _setting("url", "The namenodes' URLs, with commas.")] = None,
@@ -39,6 +39,9 @@ def serve(
     cert_file: Annotated[Path | None, _setting("cert_file", "Its certificate and key.")] = None,
     capacity: Annotated[
         str | None, _setting("capacity", "The most to store.", metavar="SIZE")
+    ] = None,
+    beside: Annotated[
+        str | None, _setting("beside", "A worker's chunkserver; wX takes csX.", metavar="ID")
     ] = None,
     database: Annotated[
         str | None, _setting("database", "A namenode's; keep a password out of arguments.")
@@ -66,6 +69,7 @@ def serve(
         "ca_file": ca_file,
         "cert_file": cert_file,
         "capacity": capacity,
+        "beside": beside,
         "database": database,
         "log": log,
         "fast_timers": fast_timers or None,

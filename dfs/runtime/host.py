@@ -79,6 +79,7 @@ class NodeConfig:
     log: Callable[[Event], None]
     ready: Callable[[], None]  # To be called once the node is serving.
     capacity_bytes: int | None  # The most that a chunkserver may store.
+    beside: str | None  # For a worker, the id of the chunkserver on its machine.
     database: str | None = field(repr=False)  # A URL, perhaps with a password.
 
     @property

@@ -188,6 +188,7 @@ class Monitor:
             certificate_expires=expires,
             tokens=len(config.credentials.token.split(",")),
             members=self.members(),
+            beside=config.beside,
             unreachable={url: str(a) for url, a in answers.items() if isinstance(a, DfsError)},
         )
 

@@ -35,6 +35,7 @@ class Vitals(msgspec.Struct, kw_only=True):
     certificate_expires: float | None
     tokens: int  # Two during a rotation.
     members: dict[str, str]  # The addresses of the nodes that report to it alone, by id.
+    beside: str | None = None  # For a worker, the id of the chunkserver on its machine.
     unreachable: dict[str, str] = {}  # Of the URLs that it was asked to try, with the cause.
 
 

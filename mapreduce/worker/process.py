@@ -20,11 +20,11 @@ SCRATCH = "scratch"
 
 async def serve(config: NodeConfig) -> None:
     host, endpoint = config.host(), config.listen()
-    near = f"cs{config.id.removeprefix('w')}"
+    assert config.beside
     info = WorkerInfo(
         endpoint.peer,
         host.new_id(),
-        near,
+        config.beside,
         socket.gethostname(),
         machine.cores(),
         machine.memory_bytes(),

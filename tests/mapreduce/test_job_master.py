@@ -4,6 +4,8 @@ import shutil
 
 import pytest
 
+import mapreduce
+from deploy.doctor import examine
 from tests import mounts
 from tests.mapreduce.support import JOBS, gated_pids, output_of, status_of
 from tests.support import MIB, Cluster, wait_for
@@ -63,3 +65,22 @@ def test_a_full_disk_is_named_and_the_next_job_runs(cluster, fs, root):
         assert len(said.splitlines()) == 1
         cluster.run(*run)
     assert output_of(fs, f"{root}/out") == b"b a\n"
+
+
+@pytest.mark.slow
+def test_a_worker_of_any_name_is_told_its_chunkserver(cluster, fs, root, tmp_path):
+    options = ["--id", "night-shift", "--beside", "cs1", "--dir", tmp_path / "worker"]
+    options += ["--url", fs.url, "--fast-timers", "--ready-file", tmp_path / "ready"]
+    cluster.local.kill(["w1"])
+    worker = cluster.spawn("serve", "worker", *options, env={"DFS_TOKEN": cluster.local.token()})
+    try:
+        wait_for((tmp_path / "ready").exists)
+        job = mapreduce.run("grep", "/in", f"{root}/out", params={"pattern": "a"}, engine=fs)
+        attempts = status_of(fs, job.status.id).attempts
+        winners = [(a.worker, a.locality) for a in attempts if a.state == "succeeded"]
+        assert winners == [("night-shift", "node_local")]
+        assert "jobs" not in [finding.check for finding in examine(fs.config)[1]]
+    finally:
+        worker.terminate()
+        worker.wait()
+        cluster.local.start(["w1"])
