@@ -25,6 +25,8 @@ from dfs.protocol.ports import Host
 
 
 class _LatestVerification(NamedTuple):
+    """What a request to delete a replica has to match."""
+
     id: str
     state: ReplicaState
     expires_at: float

@@ -12,7 +12,7 @@ from dfs.client.writes import write_chunk
 from dfs.protocol.errors import InvalidArgument
 from dfs.protocol.messages.files import MAX_CHUNKS_PER_FILE, NewFile, WrittenChunk
 from dfs.protocol.ports import Bytes
-from dfs.protocol.push import MemorySource, Source
+from dfs.protocol.push import MemorySource, PushSource
 from dfs.protocol.tasks import cancel, gather_or_cancel
 
 
@@ -49,7 +49,7 @@ class FileWriter:
         view = memoryview(data).cast("B")
         await self.write_whole(len(view), lambda start, end: MemorySource(view[start:end]))
 
-    async def write_whole(self, size: int, part: Callable[[int, int], Source]) -> None:
+    async def write_whole(self, size: int, part: Callable[[int, int], PushSource]) -> None:
         """Write and finish a file of known size. `part` gives its bytes from a start to an end."""
         step = self._file.chunk_size
         async with self:
@@ -58,7 +58,7 @@ class FileWriter:
                 await self.start(part(start, end), is_last=end == size)
             await self.finish()
 
-    async def start(self, source: Source, *, is_last: bool = False) -> None:
+    async def start(self, source: PushSource, *, is_last: bool = False) -> None:
         """Wait for a slot, and start writing the next chunk. Raises if an earlier one failed."""
         if self._started >= MAX_CHUNKS_PER_FILE:
             raise InvalidArgument(f"over {MAX_CHUNKS_PER_FILE} chunks of this size")
@@ -74,7 +74,7 @@ class FileWriter:
         self._tasks[-1].add_done_callback(lambda _: self._slots.release())
         self._started += 1
 
-    async def _write(self, index: int, source: Source, is_last: bool) -> None:
+    async def _write(self, index: int, source: PushSource, is_last: bool) -> None:
         chunk = await write_chunk(self._upload, source, self._file.replication)
         self._written[index] = chunk
         # The rest of the file may be hours away, and the namenode re-replicates only chunks that
@@ -84,7 +84,7 @@ class FileWriter:
             await self._upload.add_loose_chunk(chunk, self._file.replication)
         self._progress(chunk.length)
 
-    async def finish(self, last: Source | None = None) -> None:
+    async def finish(self, last: PushSource | None = None) -> None:
         """Write the last chunk, if one is given, wait for all of them, and add the file."""
         if last and last.length:
             await self.start(last, is_last=True)
@@ -96,7 +96,7 @@ class FileWriter:
         await gather_or_cancel(*self._tasks)
         return [self._written[index] for index in range(self._started)]
 
-    async def write(self, source: Source) -> None:
+    async def write(self, source: PushSource) -> None:
         """Write the next chunk and wait for it, for a caller that has memory for only one."""
         await self.start(source)
         await gather_or_cancel(*self._tasks)

@@ -8,7 +8,7 @@ from dfs.client.file_writer import FileWriter
 from dfs.protocol.errors import IsAFolder
 from dfs.protocol.messages.files import IfExists, NewFile
 from dfs.protocol.ports import Bytes
-from dfs.protocol.push import MemorySource, Source
+from dfs.protocol.push import MemorySource, PushSource
 
 
 class ChunkBuffer:
@@ -18,13 +18,13 @@ class ChunkBuffer:
         self._chunk_bytes = chunk_bytes
         self._held = bytearray()
 
-    def add(self, data: Bytes, send: Callable[[Source], None]) -> None:
+    def add(self, data: Bytes, send: Callable[[PushSource], None]) -> None:
         """Take more bytes, and hand each chunk to `send` as soon as it is full."""
         for chunk in self.chunks_filled_by(data):
             send(chunk)
             del chunk  # Otherwise it would stay in memory while the next one fills.
 
-    def chunks_filled_by(self, data: Bytes) -> Iterator[Source]:
+    def chunks_filled_by(self, data: Bytes) -> Iterator[PushSource]:
         """Like `add`, for a caller that has to await each chunk. It must iterate to the end."""
         rest = memoryview(data)
         while rest:
@@ -34,7 +34,7 @@ class ChunkBuffer:
             if len(self._held) == self._chunk_bytes:
                 yield self.take()
 
-    def take(self) -> Source:
+    def take(self) -> PushSource:
         """Empty the buffer, and return the bytes that it held."""
         held, self._held = self._held, bytearray()
         return MemorySource(held)
@@ -59,11 +59,11 @@ class StreamedUpload:
                 raise IsAFolder(f"{self.path}: is a folder, not a file")
             await self.upload.begin(None if existing and self._if_exists != "fail" else self.path)
 
-    async def write_chunk(self, source: Source) -> None:
+    async def write_chunk(self, source: PushSource) -> None:
         with naming_path(self.path):
             await self.chunks.start(source)
 
-    async def finish(self, last: Source | None = None) -> None:
+    async def finish(self, last: PushSource | None = None) -> None:
         """Write the last chunk, if one is given, and make the file appear at its path."""
         with naming_path(self.path):
             await self.chunks.finish(last)

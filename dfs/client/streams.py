@@ -13,7 +13,7 @@ from dfs.client.streamed_uploads import ChunkBuffer, StreamedUpload
 from dfs.protocol.errors import DfsError
 from dfs.protocol.messages.chunks import max_record_bytes
 from dfs.protocol.messages.files import FileLayout, Status
-from dfs.protocol.push import Source
+from dfs.protocol.push import PushSource
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer, WriteableBuffer
@@ -163,7 +163,7 @@ class OutputStream(_Output):
     def _take(self, data: memoryview) -> None:
         self._buffer.add(data, self._send)
 
-    def _send(self, chunk: Source) -> None:
+    def _send(self, chunk: PushSource) -> None:
         self._run(self._stream.write_chunk(chunk))
 
     def end_chunk(self) -> None:

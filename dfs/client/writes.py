@@ -23,7 +23,7 @@ from dfs.protocol.messages.chunks import (
     SmallChunk,
 )
 from dfs.protocol.messages.files import AllocateChunks, WrittenChunk
-from dfs.protocol.push import Source, WriteFailed, blaming, pushing, raise_if_fault
+from dfs.protocol.push import PushSource, WriteFailed, blaming, pushing, raise_if_fault
 from dfs.protocol.requests import Peer
 from dfs.protocol.tasks import map_concurrently
 
@@ -32,7 +32,7 @@ SMALL_CHUNKS_PER_BATCH = 100  # This many such chunks always fit in one frame.
 COMMITS_AT_ONCE = 8  # Of one batch. Each takes a connection, and so a file descriptor.
 
 
-async def write_chunk(upload: Upload, source: Source, replication: int) -> WrittenChunk:
+async def write_chunk(upload: Upload, source: PushSource, replication: int) -> WrittenChunk:
     """Store the bytes of `source` as a new chunk. Returns once every replica has synced it."""
     if source.length <= INLINE_BYTES:
         return (await write_small_chunks(upload, [await source.read()], replication))[0]
@@ -62,7 +62,7 @@ async def allocate_chunks(
 
 
 async def push(
-    connection: ClusterConnection, chain: list[Peer], source: Source, handle: int | None
+    connection: ClusterConnection, chain: list[Peer], source: PushSource, handle: int | None
 ) -> str:
     """Send bytes to the first server of a chain, which passes them on to the rest (step 3).
 

@@ -29,7 +29,7 @@ class WriteFailed(Unavailable):
     fault: ServerFault
 
 
-class Source(Protocol):
+class PushSource(Protocol):
     """Bytes to be written, which can be sent again if a server fails."""
 
     length: int
@@ -40,7 +40,7 @@ class Source(Protocol):
 
 
 class MemorySource:
-    """A `Source` of bytes that are in memory."""
+    """A `PushSource` of bytes that are in memory."""
 
     def __init__(self, data: Bytes) -> None:
         self._data = data

@@ -24,6 +24,8 @@ NO_FULL_SYNC = (errno.ENOTSUP, errno.EINVAL, errno.ENOTTY)
 
 
 class RealFile:
+    """The file port, on an open descriptor. A file that it creates is private to its owner."""
+
     def __init__(self, path: Path | str, flags: int = os.O_RDONLY, mode: int = 0o600) -> None:
         self.descriptor = os.open(path, flags, mode)
 
@@ -58,8 +60,10 @@ class RealFile:
 
 
 class WriteBackFile(RealFile):
-    """A file that is going to be synced. On Linux each write sets off for the disk at once, so the
-    disk works while more arrives and the sync finds little left to do."""
+    """A file that is going to be synced, and so starts each write towards the disk at once.
+
+    The disk then works while more arrives, and the sync has little left to do. Only Linux can.
+    """
 
     def write(self, offset: int, data: Bytes) -> None:
         super().write(offset, data)
@@ -75,7 +79,10 @@ def _sync_file_range() -> Callable[[int, int, int, int], int]:
 
 
 class RealDisk:
-    """Where a call is made for each of many files, it spares itself the cost of a `Path`."""
+    """The disk port, on one folder.
+
+    The calls that are made for each of many files join strings, since a `Path` is slow to make.
+    """
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -110,12 +117,13 @@ class RealDisk:
 
 
 def sync_path(path: Path) -> None:
+    """Make a file's bytes, or the names in a folder, survive a power cut."""
     with closing(RealFile(path)) as file:
         file.sync()
 
 
 def make_private_folder(path: Path) -> None:
-    """Make a folder, and any above it, that only its owner can enter and a power cut keeps."""
+    """Make a folder and any above it, durably, so that only their owner can enter them."""
     if not path.is_dir():
         make_private_folder(path.parent)
         path.mkdir(mode=0o700, exist_ok=True)

@@ -12,7 +12,7 @@ from dfs.client.streamed_uploads import ChunkBuffer, StreamedUpload
 from dfs.protocol.errors import AlreadyExists, DfsError, InvalidArgument, NotFound, OutcomeUnknown
 from dfs.protocol.messages.chunks import replica_file
 from dfs.protocol.ports import Host
-from dfs.protocol.push import Source
+from dfs.protocol.push import PushSource
 from dfs.protocol.tasks import gather_or_cancel
 from simulator.cluster import Machine, SimCluster
 from simulator.workloads.history import Kind, Operation
@@ -160,12 +160,12 @@ class Workload:
                 await stream.abort()
             await asyncio.sleep(self._pause_seconds)
 
-    async def _feed(self, stream: StreamedUpload, rng: Random) -> tuple[bytes, Source]:
+    async def _feed(self, stream: StreamedUpload, rng: Random) -> tuple[bytes, PushSource]:
         """Write a few pieces to the stream. Returns all the bytes, and the part of them that is
         left for the last chunk."""
         data, buffer = b"", ChunkBuffer(self._chunk_size)
         for _ in range(rng.randint(2, 8)):
-            full: list[Source] = []
+            full: list[PushSource] = []
             buffer.add(piece := self._contents(rng, chunks=1.5), full.append)
             data += piece
             for chunk in full:
@@ -193,6 +193,6 @@ class Workload:
         await cluster.until(is_repaired, "the repair of an unfinished upload", seconds=200)
 
 
-async def _finish(stream: StreamedUpload, last: Source) -> None:
+async def _finish(stream: StreamedUpload, last: PushSource) -> None:
     with uploading():
         await stream.finish(last)

@@ -162,6 +162,8 @@ class ListReplicas(Request[list[ReplicaState]], tag="ListReplicas"):
 
 
 class BytesServed(msgspec.Struct):
+    """What a chunkserver has sent to readers, which shows how local a job's reads were."""
+
     near: int = 0  # To readers that run beside this server.
     far: int = 0
 
@@ -338,6 +340,8 @@ class CopyReplica(Request[ReplicaState], tag="CopyReplica"):
 
 
 class Verification(msgspec.Struct):
+    """The state of a replica that has just been checked in full."""
+
     state: ReplicaState
     digest: str  # The SHA-256 of the first `digest_bytes`, if any were asked for.
     id: str  # `DeleteReplica` has to name it.

@@ -30,6 +30,8 @@ class WriteLogCopy(Request[None], tag="WriteLogCopy"):
 
 
 class LogCopyEnd(msgspec.Struct):
+    """Where one epoch's copy of the log ends."""
+
     epoch: int
     size_bytes: int
     last_record: bytes  # It says how far the copy reaches.
