@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 
 from dfs.protocol.ports import Host
 from dfs.protocol.tasks import gather_or_cancel
-from namenode.admin.status import Admin
+from namenode.admin.status import AdminHandlers
 from namenode.admin.survey import Surveyor
 from namenode.chunks.balance import Balancer
 from namenode.chunks.fencing import Fencing
@@ -78,7 +78,7 @@ class ActiveNamenode:
         self.rollback = Rollback(context, self.repair)
         self.copies = LogCopies(context, store, self.checkpoints)
         self.backups = Backups(context, store, self.checkpoints, self.copies)
-        self.admin = Admin(
+        self.admin = AdminHandlers(
             context, store, self.checkpoints, self.repair, self.copies, self.full_disk
         )
         self.surveyor = Surveyor(context, store)

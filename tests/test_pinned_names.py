@@ -21,7 +21,11 @@ PINNED = Path(__file__).parent / "fixtures/pinned-names.txt"
 ROOTS = {
     "log entry": changes.LogEntry,
     "checkpoint": image.Item,
-    "log copy": archive.Start | archive.Page | archive.Entries | archive.Reached | archive.Resumed,
+    "log copy": archive.Start
+    | archive.CheckpointPage
+    | archive.Entries
+    | archive.Reached
+    | archive.Resumed,
     "replica journal": JournalEntry,
     "chunkserver identity": Identity,
     "job journal": journal.JobRecord,

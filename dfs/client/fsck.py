@@ -21,6 +21,8 @@ Kind = Literal["under_replicated", "missing", "corrupt"]
 
 
 class Problem(msgspec.Struct):
+    """One thing that is wrong with one chunk of a file."""
+
     path: str
     handle: str
     kind: Kind
@@ -28,7 +30,10 @@ class Problem(msgspec.Struct):
 
 
 class Report(msgspec.Struct):
-    """The counts are of chunks. One that snapshots share counts once, and has each path named."""
+    """What fsck has found.
+
+    The counts are of chunks. One that snapshots share counts once, but is named under each path.
+    """
 
     healthy: bool
     files: int
@@ -41,6 +46,7 @@ class Report(msgspec.Struct):
 
 
 async def files_below(client: Client, pattern: str) -> list[str]:
+    """The paths of all the files at or below what a pattern matches."""
     names = []
     for top in await glob(client, pattern, exact=False) or [await client.stat(pattern)]:
         if top.is_folder:
@@ -52,12 +58,13 @@ async def files_below(client: Client, pattern: str) -> list[str]:
 
 
 async def unfinished(client: Client, pattern: str) -> int:
-    """How many replicas are still to be made or removed."""
+    """How many replicas are still to be made or removed, which is what `setrep -w` waits for."""
     layouts = await _locate(client, await files_below(client, pattern))
     return sum(abs(len(c.replicas) - c.replication) for layout in layouts for c in layout.chunks)
 
 
 async def fsck(client: Client, pattern: str, *, deep: bool) -> Report:
+    """Check every chunk of the files at or below a pattern. With `deep`, read every replica too."""
     names = await files_below(client, pattern)
     # The whole cluster includes what unfinished uploads have written, though that is no file yet.
     uploading = await files_below(client, paths.UPLOADS) if pattern == "/" else []
@@ -69,7 +76,7 @@ async def fsck(client: Client, pattern: str, *, deep: bool) -> Report:
         layout, chunk = item
         handles.add(chunk.handle)
         findings = _findings(chunk, layout.status.replication, racks, status.troubles)
-        findings |= await _inspect(client, chunk) if deep else {}
+        findings |= await _read_every_replica(client, chunk) if deep else {}
         return [
             Problem(layout.status.path, handle_name(chunk.handle), kind, detail)
             for kind, detail in findings.items()
@@ -86,7 +93,7 @@ async def fsck(client: Client, pattern: str, *, deep: bool) -> Report:
 
 
 async def _locate(client: Client, names: list[str]) -> list[FileLayout]:
-    """Files that are deleted during the check drop out of it."""
+    """Locate these files' chunks, leaving out any file that has been deleted meanwhile."""
     while True:
         try:
             return await client.locate_all(names, exact=False)
@@ -97,6 +104,10 @@ async def _locate(client: Client, names: list[str]) -> list[FileLayout]:
 def _findings(
     chunk: ChunkLocation, replication: int, usable_racks: set[str], troubles: dict[str, str]
 ) -> dict[Kind, str]:
+    """Put the verdict on a chunk into words.
+
+    A replica on a silent or sick server is reported at once, although re-replication waits for it.
+    """
     findings: dict[Kind, str] = {}
     verdict = judge([peer.rack for peer in chunk.replicas], replication, usable_racks)
     if chunk.damaged:
@@ -112,7 +123,8 @@ def _findings(
     return findings
 
 
-async def _inspect(client: Client, chunk: ChunkLocation) -> dict[Kind, str]:
+async def _read_every_replica(client: Client, chunk: ChunkLocation) -> dict[Kind, str]:
+    """Have each good replica checked against its checksums, and compare their contents."""
     request = VerifyReplica(chunk.handle, digest_bytes=chunk.length)
     calls = (result_or_error(client.call_server(peer, request)) for peer in chunk.replicas)
     unread, damaged, digests = [], [], {}

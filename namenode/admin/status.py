@@ -26,19 +26,22 @@ from namenode.context import NamenodeContext
 from namenode.full_disk import FullDisk
 from namenode.log.checkpoints import Checkpoints
 from namenode.log.replay import decode_entry
-from namenode.log.store import LogReader, Row
+from namenode.log.store import LogReader, LogRow
 from namenode.metadata.changes import Configured
 from namenode.recovery.log_copies import LogCopies
 
-COUNTED_REPLICAS = 20_000
+COUNTED_REPLICAS = 20_000  # A draining server with more than this gets only an estimate.
 
 
-def log_line(row: Row) -> LogLine:
+def log_line(row: LogRow) -> LogLine:
+    """A stored log entry, in the form that `dfs admin oplog` and the dashboard show."""
     entry = decode_entry(row, row.position)
     return LogLine(row.position, row.part, entry.time, msgspec.to_builtins(entry.change))
 
 
-class Admin:
+class AdminHandlers:
+    """Reports the cluster's state, events and log, and takes its settings."""
+
     def __init__(
         self,
         context: NamenodeContext,
@@ -89,6 +92,7 @@ class Admin:
         return ([reason] if reason else []) + self._context.foreign.warnings()
 
     def _troubles(self) -> dict[str, str]:
+        """By node, what keeps it from storing more although it runs."""
         context = self._context
         live = (server for server in context.servers.by_id.values() if server.state == "live")
         troubles = {s.id: str(s.usage.trouble) for s in live if s.usage.trouble}
@@ -112,7 +116,10 @@ class Admin:
         )
 
     def _in_use(self, server: Server) -> int:
-        """Each replica is looked at only when few are left that could be."""
+        """How many of a draining server's replicas are still needed.
+
+        With very many, it is a bound.
+        """
         state, at_most = self._state, len(server.replicas) - len(server.orphans)
         if at_most > COUNTED_REPLICAS:
             return at_most if server.takes_writes else min(at_most, self._repair.backlog())

@@ -1,12 +1,9 @@
-"""Looking at the chunk map without disturbing it: what the dashboard draws.
+"""Showing the chunk map to the dashboard without disturbing it.
 
-Nothing here fences a chunk or asks a chunkserver. The totals are kept from one survey to the next,
-and only chunks that something has happened to are judged again, so a survey of a quiet cluster
-costs the same whatever its size. A namenode that nobody watches does none of this work.
+Nothing here fences a chunk or asks a chunkserver, and every answer is of bounded size.
 """
 
-import asyncio
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterable
 from itertools import chain, groupby, islice
 
@@ -21,92 +18,21 @@ from dfs.protocol.messages.cluster import LogLine
 from dfs.protocol.messages.files import MAX_BATCH
 from dfs.protocol.messages.survey import MAX_VIEWS, ChunkView, Flaw, Health
 from dfs.protocol.requests import encode
-from dfs.protocol.tasks import in_slices
 from namenode.admin.status import log_line
-from namenode.chunks.health import Census, condition, counts_for_dashboard
-from namenode.chunkservers import placement
-from namenode.chunkservers.packed_replicas import ServerReplicas
-from namenode.chunkservers.registry import ServerRegistry
+from namenode.admin.tally import WORST_FIRST, Tally, health_of
+from namenode.chunks.health import condition
 from namenode.context import NamenodeContext
 from namenode.log.store import LogReader
 from namenode.metadata.nodes import Chunk
 
-MAX_PATHS = 5
+MAX_PATHS = 5  # Of the files that share one chunk.
 MAX_STORY_STEPS = 500
-OPENING_STEPS = 50
-WORST_FIRST: tuple[Health, ...] = ("missing", "last", "short", "healthy")
-
-Flaws = tuple[tuple[str, Flaw], ...]  # Of one chunk's replicas, by server.
-
-
-def _health(chunk: Chunk, servers: ServerRegistry) -> Health:
-    """The verdict on a chunk, in the dashboard's words."""
-    verdict = Census.of(chunk, servers, counts_for_dashboard).verdict(servers.usable())
-    if verdict == "missing" and not (chunk.length or chunk.open):
-        return "healthy"  # It is empty, so there is nothing to lose.
-    return "short" if verdict == "one rack" else verdict
-
-
-class Tally:
-    """The chunks that are short of replicas or have a bad one."""
-
-    def __init__(self, context: NamenodeContext) -> None:
-        self._context = context
-        self._changed: dict[int, None] | None = None  # None: every chunk is to be judged.
-        self._servers: dict[
-            int, tuple[ServerReplicas, bool, bool]
-        ] = {}  # Is it live, has it reported?
-        self._racks = 0
-        self._turn = asyncio.Lock()
-        self.troubled: dict[Health, dict[int, Flaws]] = {kind: {} for kind in WORST_FIRST}
-        self.flaws = Counter[tuple[str, Flaw]]()
-
-    def notice(self, handle: int) -> None:
-        if self._changed is not None:
-            self._changed[handle] = None
-            if len(self._changed) > len(self._context.state.chunks) + MAX_BATCH:
-                self._changed = None
-
-    async def update(self) -> None:
-        context = self._context
-        async with self._turn:
-            servers = {
-                s.replicas.holder: (s.replicas, s.state == "live", s.reported)
-                for s in context.servers.by_id.values()
-                if s.session
-            }
-            racks = min(2, len(placement.racks(context.servers.usable())))
-            troubled = chain.from_iterable(map(list, self.troubled.values()))
-            due: Iterable[int] = chain(troubled, context.state.chunks)
-            if self._changed is not None and (racks, servers.keys()) == (
-                self._racks,
-                self._servers.keys(),
-            ):
-                moved = [now[0] for n, now in servers.items() if now[1:] != self._servers[n][1:]]
-                due = chain(self._changed, context.servers.sweep(moved))
-            self._changed, self._servers, self._racks = {}, servers, racks
-            async for handles in in_slices(due):
-                for handle in handles:
-                    self._recount(handle)
-
-    def _recount(self, handle: int) -> None:
-        for chunks in self.troubled.values():
-            for flaw in chunks.pop(handle, ()):
-                self.flaws[flaw] -= 1
-        if not (chunk := self._context.state.chunks.get(handle)):
-            return
-        servers = self._context.servers
-        found = [(s, condition(s, held, chunk)) for s, held in servers.replicas(handle).items()]
-        verdict = _health(chunk, servers)
-        marked: Flaws = tuple((s.id, verdict if kind == "good" else kind) for s, kind in found)
-        flaws = tuple(flaw for flaw in marked if flaw[1] != "healthy")
-        if flaws or verdict != "healthy":
-            self.troubled[verdict][handle] = flaws
-            for flaw in flaws:
-                self.flaws[flaw] += 1
+OPENING_STEPS = 50  # A story that is too long keeps this many of its first events.
 
 
 class Surveyor:
+    """Answers the dashboard's questions about chunks and their replicas."""
+
     def __init__(self, context: NamenodeContext, store: LogReader) -> None:
         self._context = context
         self._state = context.state
@@ -135,6 +61,7 @@ class Surveyor:
         return survey.Overview(counts, replicas, dead_in, timers.lease_seconds, sample)
 
     def _sample(self) -> set[int]:
+        """The chunks to draw: busy ones, troubled ones, and the newest on each server."""
         state, few = self._state, MAX_VIEWS // 4
         sample: set[int] = set()
         servers = self._context.servers.by_id.values()
@@ -167,6 +94,7 @@ class Surveyor:
         )
 
     async def read_story(self, request: survey.ReadStory, caller: Principal) -> survey.Story:
+        """Return a chunk's state, and the events about it, its files and its servers."""
         view = next(iter(self._views([request.handle])), None)
         names = view.paths if view else []
         hidden = [h.path for n in names if (h := self._state.hidden.get(_hidden_id(n)))]
@@ -176,7 +104,7 @@ class Surveyor:
         servers.update(event.node for event in own)
         began = min((event.time for event in own), default=0.0)
 
-        def bears_on_it(event: Event) -> bool:
+        def is_related(event: Event) -> bool:
             if event.chunk is not None or event.time < began:
                 return False
             places = filter(None, (event.path, event.details.get("target")))
@@ -184,13 +112,18 @@ class Surveyor:
                 paths.is_within(name, str(place)) for place in places for name in names + hidden
             )
 
-        story = _folded(sorted([*own, *filter(bears_on_it, events)], key=lambda event: event.time))
+        story = _fold_appends(
+            sorted([*own, *filter(is_related, events)], key=lambda event: event.time)
+        )
         left_out = max(len(story) - MAX_STORY_STEPS, 0)
         del story[OPENING_STEPS : OPENING_STEPS + left_out]
         return survey.Story(view, story, left_out)
 
     async def search_log(self, request: survey.SearchLog, caller: Principal) -> list[LogLine]:
-        """Only entries whose bytes hold the handle's are decoded."""
+        """Return the latest log entries that name a chunk.
+
+        To save time, only entries whose bytes contain the encoded handle are decoded.
+        """
         if not self._state.has_minted(request.handle):
             return []
         needle, after, end = encode(request.handle), 0, self._context.log.durable_position
@@ -198,7 +131,9 @@ class Surveyor:
         while after < end and (rows := await self._store.read(after, MAX_BATCH)):
             after = rows[-1].position
             for line in (log_line(row) for row in rows if needle in row.body):
-                if "files" in line.change:  # An upload's, with every chunk of each.
+                if (
+                    "files" in line.change
+                ):  # It lists every chunk of an upload, so only its kind is kept.
                     found.append(replace(line, change={"change": line.change["change"]}))
                 elif line.change.get("handle") == request.handle:
                     found.append(line)
@@ -209,8 +144,8 @@ class Surveyor:
         known = (
             handle for handle in handles if handle in state.chunks or handle in state.allocated
         )
-        unfiled = FIRST_VERSION, 0, FIRST_VERSION
-        return [self._view(state.chunks.get(h) or Chunk(h, *unfiled)) for h in known]
+        not_yet_in_a_file = FIRST_VERSION, 0, FIRST_VERSION
+        return [self._view(state.chunks.get(h) or Chunk(h, *not_yet_in_a_file)) for h in known]
 
     def _view(self, chunk: Chunk) -> ChunkView:
         context, handle = self._context, chunk.handle
@@ -219,7 +154,7 @@ class Surveyor:
         lease = context.leases.current(handle, now) if chunk.open or not chunk.files else None
         return ChunkView(
             handle,
-            _health(chunk, context.servers) if chunk.files else "writing",
+            health_of(chunk, context.servers) if chunk.files else "writing",
             chunk.version,
             self._length(chunk),
             chunk.open,
@@ -232,17 +167,21 @@ class Surveyor:
                 for server in holders
                 for held in [server.replicas[handle]]
             ],
-            survey.LeaseView(lease.primary.id, context.leases.left(handle, now)) if lease else None,
+            survey.LeaseView(lease.primary.id, context.leases.seconds_left(handle, now))
+            if lease
+            else None,
             context.orders.copying.get(handle),
         )
 
     def _length(self, chunk: Chunk) -> int:
+        """A chunk's length. For one that is growing, the least that a live replica has reported."""
         growing = chunk.open or not chunk.files
         holders = self._context.servers.live_current(chunk) if growing else []
         return min((s.replicas[chunk.handle].length for s in holders), default=chunk.length)
 
 
-def _folded(story: list[Event]) -> list[Event]:
+def _fold_appends(story: list[Event]) -> list[Event]:
+    """Replace each run of appends by its last event, which says how many there were."""
     steps = []
     for what, group in groupby(story, key=lambda event: event.what):
         *earlier, last = run = list(group)
@@ -253,5 +192,5 @@ def _folded(story: list[Event]) -> list[Event]:
 
 
 def _hidden_id(path: str) -> int:
-    """Of the hidden entry that a path lies in. No entry has the id 0."""
+    """The id of the hidden entry that a path lies in, or 0, which no entry has."""
     return int(paths.split(path)[2]) if paths.is_within(path, paths.HIDDEN) else 0

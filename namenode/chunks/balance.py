@@ -12,16 +12,21 @@ from namenode.chunkservers.registry import Server
 from namenode.context import NamenodeContext
 from namenode.metadata.nodes import Chunk
 
-TOLERANCE = 0.1  # Servers whose fullness differs by less than this share of it count as level.
+TOLERANCE = 0.1  # Two servers are balanced if their fullness differs by less than this share.
 
 
 class Balancer:
+    """Evens out how full the servers are, when an operator asks."""
+
     def __init__(self, context: NamenodeContext) -> None:
         self._context = context
         self._turn = asyncio.Lock()
 
     async def balance(self, request: Balance, caller: Principal) -> MovedReplicas:
-        """One replica at a time, for about a heartbeat, so that a caller that leaves stops it."""
+        """Move replicas, one at a time, for about one heartbeat.
+
+        The caller asks again for more, so balancing stops when the caller does.
+        """
         context, moved = self._context, MovedReplicas(0, 0)
         context.safe_mode.require_block_reports()
         context.safe_mode.require_not_safe_mode()
@@ -36,6 +41,7 @@ class Balancer:
         return moved
 
     def _moves(self) -> Iterator[tuple[Chunk, Server, Server]]:
+        """The moves worth making, as chunk, source and target, from the fullest server first."""
         servers = sorted(self._context.servers.usable(), key=placement.fullness)
         for source in reversed(servers):
             for target in servers:
@@ -47,7 +53,10 @@ class Balancer:
                         yield chunk, source, target
 
     def _helps(self, chunk: Chunk, source: Server, target: Server, usable: list[Server]) -> bool:
-        """A move must leave the target no fuller than the source, so balancing comes to an end."""
+        """Whether moving this replica is safe, and improves the balance.
+
+        A move must leave the target no fuller than the source, so that balancing comes to an end.
+        """
         if (
             chunk.open
             or chunk.handle in self._context.chunk_lock

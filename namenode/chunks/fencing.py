@@ -1,16 +1,20 @@
-"""The fence: ending one version of a chunk, and agreeing on what it holds (GFS 4.5).
+"""The fence: raising a chunk version, and agreeing on what the chunk holds (GFS 4.5).
 
-A primary needs every replica of its version for each mutation. So once a single replica has taken
-a higher version, the old one can never commit again. The replicas that answer are brought forward
-to the longest of them, and the log records the new version and length. A replica that missed this
-has a lower version: it is stale. So first the fence makes sure that those which answer have every
-acknowledged record among them (`testimony.py`).
+A primary needs every replica of its version for each mutation. So once a single replica has taken a
+higher version, the old primary can never commit again. A fence has four steps:
 
-Lease grants, repair, snapshots and readers with no primary to ask all use this one routine.
+1. Ask the replicas of an open chunk how long it is, to be sure that those which answer have every
+   acknowledged record among them (`open_length.py`).
+2. Log a new version, and have each replica take it.
+3. Copy the longest replica to the others, and to a further server if too few are left.
+4. Log the version and the length. The chunk is now closed.
+
+A replica that missed this keeps a lower version, which is how a stale replica is detected. Lease
+grants, re-replication, snapshots and readers with no primary to ask all use this one routine.
 """
 
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 
 from msgspec.structs import replace
 
@@ -19,7 +23,7 @@ from dfs.protocol.errors import DfsError, Unavailable
 from dfs.protocol.events import handle_name
 from dfs.protocol.messages.chunks import ChunkLocation, Fence, GetCommittedLength, ReplicaState
 from dfs.protocol.tasks import gather_or_cancel, map_concurrently, result_or_error
-from namenode.chunks.open_length import hear
+from namenode.chunks.open_length import stop_appends_and_ask_lengths
 from namenode.chunks.stale_replicas import set_aside_if_it_has_more
 from namenode.chunkservers import placement
 from namenode.chunkservers.registry import Server
@@ -33,89 +37,110 @@ Failures = dict[Server, str]  # The servers that a fence goes on without, and wh
 
 
 class Fencing:
+    """Closes chunks under a new version, for everything that needs appends to stop."""
+
     def __init__(self, context: NamenodeContext) -> None:
         self._context = context
-        self._frozen: list[list[str]] = []
-        self._left_until: dict[int, float] = {}  # Idle chunks that could not be closed.
+        self._paused: list[list[str]] = []  # The paths of each `appends_paused` under way.
+        self._retry_close_at: dict[int, float] = {}  # For idle chunks that could not be closed.
 
     async def fence(self, chunk: Chunk, why: str, *, salvage: bool = False) -> list[Server]:
         """Close the chunk under a new version, and return the servers that have it.
 
-        The caller holds the chunk's lock. To `salvage` is to make do with any one replica.
+        If a server fails on the way, the fence starts again without it. The caller holds the
+        chunk's lock. With `salvage`, any one replica is enough, although that may lose records.
         """
         context = self._context
         context.safe_mode.require_block_reports()
         context.safe_mode.require_trusted_log()
         context.leases.revoke(chunk.handle)
-        members, least = await self._witnesses(chunk, salvage)
-        failed = {s: s.obstacle() for s in members if not s.takes_writes}
+        holders, to_keep = await self._find_length_to_keep(chunk, salvage)
+        failed = {s: s.obstacle() for s in holders if not s.takes_writes}
         while True:
-            members = [server for server in members if server not in failed]
-            recruits = self._recruits(chunk, members, failed)
-            self._check_enough(chunk, members, recruits, failed, salvage)
+            holders = [server for server in holders if server not in failed]
+            new_servers = self._choose_new_servers(chunk, holders, failed)
+            self._require_enough_servers(chunk, holders, new_servers, failed, salvage)
             context.quorum.require_enough_servers()
-            # A number is tried once. A server that took it in silence is stale once the next is.
+            # No version is tried twice. A server may have taken one although its reply was lost,
+            # and the next version then leaves its replica stale.
             version = context.servers.highest_version(chunk) + 1
             await context.log.commit(VersionReserved(chunk.handle, version), why=why)
-            lengths, refusals = await self._raise_version(chunk, members, version)
-            length = max([least.length, *lengths.values()])
-            refusals = refusals or await self._level(version, least, lengths, recruits)
+            lengths, refusals = await self._raise_version(chunk, holders, version)
+            length = max([to_keep.length, *lengths.values()])
+            refusals = refusals or await self._catch_up_replicas(
+                version, to_keep, lengths, new_servers
+            )
             if not refusals:
                 await context.log.commit(ChunkClosed(chunk.handle, version, length))
-                return members + recruits
+                return holders + new_servers
             failed |= refusals
 
-    async def _witnesses(self, chunk: Chunk, salvage: bool) -> tuple[list[Server], ChunkLocation]:
-        """The holders that answer, and the least that the chunk must keep, with who has that."""
-        holders = self._candidates(chunk)
+    async def _find_length_to_keep(
+        self, chunk: Chunk, salvage: bool
+    ) -> tuple[list[Server], ChunkLocation]:
+        """Return the holders that can take part, and the least that the chunk must keep.
+
+        The second is given as a location: a length, and the servers to copy that much from.
+        """
+        holders = self._newest_holders(chunk)
         length, sources = chunk.length, holders
         if chunk.open:
-            hearing = await hear(self._context, chunk, holders)
+            reports = await stop_appends_and_ask_lengths(self._context, chunk, holders)
             self._context.state.chunk(chunk.handle)  # It raises if it has been collected meanwhile.
             if salvage:
-                hearing.unheard = {}
-            if (sure := hearing.least_to_keep()) is None:
-                raise hearing.doubt(chunk)
-            holders, length = list(hearing.witnesses), sure
-            sources = [server for server in holders if hearing.length(server) == length]
+                reports.unanswered = {}
+            if (safe_length := reports.length_to_keep()) is None:
+                raise reports.unknown_length_error(chunk)
+            holders, length = list(reports.by_server), safe_length
+            sources = [server for server in holders if reports.length(server) == length]
         peers = [server.peer for server in sources]
         return holders, ChunkLocation(chunk.handle, chunk.version, length, peers)
 
-    def _candidates(self, chunk: Chunk) -> list[Server]:
-        """After a rollback, replicas can show versions that the log has forgotten."""
+    def _newest_holders(self, chunk: Chunk) -> list[Server]:
+        """The live servers whose replicas are not stale.
+
+        After a rollback, replicas can have versions that the log has forgotten. Then only those
+        with the highest count.
+        """
         servers = self._context.servers
         highest = servers.highest_version(chunk)
         floor = highest if highest > chunk.reserved else chunk.version
         return [s for s in servers.live_current(chunk) if s.replicas[chunk.handle].version >= floor]
 
-    def _needed(self, chunk: Chunk) -> int:
-        """What was appended on several servers is not settled on one, whatever `setrep` says."""
+    def _servers_needed(self, chunk: Chunk) -> int:
+        """How many servers must have the chunk for the fence to succeed.
+
+        Records that were appended on several servers are not left on one, even after `setrep 1`.
+        """
         in_lease = self._context.state.appended_on.get(chunk.handle, ())
         return placement.quorum(max(chunk.replication, len(in_lease)))
 
-    def _recruits(self, chunk: Chunk, members: list[Server], failed: Failures) -> list[Server]:
-        """A survivor that is alone, or alone with its rack, is copied before it is relied on."""
+    def _choose_new_servers(
+        self, chunk: Chunk, holders: list[Server], failed: Failures
+    ) -> list[Server]:
+        """Choose servers to copy the chunk to, if the holders are too few or all on one rack."""
         context = self._context
         context.state.chunk(chunk.handle)  # It raises if the chunk has been collected meanwhile.
-        needed = self._needed(chunk)
-        if placement.is_safe(members, needed, context.servers.usable()):
+        needed = self._servers_needed(chunk)
+        if placement.is_safe(holders, needed, context.servers.usable()):
             return []
         others = [s for s in context.placer.with_room(max(chunk.length, 1)) if s not in failed]
-        if len(members) >= needed:
-            others = [s for s in others if s.rack not in placement.racks(members)]
-        count = max(needed - len(members), 1)
-        return placement.choose(others, count, context.host.rng, placed=members)
+        if len(holders) >= needed:
+            others = [s for s in others if s.rack not in placement.racks(holders)]
+        count = max(needed - len(holders), 1)
+        return placement.choose(others, count, context.host.rng, placed=holders)
 
-    def _check_enough(
+    def _require_enough_servers(
         self,
         chunk: Chunk,
-        members: list[Server],
-        recruits: list[Server],
+        holders: list[Server],
+        new_servers: list[Server],
         failed: Failures,
         salvage: bool,
     ) -> None:
-        context, needed = self._context, 1 if salvage else self._needed(chunk)
-        if len(members + recruits) < needed:
+        """Refuse a fence that could not leave the chunk safe, or could not stop its primary."""
+        context, needed = self._context, 1 if salvage else self._servers_needed(chunk)
+        if len(holders + new_servers) < needed:
             full = {s.id: s.obstacle() for s in context.servers.usable() if s.usage.trouble}
             causes = context.servers.obstacles() | full | {s.id: why for s, why in failed.items()}
             raise Unavailable(
@@ -123,27 +148,27 @@ class Fencing:
                 f"chunkservers that can write ({'; '.join(causes.values()) or 'none has room'}); "
                 "mend them, or see `dfs admin salvage --help`"
             )
-        if not members and context.leases.may_be_held(chunk.handle, context.host.clock.now()):
+        if not holders and context.leases.may_be_held(chunk.handle, context.host.clock.now()):
             raise Unavailable(
                 f"{chunk.files[0].path}: no server of chunk {handle_name(chunk.handle)} can write "
                 f"({'; '.join(failed.values())}), so its lease has to run out"
             )
 
     async def _raise_version(
-        self, chunk: Chunk, members: list[Server], version: int
+        self, chunk: Chunk, holders: list[Server], version: int
     ) -> tuple[dict[Server, int], Failures]:
-        """Return the length of each replica that took the version, and why any other did not."""
+        """Send the new version to each holder.
+
+        Return the lengths of those that took it, and why the others did not.
+        """
         context, lengths, refusals = self._context, {}, {}
         committed = ReplicaState(chunk.handle, chunk.version, chunk.length)
-        orders = (
-            result_or_error(
-                context.orders.send_now(
-                    s, Fence(context.orders.session_token(s), chunk.handle, version, committed)
-                )
-            )
-            for s in members
-        )
-        for server, reply in zip(members, await gather_or_cancel(*orders), strict=True):
+
+        def send(server: Server) -> Awaitable[ReplicaState | DfsError]:
+            order = Fence(context.orders.session_token(server), chunk.handle, version, committed)
+            return result_or_error(context.orders.send_now(server, order))
+
+        for server, reply in zip(holders, await gather_or_cancel(*map(send, holders)), strict=True):
             if isinstance(reply, DfsError):
                 refusals[server] = str(reply)
             else:
@@ -151,14 +176,21 @@ class Fencing:
                 lengths[server] = reply.length
         return lengths, refusals
 
-    async def _level(
-        self, version: int, least: ChunkLocation, lengths: dict[Server, int], recruits: list[Server]
+    async def _catch_up_replicas(
+        self,
+        version: int,
+        to_keep: ChunkLocation,
+        lengths: dict[Server, int],
+        new_servers: list[Server],
     ) -> Failures:
-        """Copy the longest history to whoever lacks it. Returns the servers to go on without."""
-        context, length = self._context, max([least.length, *lengths.values()])
+        """Copy the longest replica to every server that lacks it.
+
+        Return the servers to go on without.
+        """
+        context, length = self._context, max([to_keep.length, *lengths.values()])
         longest = [server for server in lengths if lengths[server] == length]
         behind = [server for server in lengths if server not in longest]
-        source = replace(least, fallbacks=[server.peer for server in behind])
+        source = replace(to_keep, fallbacks=[server.peer for server in behind])
         if longest:
             peers = [server.peer for server in longest]
             source = replace(source, version=version, length=length, replicas=peers)
@@ -167,34 +199,34 @@ class Fencing:
             await set_aside_if_it_has_more(context, source, target)
             await context.orders.copy_replica(source, target, version)
 
-        targets = behind + recruits
-        errors = zip(
-            targets, await gather_or_cancel(*map(result_or_error, map(copy, targets))), strict=True
-        )
-        failed = {server: str(error) for server, error in errors if error}
-        # The fault may be the source's. What it alone has beyond `least` was never acknowledged.
-        others_suffice = any(lengths[server] >= least.length for server in behind)
+        targets = behind + new_servers
+        errors = await gather_or_cancel(*map(result_or_error, map(copy, targets)))
+        failed = {s: str(error) for s, error in zip(targets, errors, strict=True) if error}
+        # If every copy from a single source failed, the source may be at fault. What it alone has
+        # beyond `to_keep` was never acknowledged, so the fence can go on without it.
+        others_suffice = any(lengths[server] >= to_keep.length for server in behind)
         if len(longest) == 1 and others_suffice and len(failed) == len(targets):
             return {longest[0]: f"{longest[0].id}'s last record could not be copied"}
         return failed
 
     async def close(self, chunk: Chunk, version: int, why: str) -> None:
-        """See to it that nothing more is appended under this version."""
+        """Make sure that nothing more is appended under this version, by a fence if need be."""
         async with self._context.chunk_lock(chunk.handle):
             if chunk.open and chunk.version == version:
                 await self.fence(chunk, why)
 
     async def true_length(self, chunk: Chunk) -> int:
-        """An open chunk's length comes from its primary. Without one, it is closed first."""
+        """An open chunk's length for a reader.
+
+        The primary knows it; without one, the chunk is closed.
+        """
         context = self._context
         if context.state.safe_mode_reason:  # No fence may run, so its newest replicas are asked.
             context.safe_mode.require_block_reports()
-            return (await self._witnesses(chunk, salvage=False))[1].length
-        async with context.chunk_lock(chunk.handle):  # A grant may be under way.
-            version, lease = (
-                chunk.version,
-                context.leases.current(chunk.handle, context.host.clock.now()),
-            )
+            return (await self._find_length_to_keep(chunk, salvage=False))[1].length
+        async with context.chunk_lock(chunk.handle):  # Wait for a grant that is under way.
+            version = chunk.version
+            lease = context.leases.current(chunk.handle, context.host.clock.now())
         if lease and chunk.open:
             with contextlib.suppress(Unavailable):
                 primary = context.servers.by_id[lease.primary.id]
@@ -210,39 +242,54 @@ class Fencing:
         return chunk.length
 
     async def _length_without_a_fence(self, chunk: Chunk, version: int) -> int | None:
-        """A fence has to be written, and a file stays readable when no disk takes writes."""
+        """The length that the replicas agree on, if they do.
+
+        A fence has to be written to disks, and this keeps a file readable when none takes writes.
+        """
         context = self._context
         context.safe_mode.require_block_reports()
         async with context.chunk_lock(chunk.handle):
             if not chunk.open or chunk.version != version:
                 return chunk.length
             context.leases.revoke(chunk.handle)
-            return (await hear(context, chunk, self._candidates(chunk))).settled_length()
+            return (
+                await stop_appends_and_ask_lengths(context, chunk, self._newest_holders(chunk))
+            ).length_for_readers()
 
     async def close_idle(self) -> None:
-        """Chunks whose leases have run out, so that their lengths are known without asking."""
+        """Close the chunks whose leases have run out, so that the log has their lengths."""
         context = self._context
         now = context.host.clock.now()
         context.leases.forget_expired(now)
-        self._left_until = {h: until for h, until in self._left_until.items() if until > now}
+        self._retry_close_at = {
+            h: until for h, until in self._retry_close_at.items() if until > now
+        }
         idle = [
             (chunk, chunk.version)
             for handle, chunk in context.state.open_chunks.items()
             if not context.leases.may_be_held(handle, now) and handle not in context.chunk_lock
-            if handle not in self._left_until
+            if handle not in self._retry_close_at
         ]
-        await map_concurrently(idle, lambda pair: self._close_or_leave(*pair), limit=FENCES_AT_ONCE)
+        await map_concurrently(
+            idle, lambda pair: self._close_or_back_off(*pair), limit=FENCES_AT_ONCE
+        )
 
-    async def _close_or_leave(self, chunk: Chunk, version: int) -> None:
-        """A fence that fails halfway adds to the log and the journals, so it is seldom repeated."""
+    async def _close_or_back_off(self, chunk: Chunk, version: int) -> None:
+        """Close an idle chunk. If the fence fails halfway, leave the chunk alone for a while.
+
+        Each such try adds to the log and to the replicas' journals.
+        """
         host, reserved = self._context.host, chunk.reserved
         error = await result_or_error(self.close(chunk, version, "its lease ran out"))
         if error and chunk.reserved > reserved:
-            self._left_until[chunk.handle] = host.clock.now() + host.timers.dead_after_seconds
+            self._retry_close_at[chunk.handle] = host.clock.now() + host.timers.dead_after_seconds
 
     @contextlib.asynccontextmanager
-    async def frozen(self, tops: list[str], why: str) -> AsyncIterator[None]:
-        """Stop appends under paths, so that none lands in a file after it has moved or gone."""
+    async def appends_paused(self, tops: list[str], why: str) -> AsyncIterator[None]:
+        """Close the open chunks at or below these paths, and grant no lease there during the block.
+
+        Otherwise a record could land in a file after it has been moved, copied or deleted.
+        """
         context = self._context
 
         async def stop(chunk: Chunk) -> None:
@@ -252,17 +299,17 @@ class Fencing:
                 if context.leases.may_be_held(chunk.handle, context.host.clock.now()):
                     raise
 
-        self._frozen.append(tops)
+        self._paused.append(tops)
         try:
             chunks = context.state.open_chunks.values()
             affected = [chunk for chunk in chunks if _is_under(chunk.files[0].path, tops)]
             await map_concurrently(affected, stop, limit=FENCES_AT_ONCE)
             yield
         finally:
-            self._frozen.remove(tops)
+            self._paused.remove(tops)
 
-    def is_frozen(self, path: str) -> bool:
-        return any(_is_under(path, tops) for tops in self._frozen)
+    def are_appends_paused(self, path: str) -> bool:
+        return any(_is_under(path, tops) for tops in self._paused)
 
 
 def _is_under(path: str, tops: list[str]) -> bool:

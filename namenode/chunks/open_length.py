@@ -1,9 +1,10 @@
-"""How far did an open chunk get? What its replicas say, and when that is enough to go by.
+"""Finding out how long an open chunk is, by asking its replicas.
 
-The log does not know: appends go from client to primary. Every acknowledged record was synced on
-every replica, so any one of them knows, unless its disk has lost something since. A server that has
-kept running all along speaks from memory, and is believed. One that has restarted has only its
-folder, which may be an older copy. It needs a second witness.
+The log does not know, because appends go from the client to the primary. Every acknowledged record
+was synced on every replica, so any one of them knows, unless its disk has lost something since. A
+server that has kept running answers from memory, and is believed. One that has restarted has only
+its folder, which may be an older copy. Its answer is used only beside a second server's, or when no
+other server could have the chunk.
 """
 
 from dataclasses import dataclass
@@ -18,50 +19,54 @@ from namenode.metadata.nodes import Chunk
 
 
 @dataclass
-class Hearing:
-    """What the replicas of one open chunk have said."""
+class LengthReports:
+    """What the replicas of one open chunk have said about its length."""
 
-    witnesses: dict[Server, OpenReplicaReport]
-    unheard: dict[str, str]  # The servers that may have a replica too, and why they did not say.
+    by_server: dict[Server, OpenReplicaReport]
+    unanswered: dict[str, str]  # The other servers that may have a replica, each with its reason.
 
     def length(self, server: Server) -> int:
-        return self.witnesses[server].state.length
+        return self.by_server[server].state.length
 
-    def least_to_keep(self) -> int | None:
+    def length_to_keep(self) -> int | None:
         """The shortest length that is sure to cover every acknowledged record, if one is known."""
-        said = list(self.witnesses.values())
-        sure = [one.state.length for one in said if not one.restarted]
-        sure += sorted(one.state.length for one in said)[1:2]  # Two have no more than this.
-        if said and not self.unheard:  # There is nothing more to learn.
-            undamaged = [one for one in said if not one.state.damaged]
-            sure.append(max(one.state.length for one in undamaged or said))
-        return min(sure, default=None)
+        replies = list(self.by_server.values())
+        # A server that has kept running knows the length.
+        safe_lengths = [one.state.length for one in replies if not one.restarted]
+        # At most one disk is assumed to have lost records, so the second shortest has them all.
+        safe_lengths += sorted(one.state.length for one in replies)[1:2]
+        if replies and not self.unanswered:  # All have answered, so the longest is all there is.
+            undamaged = [one for one in replies if not one.state.damaged]
+            safe_lengths.append(max(one.state.length for one in undamaged or replies))
+        return min(safe_lengths, default=None)
 
-    def settled_length(self) -> int | None:
-        """A length to show readers, which no later fence can take back, if there is one."""
-        if self.unheard or (length := self.least_to_keep()) is None:
+    def length_for_readers(self) -> int | None:
+        """A length to show readers that no later fence can take back, if one is known."""
+        if self.unanswered or (length := self.length_to_keep()) is None:
             return None
-        holders = sum(self.length(server) >= length for server in self.witnesses)
-        return length if holders >= min(2, len(self.witnesses)) else None
+        holders = sum(self.length(server) >= length for server in self.by_server)
+        return length if holders >= min(2, len(self.by_server)) else None
 
-    def doubt(self, chunk: Chunk) -> Unavailable:
-        """The error for a chunk whose length cannot be told."""
+    def unknown_length_error(self, chunk: Chunk) -> Unavailable:
+        """The error for a chunk whose length cannot be told from these replies."""
         name = f"chunk {handle_name(chunk.handle)}"
         path, salvage = chunk.files[0].path, "see `dfs admin salvage --help`"
-        if not self.unheard:
+        if not self.unanswered:
             return Unavailable(f"{path}: every replica of its last {name} is lost; {salvage}")
-        lone = "".join(
-            f"{s.id} has restarted, so it may lack records, and " for s in self.witnesses
+        restarted = "".join(
+            f"{s.id} has restarted, so it may lack records, and " for s in self.by_server
         )
         return Unavailable(
-            f"{path}: cannot tell what was appended to {name}: {lone}"
-            f"{'; '.join(self.unheard.values())}. Bring one back, or if they are gone {salvage}"
+            f"{path}: cannot tell what was appended to {name}: {restarted}"
+            f"{'; '.join(self.unanswered.values())}. Bring one back, or if they are gone {salvage}"
         )
 
 
-async def hear(context: NamenodeContext, chunk: Chunk, holders: list[Server]) -> Hearing:
-    """Have these servers stop appends to the chunk, and say how long it is."""
-    unheard, witnesses = _away(context, chunk), {}
+async def stop_appends_and_ask_lengths(
+    context: NamenodeContext, chunk: Chunk, holders: list[Server]
+) -> LengthReports:
+    """Have these servers stop appends to the chunk, and say how long their replicas are."""
+    unanswered, by_server = _absent_servers(context, chunk), {}
     requests = (
         StopAppends(context.orders.session_token(s), chunk.handle, chunk.version) for s in holders
     )
@@ -70,15 +75,18 @@ async def hear(context: NamenodeContext, chunk: Chunk, holders: list[Server]) ->
     )
     for server, reply in zip(holders, replies, strict=True):
         if isinstance(reply, DfsError):
-            unheard[server.id] = str(reply)
+            unanswered[server.id] = str(reply)
         else:
-            unheard.pop(server.id, None)
-            witnesses[server] = reply
-    return Hearing(witnesses, unheard)
+            unanswered.pop(server.id, None)
+            by_server[server] = reply
+    return LengthReports(by_server, unanswered)
 
 
-def _away(context: NamenodeContext, chunk: Chunk) -> dict[str, str]:
-    """Those of the servers in the chunk's lease that are away. A log of format 1 names none."""
+def _absent_servers(context: NamenodeContext, chunk: Chunk) -> dict[str, str]:
+    """The servers in the chunk's lease that cannot be asked now, each with the reason.
+
+    A log of format 1 does not name them, so then any absent server may be one.
+    """
     in_lease = context.state.appended_on.get(chunk.handle)
     if not in_lease:
         in_lease = context.servers.absent() if chunk.replication > 1 else []

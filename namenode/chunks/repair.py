@@ -6,15 +6,14 @@ receives them, so that clients keep most of the disks and the network.
 """
 
 import asyncio
-import contextlib
-import itertools
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable
 
 from dfs.protocol.errors import DfsError, Unavailable
 from dfs.protocol.messages.files import MAX_REPLICATION
-from dfs.protocol.tasks import cancel, in_slices
+from dfs.protocol.tasks import cancel, wait_for_event
 from namenode.chunks import replication
+from namenode.chunks.changed_chunks import ChangedChunks
 from namenode.chunks.fencing import Fencing
 from namenode.chunks.health import Census
 from namenode.chunkservers import placement
@@ -24,120 +23,119 @@ from namenode.context import NamenodeContext
 from namenode.metadata.nodes import Chunk
 
 COPIES_PER_SERVER = 2
-MAX_DOUBLINGS = 8
-TRIM_URGENCY = MAX_REPLICATION + 1
+MAX_DOUBLINGS = 8  # Of the back-off after a failure.
+TRIM_URGENCY = MAX_REPLICATION + 1  # After every copy.
 
 # Ranks a chunk that is short of replicas. The lowest number is re-replicated first.
 UrgencyPolicy = Callable[[Census], float]
 
 
 def urgency_of(census: Census) -> float:
-    """For a chunk that is short of replicas: the fewer that it has left, the sooner its turn."""
+    """The priority of a chunk that is short of replicas: the fewer it has, the sooner."""
     return len(census.good)
 
 
 class Repair:
+    """Queues the chunks that need a replica made or deleted, and works through them by urgency."""
+
     def __init__(
         self, context: NamenodeContext, fencing: Fencing, urgency_policy: UrgencyPolicy
     ) -> None:
         self._urgency_policy = urgency_policy
         self._context = context
         self._fencing = fencing
-        self._changed: dict[int, None] = {}
-        self._unswept: dict[
-            int, ServerReplicas
-        ] = {}  # All the chunks in these are to be looked at.
-        self._looking = False
+        self._changed = ChangedChunks(context.servers)
+        # The handles that wait for their turn, by urgency.
         self._queues: defaultdict[float, OrderedDict[int, None]] = defaultdict(OrderedDict)
         self._running: dict[int, asyncio.Task[None]] = {}
-        self._failures: dict[int, int] = {}  # In a row. Each doubles the wait for the next try.
+        self._failures: dict[int, int] = {}  # Failures in a row. Each doubles the back-off.
         self._retry_at: dict[int, float] = {}
-        self._blocked: dict[int, None] = {}  # Tried again when a server joins or returns.
-        self._in_doubt: dict[int, int] = {}  # Open chunks to close, with the version of each.
-        self._slots = defaultdict[str, asyncio.Semaphore](
+        self._blocked: dict[int, None] = {}  # No server can take these until one comes or returns.
+        self._to_close: dict[int, int] = {}  # Open chunks, with the version of each.
+        self._copy_slots = defaultdict[str, asyncio.Semaphore](
             lambda: asyncio.Semaphore(COPIES_PER_SERVER)
         )
         self._wake = asyncio.Event()
 
     def notice(self, handle: int) -> None:
-        self._changed[handle] = None
+        """Have a chunk looked at, because it or one of its replicas has changed."""
+        self._changed.add(handle)
 
-    def notice_replicas(self, holding: ServerReplicas) -> None:
-        if holding:
-            self._unswept[holding.holder] = holding
+    def notice_replicas(self, replicas: ServerReplicas) -> None:
+        self._changed.add_server(replicas)
 
     def notice_server(self, server: Server) -> None:
+        """Have a server's chunks looked at, and all those that its change may have unblocked."""
         self.notice_replicas(server.replicas)
-        self._changed |= self._blocked | dict.fromkeys(self._retry_at)
+        self._changed.add_all([*self._blocked, *self._retry_at])
         self._blocked, self._retry_at = {}, {}
 
     def notice_restart(self, server: Server) -> None:
-        """Have the chunks that were open on this server closed, which brings their replicas level.
+        """Have the chunks that were open on this server closed, which makes their replicas equal.
 
-        It may have come back with an older copy of its folder. Its report cannot show that,
+        It may have come back with an older copy of its folder. Its block report cannot show that,
         because the log does not know how long an open chunk is.
         """
         state = self._context.state
         for handle, chunk in state.open_chunks.items():
             in_lease = state.appended_on.get(handle)  # A log of format 1 names no servers.
             if not in_lease or server.id in in_lease:
-                self._in_doubt[handle] = chunk.version
+                self._to_close[handle] = chunk.version
                 self.notice(handle)
 
     def notice_all(self) -> None:
-        for holding in self._context.servers.holdings():
-            self.notice_replicas(holding)
+        for replicas in self._context.servers.replicas_by_server():
+            self.notice_replicas(replicas)
 
     def backlog(self) -> int:
-        """About how many chunks wait, and 0 only if none does."""
+        """Roughly how many chunks wait for repair. It is 0 only if none does."""
         queued = sum(len(queue) for queue in self._queues.values())
-        known = len(self._running) + len(self._retry_at) + len(self._changed) + queued
+        known = len(self._running) + len(self._retry_at) + self._changed.known_count + queued
         deferred = self._context.state.deferred.notes  # A setrep may have yet to reach some files.
-        return known or int(bool(self._unswept or deferred) or self._looking)
+        return known or int(bool(deferred) or self._changed.has_uncounted)
 
     async def run(self) -> None:
         context = self._context
         try:
             while True:
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(context.host.timers.heartbeat_seconds / 2):
-                        await self._wake.wait()
+                await wait_for_event(self._wake, context.host.timers.heartbeat_seconds / 2)
                 self._wake.clear()
                 for handle in [h for h, task in self._running.items() if task.done()]:
                     self._running.pop(handle).result()
                 if context.safe_mode.may_delete():
-                    await self._triage()
-                    self._dispatch()
+                    await self._queue_changed_chunks()
+                    self._start_repairs()
         finally:
             await cancel(*self._running.values())
 
     async def retry_due(self) -> None:
+        """Have the chunks whose back-off is over looked at again."""
         now = self._context.host.clock.now()
         for handle in [handle for handle, time_due in self._retry_at.items() if time_due <= now]:
             del self._retry_at[handle]
             self.notice(handle)
 
-    async def _triage(self) -> None:
-        servers, self._looking = self._context.servers, True
-        changed = itertools.chain(self._changed, servers.sweep(self._unswept.values(), tidy=True))
-        self._changed, self._unswept = {}, {}
-        async for handles in in_slices(changed):
-            usable = servers.usable()
+    async def _queue_changed_chunks(self) -> None:
+        async for handles in self._changed.take():
+            usable = self._context.servers.usable()
             for handle in handles:
                 if (urgency := self._urgency(handle, usable)) is None:
                     self._failures.pop(handle, None)
                     self._retry_at.pop(handle, None)
-                elif handle not in self._retry_at:  # A failed try makes news of its own.
+                # Skip chunks in back-off: the failed attempt itself caused this notification.
+                elif handle not in self._retry_at:
                     self._queues[urgency][handle] = None
-        self._looking = False
 
     def _urgency(self, handle: int, usable: list[Server]) -> float | None:
-        """The lower, the sooner. None if there is nothing that can be done."""
+        """A chunk's priority, where lower is sooner.
+
+        None if nothing needs doing, or can be done.
+        """
         context = self._context
         chunk = context.state.chunks.get(handle)
-        if chunk and chunk.open and self._in_doubt.get(handle) == chunk.version:
-            return 1  # For all that is known, only one replica is whole.
-        self._in_doubt.pop(handle, None)
+        if chunk and chunk.open and self._to_close.get(handle) == chunk.version:
+            return 1  # As urgent as a last replica, since only one may be whole.
+        self._to_close.pop(handle, None)
         if not chunk:
             return None
         census = Census.of(chunk, context.servers)
@@ -149,7 +147,8 @@ class Repair:
             self._blocked[handle] = None
         return TRIM_URGENCY if census.victim() and context.servers.live_current(chunk) else None
 
-    def _dispatch(self) -> None:
+    def _start_repairs(self) -> None:
+        """Start on the most urgent chunks, up to as many at once as there are servers."""
         limit = max(2, len(self._context.servers.usable()))
         for urgency in sorted(self._queues):
             queue = self._queues[urgency]
@@ -158,23 +157,23 @@ class Repair:
                 if handle in self._running or handle in self._retry_at:
                     self.notice(handle)
                 else:
-                    self._running[handle] = task = asyncio.create_task(self._attend(handle))
+                    self._running[handle] = task = asyncio.create_task(self._repair(handle))
                     task.add_done_callback(lambda _: self._wake.set())
 
-    async def _attend(self, handle: int) -> None:
-        """Make one move, then look again: another chunk may be more urgent by then."""
+    async def _repair(self, handle: int) -> None:
+        """Make or delete one replica, then queue the chunk again behind any more urgent."""
         context = self._context
         try:
             async with context.chunk_lock(handle):
                 if self._urgency(handle, context.servers.usable()) is None:
                     return
                 chunk = context.state.chunk(handle)
-                if handle in self._in_doubt:
+                if handle in self._to_close:
                     await self._fencing.fence(chunk, "one of its servers has registered again")
                 elif chunk.open:
-                    self._check_can_move(chunk)  # Or its appends would be cut short for nothing.
+                    self._require_possible_move(chunk)  # Do not stop its appends for nothing.
                     await self._fencing.fence(chunk, "it needs repair")
-                await self._move(context.state.chunk(handle))
+                await self._copy_or_trim(context.state.chunk(handle))
             self.notice(handle)
         except DfsError as error:
             self._failures[handle] = failures = self._failures.get(handle, 0) + 1
@@ -185,21 +184,21 @@ class Repair:
     def _targets(self, chunk: Chunk, census: Census) -> list[Server]:
         return list(census.targets(self._context.placer.with_room(max(chunk.length, 1))))
 
-    def _check_can_move(self, chunk: Chunk) -> None:
+    def _require_possible_move(self, chunk: Chunk) -> None:
         census = Census.of(chunk, self._context.servers)
         if not (census.victim() or self._targets(chunk, census)):
             raise Unavailable("no server has room for another replica")
 
-    async def _move(self, chunk: Chunk) -> None:
+    async def _copy_or_trim(self, chunk: Chunk) -> None:
         context = self._context
         census = Census.of(chunk, context.servers)
         if census.needs_copy(context.servers.usable()):
             candidates = self._targets(chunk, census)
             if targets := placement.choose(candidates, 1, context.host.rng, placed=census.good):
                 why = f"{len(census.good)} of {census.replication} replicas are good"
-                async with self._slots[targets[0].id]:
+                async with self._copy_slots[targets[0].id]:
                     return await replication.copy(context, chunk, targets[0], why)
-            self._check_can_move(chunk)
+            self._require_possible_move(chunk)
         if victim := census.victim():
             await replication.trim(context, chunk, victim)
         return None

@@ -1,7 +1,8 @@
-"""What a chunk needs, and the two moves that supply it: copy a replica, and trim one (GFS 4.3).
+"""The two moves of re-replication: copy a replica, and trim one, which is to delete it (GFS 4.3).
 
 Repair, draining and balancing are all made of these. A copy always comes before the trim that it
-allows, and a trim goes ahead only on fresh word from every replica that is to stay.
+allows, and a trim goes ahead only when the replicas that are to stay have just been read and
+checked.
 """
 
 from msgspec.structs import replace
@@ -19,7 +20,7 @@ from namenode.metadata.nodes import Chunk
 
 
 async def copy(context: NamenodeContext, chunk: Chunk, target: Server, why: str) -> None:
-    """The caller holds the lock of the chunk, which is closed."""
+    """Make a replica of a closed chunk on `target`. The caller holds the chunk's lock."""
     context.host.events.emit("copy ordered", why, chunk=chunk.handle, to=target.id)
     context.safe_mode.require_trusted_log()
     # Every number from the committed version to the highest tried stands for the same bytes.
@@ -31,28 +32,29 @@ async def copy(context: NamenodeContext, chunk: Chunk, target: Server, why: str)
 
 
 async def trim(context: NamenodeContext, chunk: Chunk, victim: Server) -> None:
-    """The caller holds the lock of the chunk, which is closed.
+    """Delete `victim`'s replica of a closed chunk, if enough others prove to be sound.
 
-    Inspecting the keepers also voids any earlier order, still on its way, to delete one of them.
+    Verifying those others also cancels any earlier order, still on its way, to delete one of them.
+    The caller holds the chunk's lock.
     """
 
-    async def inspect(server: Server) -> str:
-        inspection = await context.orders.send(server, VerifyReplica(chunk.handle))
-        context.servers.assume(server, chunk.handle, inspection.state)
-        return inspection.id
+    async def verify(server: Server) -> str:
+        verification = await context.orders.send(server, VerifyReplica(chunk.handle))
+        context.servers.assume(server, chunk.handle, verification.state)
+        return verification.id
 
-    ticket = await inspect(victim)
+    verification_id = await verify(victim)
     others = [s for s in Census.of(chunk, context.servers).good if s is not victim]
     asked = [server for server in others if server.takes_writes]
-    replies = await gather_or_cancel(*(result_or_error(inspect(server)) for server in asked))
-    keepers = [
+    replies = await gather_or_cancel(*(result_or_error(verify(server)) for server in asked))
+    staying = [
         server
         for server, reply in zip(asked, replies, strict=True)
         if isinstance(reply, str) and server.is_good(chunk)
     ]
     replication = context.state.chunk(chunk.handle).replication
-    counted = [*keepers, victim] if victim.is_good(chunk) and not victim.draining else keepers
-    if len(keepers) < replication or not placement.spans_racks(keepers, replication, counted):
+    counted = [*staying, victim] if victim.is_good(chunk) and not victim.draining else staying
+    if len(staying) < replication or not placement.spans_racks(staying, replication, counted):
         raise Unavailable(f"too few of the other replicas are sound to delete {victim.id}'s")
     context.safe_mode.require_trusted_log()
     if await set_aside_if_it_has_more(context, locate(chunk, context.servers), victim):
@@ -60,6 +62,6 @@ async def trim(context: NamenodeContext, chunk: Chunk, victim: Server) -> None:
     why = "surplus" if victim.is_good(chunk) else "damaged" if victim.is_current(chunk) else "stale"
     context.host.events.emit("trim ordered", why, chunk=chunk.handle, on=victim.id)
     await context.orders.send(
-        victim, DeleteReplica(context.orders.session_token(victim), chunk.handle, ticket)
+        victim, DeleteReplica(context.orders.session_token(victim), chunk.handle, verification_id)
     )
     context.servers.assume(victim, chunk.handle, None)

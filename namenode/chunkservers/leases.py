@@ -1,8 +1,8 @@
-"""Who is primary for which chunk, and until when (GFS 3.1).
+"""Chunk leases: which replica is the primary of which chunk, and until when (GFS 3.1).
 
 Leases are not logged, and safety does not rest on them or on any clock: that is the fence's job
-(`fencing.py`). A lease spares clients a call to the namenode for each mutation, and its term says
-when the namenode may stop waiting for a primary that it cannot reach.
+(`chunks/fencing.py`). A lease spares clients a call to the namenode for each mutation, and its term
+says when the namenode may stop waiting for a primary that it cannot reach.
 """
 
 from dataclasses import dataclass
@@ -17,12 +17,16 @@ from namenode.log.role import CLOCK_MARGIN
 
 @dataclass
 class _Term:
+    """A lease that has been granted, and how long it lasts."""
+
     lease: Lease
     expires_at: float
     revoked: bool = False
 
 
 class Leases:
+    """Grants leases to primaries, and keeps track of which are still running."""
+
     def __init__(self, host: Host, servers: ServerRegistry, orders: OrderSender) -> None:
         self._host = host
         self._servers = servers
@@ -58,14 +62,19 @@ class Leases:
         self._terms[lease.handle] = _Term(lease, now + self._lease_seconds)
 
     def current(self, handle: int, now: float) -> Lease | None:
+        """The lease on a chunk, unless there is none or it has expired or been revoked."""
         term = self._terms.get(handle)
         return term.lease if term and not term.revoked and now < term.expires_at else None
 
-    def left(self, handle: int, now: float) -> float:
+    def seconds_left(self, handle: int, now: float) -> float:
         """The seconds that a current lease has yet to run."""
         return self._terms[handle].expires_at - now
 
     def renew(self, server: str, handle: int, version: int, now: float) -> bool:
+        """Extend a lease at its primary's request, in a heartbeat.
+
+        Return whether it was extended.
+        """
         lease = self.current(handle, now)
         if not lease or (lease.primary.id, lease.version) != (server, version):
             return False
@@ -73,15 +82,16 @@ class Leases:
         return True
 
     def forget(self, handle: int) -> None:
-        """Of a lease that allowed one write, which has been made."""
+        """Drop the lease for writing a new chunk, once that write has been made."""
         self._terms.pop(handle, None)
 
     def revoke(self, handle: int) -> None:
+        """Stop handing out and renewing a lease. The primary is not told; a fence stops it."""
         if term := self._terms.get(handle):
             term.revoked = True
 
     def may_be_held(self, handle: int, now: float) -> bool:
-        """Whether some primary may still believe in its lease, revoked or not."""
+        """Whether some primary may still believe that it has the lease, even a revoked one."""
         term = self._terms.get(handle)
         return now - self._margin_seconds < (term.expires_at if term else self._inherited_until)
 

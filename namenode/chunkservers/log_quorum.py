@@ -2,7 +2,7 @@
 
 The database is one disk, on one machine. So a change is answered only once two chunkservers have
 synced it as well, on two racks if two can take it. Then no one disk, machine or rack holds all
-there is. `log_copies.py` does the copying, and this file keeps count.
+there is. `recovery/log_copies.py` does the copying, and this file keeps count.
 
 A read waits for the copies too, so that it shows nothing that a restore could take back. But it
 does not wait long: files stay readable while the log is in the database alone.
@@ -20,22 +20,27 @@ from namenode.metadata.state import Metadata
 
 
 def copies_needed(state: Metadata) -> int:
-    """This follows from the log alone, so a restore can tell what the lost namenode required."""
+    """How many chunkservers must have a log entry before its change is answered.
+
+    This follows from the log alone, so a restore can tell what the lost namenode required.
+    """
     members = sum(not draining for draining in state.members.values())
     return max(1, min(members, placement.quorum(state.settings.replication)))
 
 
 class LogQuorum:
+    """Counts how far the log copies reach, and makes answers wait for them."""
+
     def __init__(self, host: Host, state: Metadata, servers: ServerRegistry) -> None:
         self._host = host
         self._state = state
         self._servers = servers
         self._changed = asyncio.Event()
         self._has_stopped = False
-        self._making_do = 0
+        self._salvages = 0  # How many are under way.
         self._shown_position = state.position  # The furthest that a read may have revealed.
         self.position = 0  # Enough chunkservers have the log up to here.
-        self.synced: dict[Server, int] = {}  # How far each whole copy reaches.
+        self.synced: dict[Server, int] = {}  # How far each complete copy reaches.
         self.failures: dict[Server, str] = {}  # Servers whose last copy failed, and why.
 
     @property
@@ -44,7 +49,7 @@ class LogQuorum:
         return self.position < self._shown_position
 
     def recount(self) -> None:
-        """Call this when a copy has grown or gone, or the servers have changed."""
+        """Advance `position` and wake the waiters, after any copy or server has changed."""
         if self.synced and self._is_enough(list(self.synced)):
             furthest = sorted(self.synced, key=self.synced.__getitem__, reverse=True)
             count = next(n for n in range(1, len(furthest) + 1) if self._is_enough(furthest[:n]))
@@ -53,15 +58,16 @@ class LogQuorum:
         self._changed = asyncio.Event()
 
     def stop(self) -> None:
+        """Fail every wait for the copies, because this namenode is stepping down."""
         self._has_stopped = True
         self._changed.set()
 
     def rests_on_present_copies(self) -> bool:
-        """Whether all that has been answered would be safe without any former copy."""
+        """Whether the present copies have every answered change, so that older ones can go."""
         return self._is_enough([s for s, reach in self.synced.items() if reach >= self.position])
 
     def shortage(self) -> str:
-        """Why the log cannot reach enough chunkservers, or nothing if it can."""
+        """Why the log cannot reach enough chunkservers, or an empty string if it can."""
         needed = self._needed()
         if len(self.synced) >= needed or len(self._candidates(needed)) >= needed:
             return ""
@@ -77,9 +83,9 @@ class LogQuorum:
             raise Unavailable(shortage)
 
     async def wait_for(self, position: int) -> None:
-        """Wait until enough copies reach so far.
+        """Wait until enough copies have the log up to `position`.
 
-        A log in which no file was ever made is not copied: it may stand in for a lost one.
+        A log in which no file was ever made is not copied, because it may stand in for a lost one.
         """
         while self.position < position and not self._state.is_new:
             if self._has_stopped:
@@ -88,7 +94,7 @@ class LogQuorum:
             await self._changed.wait()
 
     async def wait_briefly(self, position: int) -> bool:
-        """Like `reach`, for a caller that can do without. Returns whether the copies got there."""
+        """Wait for the copies for one heartbeat at most, and return whether they got there."""
         if self.position < position:
             with contextlib.suppress(Unavailable, TimeoutError):
                 async with asyncio.timeout(self._host.timers.heartbeat_seconds):
@@ -96,22 +102,26 @@ class LogQuorum:
         return self.position >= position or self._state.is_new
 
     async def before_a_read(self, position: int) -> None:
+        """Give the copies a moment to catch up with what a read will show.
+
+        Once one read has gone ahead of them, no other waits until they have caught up.
+        """
         if self.is_behind_reads or not await self.wait_briefly(position):
             self._shown_position = max(self._shown_position, position)
 
     @contextlib.contextmanager
-    def making_do(self) -> Iterator[None]:
-        """For a salvage, whose operator has accepted that one server may be all there is."""
-        self._making_do += 1
+    def accepting_one_copy(self) -> Iterator[None]:
+        """Let one log copy be enough during a salvage, if no second server can keep one."""
+        self._salvages += 1
         self.recount()
         try:
             yield
         finally:
-            self._making_do -= 1
+            self._salvages -= 1
 
     def _needed(self) -> int:
         needed = copies_needed(self._state)
-        return 1 if self._making_do and len(self._candidates(needed)) < needed else needed
+        return 1 if self._salvages and len(self._candidates(needed)) < needed else needed
 
     def _candidates(self, enough: int) -> list[Server]:
         """The servers that could keep a copy, until there are enough on two racks.
@@ -128,6 +138,7 @@ class LogQuorum:
         return found
 
     def _is_enough(self, holders: list[Server]) -> bool:
+        """Whether copies on these servers are enough, in number and in racks."""
         needed = self._needed()
         if len(holders) < needed:
             return False

@@ -1,15 +1,16 @@
-"""Which holders have a replica of each chunk, and in what state.
+"""The map from chunks to their replicas, packed so that millions fit in memory.
 
-Nearly always there are up to three, all alike. That is a row of 20 bytes in a page of neighbouring
-handles. Anything else is spelled out in a dict.
+Nearly always a chunk has up to three replicas, all of one version and length. That is a row of 20
+bytes in a page of neighbouring handles. Any other chunk is spelled out in a dict.
 
-A holder is one registration of one server. When the server registers again its old holder is
-retired, in one step however much it had, and what stands under that number no longer counts.
+A *holder* is a number that stands for one session of one server. When the server registers again,
+its old holder is retired, which takes one step however many replicas it had. Rows may still name a
+retired holder, but it is ignored.
 """
 
 import itertools
 import struct
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from dfs.protocol.messages.chunks import ReplicaState
 from namenode.metadata.packed_chunks import PAGE_BITS, PAGE_ROWS, ROW_MASK
@@ -21,6 +22,8 @@ _FIRST_HOLDER = 1 << 30  # Unlike any length, so that a page can be searched for
 
 
 class ReplicaMap:
+    """Which holders have a replica of each chunk, and in what state."""
+
     def __init__(self) -> None:
         self._pages: dict[int, bytearray] = {}
         self._unusual: dict[int, dict[int, ReplicaState]] = {}
@@ -41,7 +44,7 @@ class ReplicaMap:
         return {holder: state for holder in holders if holder in self._current}
 
     def set(self, handle: int, holder: int, replica: ReplicaState | None) -> ReplicaState | None:
-        """Returns what the holder had before."""
+        """Record a holder's replica, or with None that it has none. Return what it had before."""
         if replica and self._add_alike(holder, replica):
             return None
         replicas = self.get(handle)
@@ -51,12 +54,27 @@ class ReplicaMap:
         return old
 
     def tidy(self, handle: int) -> None:
-        """Forget retired holders."""
+        """Take retired holders out of a chunk's row."""
         self._store(handle, self.get(handle))
 
+    def sweep(self, held: "Iterable[ServerReplicas]", *, tidy: bool) -> Iterator[int]:
+        """The handles of all the chunks that any of these holders has, in one pass over the map.
+
+        With `tidy`, retired holders are forgotten on the way. Only re-replication may ask for
+        that, because it has to see what a server held before it registered again.
+        """
+        holders = [replicas.holder for replicas in held if replicas]
+        has_retired = tidy and any(holder not in self._current for holder in holders)
+        for handle in self.handles(holders) if holders else ():
+            if has_retired:
+                self.tidy(handle)
+            yield handle
+
     def handles(self, holders: Collection[int], *, newest_first: bool = False) -> Iterator[int]:
-        """Those that any of these holders has, retired or not. If the map changes meanwhile, some
-        can come twice."""
+        """The handles that any of these holders has, whether it is retired or not.
+
+        If the map changes meanwhile, some can come twice.
+        """
         needles, wanted = [_HOLDER.pack(holder) for holder in holders], set(holders)
         order, unusual = -1 if newest_first else 1, dict(self._unusual)
         for key in reversed(self._pages) if newest_first else list(self._pages):
@@ -70,7 +88,10 @@ class ReplicaMap:
                 yield handle
 
     def _add_alike(self, holder: int, replica: ReplicaState) -> bool:
-        """The case that fills a report: one more replica like the others, if there are any."""
+        """The fast path for a block report: add a replica that is like the chunk's others.
+
+        Return False, having changed nothing, in any other case.
+        """
         page = self._pages.get(replica.handle >> PAGE_BITS)
         if not page or replica.damaged or replica.handle in self._unusual:
             return False
@@ -98,7 +119,7 @@ class ReplicaMap:
 
 
 class ServerReplicas(Mapping[int, ReplicaState]):
-    """One holder's replicas, by handle."""
+    """A view of the map that shows one server's replicas, by handle."""
 
     def __init__(self, replicas: ReplicaMap, retiring: int = 0) -> None:
         self._map = replicas

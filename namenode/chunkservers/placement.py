@@ -1,4 +1,4 @@
-"""Where replicas go, and which one goes when there are too many (GFS 4.2, 4.3).
+"""Replica placement: where new replicas go, and which one goes when there are too many (GFS 4.2).
 
 A chunk lies on two racks, so that it outlives either, and on no more, so that a write crosses
 between racks once. Within those rules the choice is the better of two servers picked at random.
@@ -48,11 +48,12 @@ class Placer:
     def place(
         self, size: int, replication: int, avoid: Sequence[str], preferred: Sequence[str] = ()
     ) -> list[Server]:
-        """Servers for a new chunk, primary first, or the reason why it could not be kept safe."""
-        if not self._safe_mode.has_started and not all(
-            self._servers.by_id[s].sequence for s in self._servers.awaited()
-        ):
-            self._safe_mode.require_block_reports()  # One heartbeat from each is enough here.
+        """Choose the servers for a new chunk of `size` bytes, with the primary first.
+
+        It raises, and says why, if the chunk could not have two replicas on two racks where the
+        cluster has those.
+        """
+        self._require_first_heartbeats()
         usable, needed = self._servers.usable(), quorum(replication)
         if len(usable) < needed:
             causes = "; ".join(self._servers.obstacles().values()) or "no other has joined"
@@ -61,7 +62,7 @@ class Placer:
                 f"{'is' if len(usable) == 1 else 'are'} {len(usable)} ({causes}); "
                 "see `dfs cluster status`"
             )
-        roomy, usable = self._roomy(size), self.expected_to_take(size)
+        roomy, usable = self._may_have_room(size), self.expected_to_take(size)
         if not is_safe(roomy, replication, usable):
             full = [server for server in self._servers.usable() if server not in roomy]
             count = "two servers" if needed > 1 else "any server"
@@ -80,13 +81,22 @@ class Placer:
             server.assigned += 1
         return chain(chosen)
 
+    def _require_first_heartbeats(self) -> None:
+        """After a start, placement needs each server's free space, but not its block report."""
+        servers = self._servers
+        if not self._safe_mode.has_started:
+            has_heard_all = all(servers.by_id[name].sequence for name in servers.awaited())
+            if not has_heard_all:
+                self._safe_mode.require_block_reports()
+
     def with_room(self, size: int, avoid: Sequence[str] = ()) -> list[Server]:
+        """The usable servers with `size` bytes free, less any to avoid or that have just failed."""
         avoided = {*avoid, *self._excluded.servers()}
         roomy = [s for s in self._servers.usable() if s.usage.free_bytes >= size]
         return [s for s in roomy if s.id not in avoided] if avoided else roomy
 
-    def _roomy(self, size: int) -> list[Server]:
-        """Those that have room, or have yet to say."""
+    def _may_have_room(self, size: int) -> list[Server]:
+        """The usable servers that have room, or have not finished reporting."""
         return [s for s in self._servers.usable() if s.usage.free_bytes >= size or not s.reported]
 
     def expected_to_take(self, size: int) -> list[Server]:
@@ -95,12 +105,13 @@ class Placer:
         One full server is a sick node, and work goes round it even if it is alone in its rack.
         When more are full the cluster is short of space, which is no reason to be less safe.
         """
-        usable, roomy = self._servers.usable(), self._roomy(size)
+        usable, roomy = self._servers.usable(), self._may_have_room(size)
         return roomy if len(usable) - len(roomy) == 1 else usable
 
     def no_space(self, cause: str, lacking_bytes: int) -> NoSpace:
-        """`gc --now` cannot be undone, so it is advised only where it would free enough.
+        """Make the error for a full cluster, with advice.
 
+        `gc --now` cannot be undone, so it is advised only where it would free enough.
         `lacking_bytes` counts each byte once, however many replicas it is to have.
         """
         hidden = self._state.hidden_bytes
@@ -127,6 +138,7 @@ def spans_racks(servers: Sequence[Server], replication: int, usable: Sequence[Se
 
 
 def is_safe(servers: Sequence[Server], replication: int, usable: Sequence[Server]) -> bool:
+    """Whether a write to these servers may be acknowledged: they are enough, on enough racks."""
     return len(servers) >= quorum(replication) and spans_racks(servers, replication, usable)
 
 
@@ -138,7 +150,7 @@ def choose(
     placed: Sequence[Server] = (),
     preferred: Sequence[str] = (),
 ) -> list[Server]:
-    """Up to `count` more servers for a chunk that is on `placed` so far."""
+    """Pick up to `count` more servers for a chunk that is on `placed` so far."""
     chosen = list(placed)
     for _ in range(count):
         pool = [server for server in candidates if server not in chosen]
@@ -150,28 +162,30 @@ def choose(
         if preferred:
             pool = [server for server in pool if server.id in preferred] or pool
         if pool:
-            chosen.append(min(rng.sample(pool, min(2, len(pool))), key=_burden))
+            chosen.append(min(rng.sample(pool, min(2, len(pool))), key=_cost))
     return chosen[len(placed) :]
 
 
-def _burden(server: Server) -> float:
+def _cost(server: Server) -> float:
+    """How poor a choice a server is: the busier and the fuller, the worse."""
     return (1 + server.load) / (1 + server.usage.free_bytes)
 
 
 def chain(servers: Sequence[Server]) -> list[Server]:
-    """The order to push in: the first server's rack, then the other."""
+    """The order in which bytes are pushed: through the first server's rack, then the other."""
     return sorted(servers, key=lambda server: (server.rack != servers[0].rack, server.rack))
 
 
 def fullness(server: Server, change_bytes: int = 0) -> float:
+    """The share of a server's capacity that is used, or would be after a change."""
     return (server.stored_bytes + change_bytes) / max(server.usage.capacity_bytes, 1)
 
 
 def surplus(holders: Sequence[Server], replication: int) -> Server:
     """The fullest of the servers that the chunk can do without and still be on two racks."""
 
-    def dispensable(server: Server) -> bool:
+    def is_dispensable(server: Server) -> bool:
         rest = [other for other in holders if other is not server]
         return spans_racks(rest, replication, holders)
 
-    return max(holders, key=lambda server: (dispensable(server), fullness(server)))
+    return max(holders, key=lambda server: (is_dispensable(server), fullness(server)))

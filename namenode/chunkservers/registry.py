@@ -1,7 +1,10 @@
 """Which chunkservers are alive, and which replicas they hold (GFS 2.6.2).
 
-None of this is logged. It is rebuilt from the servers' own reports, and it is always a little out
-of date, so nothing is deleted or committed on its word alone.
+None of this is logged. It is rebuilt from the servers' block reports and heartbeats, and it is
+always a little out of date, so nothing is deleted or committed on its word alone.
+
+A server is *live* while its heartbeats arrive, *silent* soon after they stop, and *dead* once its
+replicas are to be made again. A live server whose disk takes no writes is *sick*.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -14,29 +17,32 @@ from dfs.protocol.timers import Timers
 from namenode.chunkservers.packed_replicas import ReplicaMap, ServerReplicas
 from namenode.metadata.nodes import Chunk
 
-MAX_NAMED = 5
+MAX_NAMED = 5  # The most servers that one error message names.
 
 
 @dataclass(eq=False)
 class Server:
+    """The namenode's record of one chunkserver."""
+
     peer: Peer
-    heard_at: float
-    draining: bool = False
+    heard_at: float  # The time of its last heartbeat.
+    draining: bool = False  # An operator is moving its replicas elsewhere.
     state: ServerState = "live"
     session: str = ""  # Empty until it registers with this namenode.
-    sequence: int = 0
+    sequence: int = 0  # The number of its last heartbeat in this session, or 0 before the first.
     folder: str = ""
-    reported: bool = False  # Its report of all that it holds has arrived.
+    reported: bool = False  # Its whole block report has arrived.
     usage: ServerUsage = field(default_factory=ServerUsage)
-    has_log_copy: bool = False  # It came with one, which has yet to be looked at.
+    has_log_copy: bool = False  # It registered with a log copy, which has yet to be examined.
     sick_since: float | None = None  # When its disk stopped taking writes.
     is_given_up: bool = False  # It has been sick for so long that its replicas are made again.
     assigned: int = 0  # Writes sent its way since `usage` was measured.
     stored_bytes: int = 0
     replicas: ServerReplicas = field(default_factory=lambda: ServerReplicas(ReplicaMap()))
-    assumed: dict[int, int] = field(default_factory=dict)  # See `Servers.assume`.
-    setting_aside: dict[int, int] = field(default_factory=dict)  # The new handles, for a retry.
-    orphans: dict[int, None] = field(default_factory=dict)
+    assumed: dict[int, int] = field(default_factory=dict)  # See `ServerRegistry.assume`.
+    # The new handle of each stale replica that is being set aside, so that a retry uses the same.
+    setting_aside: dict[int, int] = field(default_factory=dict)
+    orphans: dict[int, None] = field(default_factory=dict)  # Handles to delete, as an ordered set.
 
     @property
     def id(self) -> str:
@@ -48,10 +54,12 @@ class Server:
 
     @property
     def load(self) -> int:
+        """How busy it is: the transfers that it last reported, and those sent its way since."""
         return self.usage.load + self.assigned
 
     @property
     def takes_writes(self) -> bool:
+        """Whether it is live, registered and not sick, so that it can carry out orders."""
         return self.state == "live" and bool(self.session) and self.sick_since is None
 
     @property
@@ -61,10 +69,14 @@ class Server:
 
     @property
     def is_failing(self) -> bool:
+        """Whether its disk gives errors, so that even reads from it cannot be relied on."""
         return self.usage.trouble is not None and self.usage.trouble.kind == "failing"
 
     def obstacle(self) -> str:
-        """What keeps it from its full work, in words that name it. Empty if nothing does."""
+        """What keeps it from its full work, as a phrase for an error message.
+
+        Empty if nothing does.
+        """
         if self.state != "live":
             return f"{self.id} is {self.state}"
         if self.usage.trouble:
@@ -81,35 +93,43 @@ class Server:
 
 
 def is_current(replica: ReplicaState | None, chunk: Chunk) -> bool:
-    """Whether it has all that is committed. A higher version is a failed fence's."""
+    """Whether a replica has all that is committed. One that does not is a stale replica (GFS 4.5).
+
+    Its version may be higher than the chunk version in the log, if a fence failed halfway.
+    """
     return (
         replica is not None and replica.version >= chunk.version and replica.length >= chunk.length
     )
 
 
 def is_good(replica: ReplicaState | None, chunk: Chunk) -> bool:
+    """Whether a replica is neither stale nor damaged."""
     return replica is not None and not replica.damaged and is_current(replica, chunk)
 
 
 class ServerRegistry:
+    """Every chunkserver that has joined, and the map from chunks to their replicas."""
+
     def __init__(self, timers: Timers, members: dict[str, bool], now: float) -> None:
         self._timers = timers
+        # Called with the handle of each chunk whose replicas have changed.
         self.on_change: Callable[[int], None] = lambda handle: None
-        # In its place for a server's first report, after which all its chunks are swept anyway.
+        # Called instead during a block report, after which all the server's chunks are looked at.
         self.on_first_report: Callable[[int], None] = lambda handle: None
         self.on_register: Callable[[Server], None] = lambda server: None
-        self.on_first_heartbeat: Callable[[], None] = lambda: None  # It then takes orders.
+        self.on_first_heartbeat: Callable[[], None] = lambda: None  # From then on it takes orders.
         self._checked_at = now
-        self._usable: list[Server] | None = None  # Kept until some server's standing changes.
+        self._usable: list[Server] | None = None  # A cache, cleared when any server changes.
         self._replicas = ReplicaMap()
         self._by_holder: dict[int, Server] = {}
         self.by_id = {
             name: Server(Peer(name, "", ""), now, draining) for name, draining in members.items()
         }
 
-    # Who is there
+    # Which servers are alive
 
     def usable(self) -> list[Server]:
+        """The servers that can be given new replicas."""
         if self._usable is None:
             self._usable = [server for server in self.by_id.values() if server.usable]
         return self._usable
@@ -124,7 +144,11 @@ class ServerRegistry:
         server.draining, self._usable = draining, None
 
     def awaited(self, *, until_dead: bool = False) -> list[str]:
-        """Servers whose reports are worth waiting for. Clients wait briefly; repair until dead."""
+        """The live servers whose block reports have yet to arrive.
+
+        With `until_dead`, silent servers are included. Deletion and re-replication wait for those
+        too.
+        """
         states = ("live", "silent") if until_dead else ("live",)
         return [
             server.id
@@ -133,18 +157,17 @@ class ServerRegistry:
         ]
 
     def absent(self) -> list[str]:
-        """Servers that could hold a replica, and are away or have yet to say what they hold."""
+        """The servers that could hold a replica, and are away or have sent no block report yet."""
         servers = self.by_id.values()
         return [s.id for s in servers if not (s.draining or (s.state == "live" and s.reported))]
 
     def detect_failures(self, now: float) -> list[Server]:
-        """Move servers that have fallen silent along, and return those that moved."""
+        """Declare servers silent, dead or given up as their time runs out, and return those."""
         gap, self._checked_at = now - self._checked_at, now
         moved = []
         for server in self.by_id.values():
-            if (
-                gap > self._timers.suspect_after_seconds / 2
-            ):  # It is we who were away; that silence is not theirs.
+            # If the namenode itself was paused, that time does not count against the servers.
+            if gap > self._timers.suspect_after_seconds / 2:
                 server.heard_at = min(now, server.heard_at + gap)
             silence = now - server.heard_at
             if server.state == "live" and silence > self._timers.suspect_after_seconds:
@@ -167,9 +190,9 @@ class ServerRegistry:
         )
 
     def register(self, peer: Peer, session: str, folder: str, now: float) -> ServerReplicas:
-        """Start a server afresh, and return what it held before.
+        """Begin a server's new session with no replicas, and return those that it held before.
 
-        One that only ever registers is not kept alive by that.
+        A server that registers again and again without a heartbeat is not kept alive by that.
         """
         server = self.by_id.setdefault(peer.id, Server(peer, now))
         before = server.replicas
@@ -185,9 +208,10 @@ class ServerRegistry:
         self.on_register(server)
         return before
 
-    # Who holds what
+    # Which replicas they hold
 
     def apply_heartbeat(self, server: Server, beat: Heartbeat, now: float) -> None:
+        """Take in a server's usage, and its block report or the replicas that have changed."""
         if not server.sequence:
             self.on_first_heartbeat()
         was_usable = server.usable
@@ -199,65 +223,68 @@ class ServerRegistry:
             server.sick_since = now
         if server.usable != was_usable:
             self._usable = None
-        news: dict[int, ReplicaState | None] = dict.fromkeys(beat.removed)
-        news |= {replica.handle: replica for replica in beat.changed}
-        for handle in news.keys() & server.assumed.keys():
+        changed: dict[int, ReplicaState | None] = dict.fromkeys(beat.removed)
+        changed |= {replica.handle: replica for replica in beat.changed}
+        for handle in changed.keys() & server.assumed.keys():
             if server.assumed[handle] < beat.answered:
                 del server.assumed[handle]
             else:
-                del news[handle]
-        self._set(server, news, self.on_change if server.reported else self.on_first_report)
+                del changed[handle]
+        self._update_replicas(
+            server, changed, self.on_change if server.reported else self.on_first_report
+        )
         server.reported |= beat.complete
 
     def assume(self, server: Server, handle: int, replica: ReplicaState | None) -> None:
-        """Take the word of a writer, or of the reply to an order, ahead of the next heartbeat.
+        """Record a replica's state, as a server's reply gave it, ahead of the next heartbeat.
 
         A heartbeat already on its way could say something older. So the server is asked to report
         this replica again, and only what it sends after being asked is believed.
         """
-        self._set(server, {handle: replica}, self.on_change)
+        self._update_replicas(server, {handle: replica}, self.on_change)
         server.assumed[handle] = server.sequence
 
     def replicas(self, handle: int) -> dict[Server, ReplicaState]:
+        """Every known replica of a chunk, including stale ones and those on dead servers."""
         return {self._by_holder[n]: state for n, state in self._replicas.get(handle).items()}
 
     def holders(self, handle: int) -> list[Server]:
         return [self._by_holder[holder] for holder in self._replicas.get(handle)]
 
-    def sweep(self, holdings: Iterable[ServerReplicas], *, tidy: bool = False) -> Iterator[int]:
-        """The chunks in any of these. Only repair, which must see them, tidies retired ones."""
-        holders = [holding.holder for holding in holdings if holding]
-        has_retired = tidy and any(holder not in self._by_holder for holder in holders)
-        for handle in self._replicas.handles(holders) if holders else ():
-            if has_retired:
-                self._replicas.tidy(handle)
-            yield handle
+    def sweep(self, held: Iterable[ServerReplicas], *, tidy: bool = False) -> Iterator[int]:
+        """The handles of all the chunks on any of several servers. See `ReplicaMap.sweep`."""
+        return self._replicas.sweep(held, tidy=tidy)
 
-    def holdings(self) -> list[ServerReplicas]:
+    def replicas_by_server(self) -> list[ServerReplicas]:
         return [server.replicas for server in self.by_id.values()]
 
     def live_current(self, chunk: Chunk) -> list[Server]:
+        """The live servers whose replica of this chunk is not stale. It may be damaged."""
         found = self.replicas(chunk.handle).items()
         return [s for s, replica in found if s.state == "live" and is_current(replica, chunk)]
 
     def highest_version(self, chunk: Chunk) -> int:
-        """Replicas can be ahead of the log, if the log was rolled back."""
+        """The highest version that the log has reserved for a chunk, or that any replica has.
+
+        A replica can be ahead of the log only if the log was rolled back.
+        """
         reported = (replica.version for replica in self.replicas(chunk.handle).values())
         return max(chunk.reserved, *reported, 0)
 
-    def _set(
-        self, server: Server, news: dict[int, ReplicaState | None], notice: Callable[[int], None]
+    def _update_replicas(
+        self, server: Server, changed: dict[int, ReplicaState | None], notice: Callable[[int], None]
     ) -> None:
-        holding = server.replicas
-        for handle, replica in news.items():
-            old = self._replicas.set(handle, holding.holder, replica)
+        """Put new states in the map, keep the server's totals, and report each real change."""
+        held = server.replicas
+        for handle, replica in changed.items():
+            old = self._replicas.set(handle, held.holder, replica)
             if old == replica:
                 continue
             if old:
-                holding.count -= 1
+                held.count -= 1
                 server.stored_bytes -= old.length
             if replica:
-                holding.count += 1
+                held.count += 1
                 server.stored_bytes += replica.length
             else:
                 server.orphans.pop(handle, None)

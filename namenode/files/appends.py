@@ -32,39 +32,134 @@ from namenode.metadata.changes import ChunkAdded, ChunkClosed, ChunkOpened
 from namenode.metadata.nodes import Chunk, File
 
 
-def _check_fits(request: GetAppendLease, chunk_size: int) -> None:
-    if request.record_bytes > (limit := max_record_bytes(chunk_size)):
-        raise InvalidArgument(
-            f"{request.path}: a record may have at most {format_size(limit)}, a quarter of a "
-            f"chunk; this one has {request.record_bytes} bytes"
-        )
-
-
 class Appends:
+    """Hands out leases for record append, and closes a chunk when an append to it has failed."""
+
     def __init__(self, context: NamenodeContext, fencing: Fencing) -> None:
         self._context = context
         self._tree = context.state.tree
         self._fencing = fencing
 
     async def get_lease(self, request: GetAppendLease, caller: Principal) -> AppendTarget:
+        """Return the lease on the chunk that is to take the next record.
+
+        That is the lease that is running, or a new one on the last chunk, or one on a new chunk.
+        """
         context = self._context
         async with context.file_lock(request.path):
-            file = self._file(request)
+            file = self._file_to_append_to(request)
             lease, chunks = None, file.chunks
             if chunks:
                 async with context.chunk_lock(chunks[-1].handle):
-                    self._check_unchanged(request.path, file, chunks)
-                    lease = self._standing(file, request) or await self._reopen(file, request)
+                    self._require_unchanged(request.path, file, chunks)
+                    lease = self._existing_lease(file, request) or await self._reopen(file, request)
             lease = lease or await self._add_chunk(file, request)
             before = itertools.takewhile(lambda chunk: chunk.handle != lease.handle, file.chunks)
             return AppendTarget(lease, sum(chunk.length for chunk in before), file.chunk_size)
 
+    def _file_to_append_to(self, request: GetAppendLease) -> File:
+        self._context.safe_mode.require_not_safe_mode()
+        self._context.state.require_writable(request.path)
+        # The client creates a missing file next, so refuse now if the record could not be stored.
+        if not self._tree.find(request.path):
+            settings = self._context.state.settings
+            _require_record_fits(request, settings.chunk_size)
+            self._context.placer.place(request.record_bytes, settings.replication, request.avoid)
+        file = self._tree.file(request.path)
+        _require_record_fits(request, file.chunk_size)
+        return file
+
+    def _existing_lease(self, file: File, request: GetAppendLease) -> Lease | None:
+        """The last chunk's lease, if it is running and all its servers can take the record."""
+        context, chunk = self._context, file.chunks[-1]
+        lease = context.leases.current(chunk.handle, context.host.clock.now())
+        if not (lease and chunk.open) or chunk.handle == request.full:
+            return None
+        servers = [context.servers.by_id[peer.id] for peer in lease.replicas]
+        unchanged = [server.peer for server in servers] == lease.replicas
+        return lease if unchanged and all(server.takes_writes for server in servers) else None
+
+    async def _reopen(self, file: File, request: GetAppendLease) -> Lease | None:
+        """Fence the last chunk and grant a new lease on it, or leave it closed and return None."""
+        context, chunk = self._context, file.chunks[-1]
+        context.safe_mode.require_block_reports()
+        if not chunk.open and not self._can_reopen(
+            file, context.servers.live_current(chunk), request
+        ):
+            return None
+        chunks = file.chunks
+        holders = await self._fencing.fence(chunk, "a lease is wanted")
+        self._require_unchanged(request.path, file, chunks)
+        if not self._can_reopen(file, holders, request):
+            return None
+        context.host.rng.shuffle(holders)  # The first becomes the primary.
+        return await self._open_and_grant(file, chunk, holders)
+
+    def _can_reopen(self, file: File, servers: list[Server], request: GetAppendLease) -> bool:
+        """Whether the last chunk, on these servers, should take the record."""
+        context, chunk = self._context, file.chunks[-1]
+        roomy = context.placer.with_room(request.record_bytes, request.avoid)
+        current_count = sum(s.is_current(chunk) for s in context.servers.holders(chunk.handle))
+        return (
+            chunk.handle != request.full
+            and chunk.length + request.record_bytes <= file.chunk_size
+            and len(chunk.files) == 1  # No snapshot shares it.
+            # A chunk of an earlier epoch may have been appended to in a part of the log that a
+            # rollback has lost. Reopening it could give two replicas different records.
+            and epoch_of(chunk.handle) == context.state.epoch.id
+            and all(server in roomy and server.is_good(chunk) for server in servers)
+            and len(servers) >= min(file.replication, len(roomy))
+            # A new version would make stale any replica that is out of reach just now.
+            and len(servers) == current_count
+            and placement.is_safe(
+                servers, file.replication, context.placer.expected_to_take(request.record_bytes)
+            )
+        )
+
+    async def _add_chunk(self, file: File, request: GetAppendLease) -> Lease:
+        """Create an empty chunk at the end of the file, and grant a lease on it."""
+        context = self._context
+        servers = context.placer.place(request.record_bytes, file.replication, request.avoid)
+        before = file.chunks
+        async with new_handle(context) as handle:
+
+            async def create_replica(server: Server) -> None:
+                create = CreateReplica(context.orders.session_token(server), handle)
+                replica = await context.orders.send(server, create, exclude_on_failure=True)
+                context.servers.assume(server, handle, replica)
+
+            await gather_or_cancel(*map(create_replica, servers))
+            self._require_unchanged(request.path, file, before)
+            if before and before[-1].open:
+                raise Unavailable(f"{request.path}: was opened again while a chunk was being added")
+            context.log.record(ChunkAdded(request.path, handle))
+            return await self._open_and_grant(file, file.chunks[-1], servers)
+
+    async def _open_and_grant(self, file: File, chunk: Chunk, servers: list[Server]) -> Lease:
+        """Log that the chunk is open on these servers, and make the first of them its primary."""
+        opened = ChunkOpened(chunk.handle, [server.id for server in servers])
+        await self._context.log.commit(opened)  # It must be durable before a primary hears of it.
+        lease = Lease(chunk.handle, chunk.version, [server.peer for server in servers])
+        await self._context.leases.grant_append_lease(lease, chunk.length, file.chunk_size)
+        return lease
+
+    def _require_unchanged(self, path: str, file: File, chunks: tuple[Chunk, ...]) -> None:
+        """Refuse if the file has changed during a wait, or if its appends are paused.
+
+        Its chunks are compared too, because it can be moved away, changed and moved back.
+        """
+        same = self._tree.find(path) is file and file.chunks == chunks
+        if not same or self._fencing.are_appends_paused(path):
+            raise Unavailable(f"{path}: is being moved, deleted or copied")
+
     async def seal(self, request: SealChunk, caller: Principal) -> ChunkLocation:
+        """Fence a chunk after a failed append, so the client can tell if its record is in."""
         chunk = self._context.state.chunk(request.handle)
         await self._fencing.close(chunk, request.version, "an append to it failed or did not fit")
         return locate(chunk, self._context.servers)
 
     async def salvage(self, request: SalvageChunk, caller: Principal) -> None:
+        """Close an open chunk with whatever replicas are left, at an operator's request."""
         context, why = self._context, f"salvaged by {caller.user}"
         context.safe_mode.require_block_reports()
         context.safe_mode.require_trusted_log()
@@ -72,7 +167,7 @@ class Appends:
             chunk = context.state.chunk(request.handle)
             if not chunk.open or chunk.version != request.version:
                 return
-            with context.quorum.making_do():
+            with context.quorum.accepting_one_copy():
                 if context.servers.live_current(chunk):
                     await self._fencing.fence(chunk, why, salvage=True)
                     return
@@ -83,90 +178,10 @@ class Appends:
                     ChunkClosed(chunk.handle, chunk.version, chunk.length), why=why
                 )
 
-    def _file(self, request: GetAppendLease) -> File:
-        self._context.safe_mode.require_not_safe_mode()
-        self._context.state.check_writable(request.path)
-        if not self._tree.find(request.path):  # The caller makes it next, unless this refuses.
-            settings = self._context.state.settings
-            _check_fits(request, settings.chunk_size)
-            self._context.placer.place(request.record_bytes, settings.replication, request.avoid)
-        file = self._tree.file(request.path)
-        _check_fits(request, file.chunk_size)
-        return file
 
-    def _standing(self, file: File, request: GetAppendLease) -> Lease | None:
-        context, chunk = self._context, file.chunks[-1]
-        lease = context.leases.current(chunk.handle, context.host.clock.now())
-        if not (lease and chunk.open) or chunk.handle == request.full:
-            return None
-        servers = [context.servers.by_id[peer.id] for peer in lease.replicas]
-        unchanged = [server.peer for server in servers] == lease.replicas
-        return lease if unchanged and all(server.takes_writes for server in servers) else None
-
-    async def _reopen(self, file: File, request: GetAppendLease) -> Lease | None:
-        """Leaves the last chunk either open under the lease returned, or closed."""
-        context, chunk = self._context, file.chunks[-1]
-        context.safe_mode.require_block_reports()
-        if not chunk.open and not self._fit(file, context.servers.live_current(chunk), request):
-            return None
-        chunks = file.chunks
-        members = await self._fencing.fence(chunk, "a lease is wanted")
-        self._check_unchanged(request.path, file, chunks)
-        if not self._fit(file, members, request):
-            return None
-        context.host.rng.shuffle(members)
-        return await self._open(file, chunk, members)
-
-    def _fit(self, file: File, servers: list[Server], request: GetAppendLease) -> bool:
-        """Whether the last chunk, on these servers, should take the record."""
-        context, chunk = self._context, file.chunks[-1]
-        roomy = context.placer.with_room(request.record_bytes, request.avoid)
-        return (
-            chunk.handle != request.full
-            and chunk.length + request.record_bytes <= file.chunk_size
-            and len(chunk.files) == 1
-            # Then a log that was rolled back cannot give one chunk two different futures.
-            and epoch_of(chunk.handle) == context.state.epoch.id
-            and all(server in roomy and server.is_good(chunk) for server in servers)
-            and len(servers) >= min(file.replication, len(roomy))
-            # A new version would make stale any replica that is out of reach just now.
-            and len(servers)
-            == sum(s.is_current(chunk) for s in context.servers.holders(chunk.handle))
-            and placement.is_safe(
-                servers, file.replication, context.placer.expected_to_take(request.record_bytes)
-            )
+def _require_record_fits(request: GetAppendLease, chunk_size: int) -> None:
+    if request.record_bytes > (limit := max_record_bytes(chunk_size)):
+        raise InvalidArgument(
+            f"{request.path}: a record may have at most {format_size(limit)}, a quarter of a "
+            f"chunk; this one has {request.record_bytes} bytes"
         )
-
-    async def _add_chunk(self, file: File, request: GetAppendLease) -> Lease:
-        context = self._context
-        servers = context.placer.place(request.record_bytes, file.replication, request.avoid)
-        before = file.chunks
-        async with new_handle(context) as handle:
-
-            async def start(server: Server) -> None:
-                create = CreateReplica(context.orders.session_token(server), handle)
-                context.servers.assume(
-                    server,
-                    handle,
-                    await context.orders.send(server, create, exclude_on_failure=True),
-                )
-
-            await gather_or_cancel(*map(start, servers))
-            self._check_unchanged(request.path, file, before)
-            if before and before[-1].open:
-                raise Unavailable(f"{request.path}: was opened again while a chunk was being added")
-            context.log.record(ChunkAdded(request.path, handle))
-            return await self._open(file, file.chunks[-1], servers)
-
-    async def _open(self, file: File, chunk: Chunk, servers: list[Server]) -> Lease:
-        opened = ChunkOpened(chunk.handle, [server.id for server in servers])
-        await self._context.log.commit(opened)  # Durable before a primary hears.
-        lease = Lease(chunk.handle, chunk.version, [server.peer for server in servers])
-        await self._context.leases.grant_append_lease(lease, chunk.length, file.chunk_size)
-        return lease
-
-    def _check_unchanged(self, path: str, file: File, chunks: tuple[Chunk, ...]) -> None:
-        """During a wait, the file can be moved away, changed under its new name and moved back."""
-        same = self._tree.find(path) is file and file.chunks == chunks
-        if not same or self._fencing.is_frozen(path):
-            raise Unavailable(f"{path}: is being moved, deleted or copied")

@@ -5,34 +5,31 @@ little behind. So the namenode asks the chunkservers themselves what they hold. 
 too few replicas left is copied at once, and one that has none fails its upload.
 """
 
-import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
 from dfs.protocol import paths
 from dfs.protocol.errors import Damaged, DfsError, Unavailable
 from dfs.protocol.events import handle_name
-from dfs.protocol.messages.chunks import ListReplicas, ReplicaState
 from dfs.protocol.messages.files import MAX_BATCH, WrittenChunk
-from dfs.protocol.tasks import cancel, in_slices, map_concurrently
+from dfs.protocol.tasks import in_slices, map_concurrently
 from namenode.chunks import replication
 from namenode.chunkservers import placement
 from namenode.chunkservers.registry import Server, is_good
 from namenode.context import NamenodeContext
+from namenode.files.replica_poll import ReplicaPoll
 from namenode.metadata.nodes import Chunk, File, Node, walk
 
 COPIES_AT_ONCE = 4
 
 
 class Confirmation:
-    """The questions that one request puts to chunkservers, and their answers."""
+    """Checks, for one request, that new chunks are where their writer says and are safe there."""
 
     def __init__(self, context: NamenodeContext) -> None:
         self._context = context
-        self._answers = defaultdict[int, dict[Server, ReplicaState]](dict)  # By handle.
-        self._failed: set[Server] = set()  # They are not asked again.
-        self._slow: set[Server] = set()  # They are waited for only where the others fall short.
-        self.steps = 0  # Batches confirmed, and copies made.
+        self._poll = ReplicaPoll(context)
+        self.steps = 0  # Batches confirmed and copies made, as a sign of progress.
 
     async def locate(self, chunks: Iterable[WrittenChunk]) -> None:
         """Learn where new chunks lie ahead of the heartbeats, so that they can be read at once.
@@ -47,33 +44,35 @@ class Confirmation:
                 for server in filter(None, map(servers.by_id.get, chunk.servers)):
                     if server not in known:
                         questions[server].append(chunk.handle)
-            await self._ask(questions, is_enough=lambda: True)
-            self._answers.clear()
+            await self._poll.ask(questions, is_enough=lambda: True)
+            self._poll.answers.clear()
 
     async def require_safe(self, top: Node) -> None:
         """Raise unless every new chunk from `top` down has the replicas that a write needs."""
         async for some in in_slices(_chunks_of_each(top), MAX_BATCH):
-            await self._require_safe([chunk for chunk in some if chunk and _is_new(chunk)])
+            await self._require_batch_safe([chunk for chunk in some if chunk and _is_new(chunk)])
             self.steps += 1
 
-    async def _require_safe(self, chunks: list[Chunk]) -> None:
+    async def _require_batch_safe(self, chunks: list[Chunk]) -> None:
+        """Ask the known holders, then every server if need be, then copy what is unsafe."""
         servers = self._context.servers
-        self._answers.clear()
+        self._poll.answers.clear()
         questions = defaultdict[Server, list[int]](list)
         for chunk in chunks:
             for server in servers.holders(chunk.handle):
                 questions[server].append(chunk.handle)
-        await self._ask(questions, lambda: all(map(self._is_safe, chunks)))
+        await self._poll.ask(questions, lambda: all(map(self._is_safe, chunks)))
         if unsafe := [chunk for chunk in chunks if not self._is_safe(chunk)]:
             await self._ask_everyone(unsafe)
             await map_concurrently(unsafe, self._make_safe, limit=COPIES_AT_ONCE)
 
     def _holders(self, chunk: Chunk) -> list[Server]:
         """The servers that have just said that they have a good replica, and can read it."""
-        answers = self._answers[chunk.handle].items()
+        answers = self._poll.answers[chunk.handle].items()
         return [s for s, replica in answers if is_good(replica, chunk) and not s.is_failing]
 
     def _is_safe(self, chunk: Chunk) -> bool:
+        """Whether the servers that have confirmed the chunk are enough, on enough racks."""
         holders, context = self._holders(chunk), self._context
         if placement.is_safe(holders, chunk.replication, context.servers.usable()):
             return True
@@ -82,12 +81,16 @@ class Confirmation:
         )
 
     async def _ask_everyone(self, chunks: list[Chunk]) -> list[Server]:
-        """A server may hold a replica that it has not reported yet, as after a start."""
+        """Ask every server about these chunks, and return the servers that answered.
+
+        One may hold a replica that it has not reported yet, as after a start.
+        """
         handles = [chunk.handle for chunk in chunks]
         questions = dict.fromkeys(self._context.servers.by_id.values(), handles)
-        return await self._ask(questions, lambda: all(map(self._is_safe, chunks)))
+        return await self._poll.ask(questions, lambda: all(map(self._is_safe, chunks)))
 
     async def _make_safe(self, chunk: Chunk) -> None:
+        """Copy a chunk until it is safe, or raise if no replica of it can be found."""
         async with self._context.chunk_lock(
             chunk.handle
         ):  # Now no replica moves between two answers.
@@ -98,12 +101,15 @@ class Confirmation:
             await self._copy_until_safe(chunk)
 
     async def _copy_until_safe(self, chunk: Chunk) -> None:
-        """Repair would wait for a silent server to be declared dead, and the writer cannot."""
+        """Make the missing replicas now.
+
+        Re-replication would wait for a silent server to be declared dead, and the writer cannot.
+        """
         context = self._context
         while not self._is_safe(chunk):
             holders = self._holders(chunk)
             context.safe_mode.require_block_reports()
-            avoid = [server.id for server in (*holders, *self._failed)]
+            avoid = [server.id for server in (*holders, *self._poll.failed)]
             candidates = context.placer.with_room(chunk.length, avoid)
             if len(holders) >= placement.quorum(chunk.replication):
                 candidates = [s for s in candidates if s.rack not in placement.racks(holders)]
@@ -116,11 +122,14 @@ class Confirmation:
             replica = targets[0].replicas.get(chunk.handle)
             if replica is None or not is_good(replica, chunk):
                 raise Unavailable(f"{targets[0].id} has lost the copy that it was just given")
-            self._answers[chunk.handle][targets[0]] = replica
+            self._poll.answers[chunk.handle][targets[0]] = replica
             self.steps += 1
 
     def _why_missing(self, chunk: Chunk, answered: list[Server]) -> DfsError:
-        """The writer is told to wait only while a server that may have the chunk may return."""
+        """The error for a chunk that no server has confirmed.
+
+        It tells the writer to retry only while a server that may have the chunk may still return.
+        """
         name = handle_name(chunk.handle)
         if away := [s for s in self._context.servers.by_id.values() if s not in answered]:
             kind = DfsError if all(server.state == "dead" for server in away) else Unavailable
@@ -133,44 +142,6 @@ class Confirmation:
             "written; see `dfs doctor`, then write it again"
         )
 
-    async def _ask(
-        self, questions: Mapping[Server, list[int]], is_enough: Callable[[], bool]
-    ) -> list[Server]:
-        """Ask each live server about its handles, and return those that answered.
-
-        All get a moment to answer. After that, the wait ends as soon as the answers are enough.
-        """
-        calls = {
-            server: asyncio.create_task(self._ask_one(server, handles))
-            for server, handles in questions.items()
-            if server.state == "live" and server.session and server not in self._failed
-        }
-        try:
-            if prompt := [call for server, call in calls.items() if server not in self._slow]:
-                await asyncio.wait(prompt, timeout=self._context.host.timers.heartbeat_seconds / 2)
-            while (waiting := [c for c in calls.values() if not c.done()]) and not is_enough():
-                await asyncio.wait(waiting, return_when=asyncio.FIRST_COMPLETED)
-            self._slow.update(server for server, call in calls.items() if not call.done())
-            return [server for server, call in calls.items() if call.done() and call.result()]
-        finally:
-            await cancel(*calls.values())
-
-    async def _ask_one(self, server: Server, handles: list[int]) -> bool:
-        """Returns whether it answered. A question is no order, so it need not wait for the log."""
-        context = self._context
-        try:
-            held = await context.orders.channels.call(server.peer, ListReplicas(handles))
-        except DfsError:
-            self._failed.add(server)
-            return False
-        for handle in handles:
-            self._answers[handle].pop(server, None)
-        for replica in held:
-            self._answers[replica.handle][server] = replica
-            if replica.handle not in server.replicas:
-                context.servers.assume(server, replica.handle, replica)
-        return True
-
 
 def _chunks_of_each(top: Node) -> Iterator[Chunk | None]:
     """The chunks from `top` down. A node without any gives None, as it too takes time to visit."""
@@ -179,7 +150,10 @@ def _chunks_of_each(top: Node) -> Iterator[Chunk | None]:
 
 
 def _is_new(chunk: Chunk) -> bool:
-    """A snapshot's chunks were acknowledged with their first file, and appends see to their own."""
+    """Whether a chunk was written by an upload and has yet to be acknowledged.
+
+    A snapshot's chunks were acknowledged with their first file, and an append confirms its own.
+    """
     if len(files := chunk.files) > 1:
         return all(paths.is_within(file.path, paths.UPLOADS) for file in files)
     return bool(files and chunk.length) and not chunk.open

@@ -1,9 +1,9 @@
 """Lazy garbage collection (GFS 4.4).
 
-Deleting a file only hides it. A scan drops hidden files once their retention is over, and with
-them the chunks that no other file shares. Replicas of chunks that the log has let go are orphans:
-their servers are told in the replies to their heartbeats, again and again, until they are gone.
-Failed writes and abandoned uploads take the same road, so nothing else has to clean up.
+Deleting a file only hides it. A scan *purges* hidden files once their retention is over, and with
+them the chunks that no other file shares. Replicas of chunks that the log has let go are orphans.
+Their servers are told in the replies to their heartbeats, again and again, until they are gone.
+Failed writes and abandoned uploads are collected in the same way, so nothing else has to clean up.
 """
 
 import bisect
@@ -21,23 +21,27 @@ from namenode.metadata.state import Hidden
 
 ORPHANS_PER_HEARTBEAT = 2000
 PURGE_STEPS = 1000  # Files and folders dropped before other work gets a turn.
-SCAN_STEPS = 2000  # The same for hidden entries that are only looked at.
-HIDDEN_ENTRIES_PER_STEP = 50_000
+SCAN_STEPS = 2000  # Hidden entries examined before other work gets a turn.
+HIDDEN_ENTRIES_PER_STEP = 50_000  # So many in the hidden folder make a purge one step dearer.
 CLOCK_ENTRY_SECONDS = 60.0  # The most idle time that a reboot or a failover can forget.
 
 
 class Garbage:
+    """Purges hidden files when their time is up, and names the orphans to delete."""
+
     def __init__(self, context: NamenodeContext, uploads: Uploads) -> None:
         self._context = context
         self._state = context.state
         self._uploads = uploads
 
     def notice(self, handle: int) -> None:
+        """If no file or upload has this chunk any more, note its replicas as orphans."""
         if self._state.is_garbage(handle):
             for server in self._context.servers.holders(handle):
                 server.orphans[handle] = None
 
     def orphans_on(self, server: Server) -> list[int]:
+        """The orphans that a server may delete now, for the reply to its heartbeat."""
         if not server.orphans or not self._context.safe_mode.may_delete():
             return []
         orphans = []
@@ -49,6 +53,7 @@ class Garbage:
         return orphans
 
     async def scan(self) -> None:
+        """End silent uploads, and purge what has outlived its retention."""
         now = self._context.log.clock.now()
         self._state.forget_outcomes(now)
         if self._state.hidden and now - self._state.clock >= CLOCK_ENTRY_SECONDS:
@@ -64,6 +69,7 @@ class Garbage:
             await self._context.log.durable()
 
     async def collect(self, request: CollectGarbage, caller: Principal) -> CollectedGarbage:
+        """Purge one batch now, for `dfs gc`."""
         self._context.safe_mode.require_may_delete()
         if request.through_position:  # Live writers renew once in each lease's term.
             self._uploads.abandon_silent(3 * self._context.host.timers.lease_seconds)
@@ -82,7 +88,10 @@ class Garbage:
         ]
 
     async def _due(self, through_position: int) -> list[Hidden]:
-        """The first batch of what may go. Days of deletions can lie in wait before it."""
+        """The first batch of hidden files that may be purged.
+
+        Days of deletions that are not yet due can come before them, so the list is read in slices.
+        """
         now, due = self._context.log.clock.now(), list[Hidden]()
         async for some in in_slices(list(self._state.hidden.values()), SCAN_STEPS):
             due += (
@@ -95,11 +104,14 @@ class Garbage:
         return due[:MAX_BATCH]
 
     def _purge(self, due: list[Hidden], cause: str) -> CollectedGarbage:
+        """Purge as many of these as fit in one turn, and say whether more are left."""
         state, entries, size = self._state, 0, 0
         # Each purge also shifts the list of all hidden entries, which can be very long.
         until = state.steps + PURGE_STEPS // (1 + len(state.hidden) // HIDDEN_ENTRIES_PER_STEP)
         for hidden in due:
-            if state.hidden.get(hidden.id) is not hidden:  # Undeleted, say, since it was found.
+            if (
+                state.hidden.get(hidden.id) is not hidden
+            ):  # It has been undeleted or purged meanwhile.
                 continue
             why = f"{hidden.path} was {hidden.reason} at entry {hidden.position}, and {cause}"
             self._context.log.record(Purged(hidden.id, PURGE_STEPS), why=why)
@@ -110,12 +122,13 @@ class Garbage:
         return CollectedGarbage(entries, size, more=entries < len(due) or len(due) == MAX_BATCH)
 
     def _expiry(self, hidden: Hidden) -> float:
-        """When it will go by today's wall clock, if the namenode's machine stays on until then."""
+        """The wall time at which a hidden file will be purged, if this machine stays on."""
         age_by_wall = self._context.host.clock.wall() - hidden.time
         uncounted_seconds = round(age_by_wall - (self._context.log.clock.now() - hidden.clock))
         return hidden.time + uncounted_seconds + self._kept_seconds(hidden)
 
     def _kept_seconds(self, hidden: Hidden) -> float:
+        """How long a hidden file is kept, which depends on why it was hidden."""
         kept = {
             "abandoned": 0.0,
             "half purged": 0.0,

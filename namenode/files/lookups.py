@@ -25,30 +25,36 @@ from namenode.metadata.nodes import Chunk, File, Folder, Node
 from namenode.metadata.state import Metadata
 
 N = TypeVar("N", bound=Node | None)
-Lengths = dict[Chunk, int]
+Lengths = dict[Chunk, int]  # The lengths of open chunks, as their primaries gave them.
 
 
-def check_batch(items: Sequence[object]) -> None:
+def require_batch_within_limit(items: Sequence[object]) -> None:
     if len(items) > MAX_BATCH:
         raise InvalidArgument(f"a call takes at most {MAX_BATCH} items, not {len(items)}")
 
 
 class Lookups:
+    """Answers questions about files, for the active namenode and for a shadow alike.
+
+    The two learn locations and the lengths of open chunks in different ways, so those are passed
+    in. `ask_servers` looks for replicas that no block report has named yet.
+    """
+
     def __init__(
         self,
         state: Metadata,
         location: Callable[[Chunk], ChunkLocation],
         true_length: Callable[[Chunk], Awaitable[int]],
-        look_for: Callable[[Iterable[Chunk]], Awaitable[None]] | None = None,
+        ask_servers: Callable[[Iterable[Chunk]], Awaitable[None]] | None = None,
     ) -> None:
         self._state = state
         self._tree = state.tree
         self._location = location
         self._true_length = true_length
-        self._look_for = look_for
+        self._ask_servers = ask_servers
 
     async def stat(self, request: Stat, caller: Principal) -> list[Status | None]:
-        check_batch(request.paths)
+        require_batch_within_limit(request.paths)
         nodes, lengths = await self._at_one_moment(
             lambda: list(map(self._tree.find, request.paths)), request.exact
         )
@@ -69,9 +75,9 @@ class Lookups:
         return ListingPage(entries[:MAX_BATCH], more=len(entries) > MAX_BATCH)
 
     async def locate(self, request: Locate, caller: Principal) -> list[FileLayout]:
-        check_batch(request.paths)
-        if self._look_for:
-            await self._look_for(c for p in request.paths for c in self._tree.file(p).chunks)
+        require_batch_within_limit(request.paths)
+        if self._ask_servers:
+            await self._ask_servers(c for p in request.paths for c in self._tree.file(p).chunks)
         files, lengths = await self._at_one_moment(
             lambda: list(map(self._tree.file, request.paths)), request.exact
         )
@@ -83,8 +89,11 @@ class Lookups:
     async def _at_one_moment(
         self, find: Callable[[], list[N]], exact: bool
     ) -> tuple[list[N], Lengths]:
-        """While a primary is being asked, its file can move or have a chunk rewritten. The length
-        would then belong to another moment than the rest of the answer, so it is asked again."""
+        """Find nodes, and the lengths of their open chunks, as they all were at one moment.
+
+        While a primary is being asked, its file can move or have a chunk rewritten. The length
+        would then not match the rest of the answer, so the lookup starts again.
+        """
         while True:
             nodes = find()
             before = [(node, node.chunks) for node in nodes if isinstance(node, File)]
@@ -96,6 +105,7 @@ class Lookups:
                 return nodes, lengths
 
     async def _open_lengths(self, nodes: Sequence[Node | None], exact: bool) -> Lengths:
+        """Ask for the length of each of these files' open chunks, if an exact answer is wanted."""
         if not exact or not self._state.open_chunks:
             return {}
         last_chunks = (n.chunks[-1] for n in nodes if isinstance(n, File) and n.chunks)
@@ -107,21 +117,24 @@ class Lookups:
         locations, offset = [], 0
         for chunk in file.chunks:
             length = _length(chunk, lengths)
-            if length or (chunk.open and chunk not in lengths):  # It may not be empty by now.
+            if length or (chunk.open and chunk not in lengths):  # An open one may have grown.
                 locations.append(replace(self._location(chunk), offset=offset, length=length))
                 offset += length
         return FileLayout(_status(path, file, lengths), locations)
 
 
 def _length(chunk: Chunk, lengths: Lengths) -> int:
-    """The chunk may have been closed, and longer, since its primary was asked."""
+    """A chunk's length.
+
+    The log's may be the greater, if it was closed after its primary answered.
+    """
     return max(chunk.length, lengths.get(chunk, 0))
 
 
 def _status(path: str, node: Node, lengths: Lengths) -> Status:
-    its = node.attributes
-    common = node.mtime, its.owner, its.mode, node.id, its.group
+    attributes = node.attributes
+    common = node.mtime, attributes.owner, attributes.mode, node.id, attributes.group
     if not isinstance(node, File):
         return Status(path, "directory", 0, 0, 0, *common)
     size = sum(_length(chunk, lengths) for chunk in node.chunks) if lengths else node.size
-    return Status(path, "file", size, its.replication, its.chunk_size, *common)
+    return Status(path, "file", size, attributes.replication, attributes.chunk_size, *common)

@@ -1,9 +1,9 @@
-"""Finishing a large upload into a folder that exists.
+"""Checking that a large upload can be merged into a folder that exists, without a long pause.
 
 A merge is refused as a whole if two names clash, and finding that out takes a look at every name.
-For a large tree that is done here, a slice at a time, while other calls go on. They may add names
-behind our back, so whatever arrives in either tree meanwhile is looked at too. Once nothing is left
-to look at, the log entry says that the merge has been checked, and it is then carried out as
+For a large tree that is done here, a slice at a time, while other requests go on. They may add
+names, so whatever arrives in either tree meanwhile is looked at too. Once nothing is left to look
+at, the log entry says that the merge has been checked, and it is then carried out as
 `metadata/deferred.py` explains.
 """
 
@@ -12,13 +12,10 @@ import contextlib
 from collections.abc import Iterator
 
 from dfs.protocol import paths
-from dfs.protocol.messages.files import FinishUpload, IfExists
-from namenode.chunks.fencing import Fencing
-from namenode.context import NamenodeContext
-from namenode.metadata.changes import UploadFinished
+from dfs.protocol.messages.files import IfExists
 from namenode.metadata.nodes import File, Folder, Node, children_by_pages
 from namenode.metadata.state import Metadata
-from namenode.metadata.tree import check_may_replace
+from namenode.metadata.tree import require_may_replace
 
 
 class MergeCheck:
@@ -34,6 +31,7 @@ class MergeCheck:
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
+        """Have every path that is added to the namespace during the block queued for checking."""
         self._state.arrivals[self] = self._unchecked
         try:
             yield
@@ -41,9 +39,10 @@ class MergeCheck:
             del self._state.arrivals[self]
 
     async def run(self) -> bool:
-        """Raise if there is a clash. Return False if the merge is one to be made at once instead.
+        """Raise if two names clash. Return whether the merge has been checked and can be deferred.
 
-        The answer holds until the caller next waits. A second call looks only at what is new.
+        False means that the log entry is to check and make it at once. The answer holds until the
+        caller next waits. A second call looks only at what is new.
         """
         if not self._can_be_deferred():
             return False
@@ -53,7 +52,11 @@ class MergeCheck:
         return self._can_be_deferred()
 
     def _can_be_deferred(self) -> bool:
-        """Not into an upload, which may end at any time, nor of files that take appends."""
+        """Whether this is a large merge of two folders that can be carried out bit by bit.
+
+        That rules out a target inside an upload, which may end at any time, and files that are
+        taking appends.
+        """
         source, target = map(self._state.tree.find, (self._source, self._target))
         open_chunks = self._state.open_chunks.values()
         return (
@@ -66,7 +69,10 @@ class MergeCheck:
         )
 
     def _look_at_unchecked(self) -> Iterator[None]:
-        """Yields after each name, where the trees may change."""
+        """Check every queued path.
+
+        It yields after each name, and the trees may change at that point.
+        """
         while self._unchecked:
             path = self._unchecked.pop()
             for top in (self._source, self._target):
@@ -78,7 +84,7 @@ class MergeCheck:
         if not (new and old):
             return
         if not (isinstance(new, Folder) and isinstance(old, Folder)):
-            check_may_replace(new, old, self._if_exists)
+            require_may_replace(new, old, self._if_exists)
             return
         for child in children_by_pages(new):
             # Either folder may have moved away since, so the paths have the last word on a clash.
@@ -94,20 +100,3 @@ class MergeCheck:
         for name in filter(None, relative.split("/")):
             new, old = (n.child(name) if isinstance(n, Folder) else None for n in (new, old))
         return new, old
-
-
-async def publish(context: NamenodeContext, fencing: Fencing, request: FinishUpload) -> None:
-    """Log the entry that moves what an upload has staged to its target."""
-    source = paths.join(context.state.upload(request.upload_id).path, request.name)
-    check = MergeCheck(context.state, source, request.target, request.if_exists)
-    appends_stopped: contextlib.AbstractAsyncContextManager[None] = contextlib.nullcontext()
-    if request.if_exists == "replace":
-        appends_stopped = fencing.frozen([request.target], "its file is being replaced")
-    with check.watching():
-        await check.run()  # Nearly all of it, before any append is held up.
-        async with appends_stopped:
-            checked = await check.run()
-            change = UploadFinished(
-                request.upload_id, request.name, request.target, request.if_exists, checked
-            )
-            context.log.record(change, request.request_id)

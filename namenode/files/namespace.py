@@ -26,14 +26,16 @@ from dfs.protocol.tasks import gather_or_cancel
 from namenode.chunks.fencing import Fencing
 from namenode.context import NamenodeContext
 from namenode.files.confirmation import Confirmation
-from namenode.files.lookups import check_batch
+from namenode.files.lookups import require_batch_within_limit
 from namenode.metadata import changes
 from namenode.metadata.state import Hidden
 
-MAX_MTIME = 221_845_392_000
+MAX_MTIME = 221_845_392_000  # The year 9000, in seconds since 1970.
 
 
 class Namespace:
+    """Handles the requests that make, move, copy and delete files and folders (GFS 4.1)."""
+
     def __init__(self, context: NamenodeContext, fencing: Fencing) -> None:
         self._context = context
         self._state = context.state
@@ -45,7 +47,7 @@ class Namespace:
         await self._log.commit(change, request.request_id)
 
     async def make_folders(self, request: MakeFolders, caller: Principal) -> None:
-        check_batch(request.paths)
+        require_batch_within_limit(request.paths)
         self._log.record(changes.FoldersMade(request.paths, caller.user), request.request_id)
 
     async def make_file(self, request: MakeFile, caller: Principal) -> None:
@@ -56,13 +58,13 @@ class Namespace:
 
     async def rename(self, request: Rename, caller: Principal) -> None:
         moved = [request.source, request.target] if request.replace else [request.source]
-        async with self._fencing.frozen(moved, "its file is being renamed"):
+        async with self._fencing.appends_paused(moved, "its file is being renamed"):
             change = changes.Renamed(request.source, request.target, request.replace)
             self._log.record(change, request.request_id)
 
     async def set_attributes(self, request: SetAttributes, caller: Principal) -> None:
         path, owner, group = request.path, request.owner, request.group
-        _check_names(path, owner, group)
+        _require_valid_names(path, owner, group)
         if not 0 <= (request.mode or 0) <= 0o1777:
             raise InvalidArgument(f"{path}: a mode is from 0 to 1777, in octal")
         if not 0 <= (request.mtime or 0) <= MAX_MTIME:
@@ -71,25 +73,31 @@ class Namespace:
         self._log.record(change, request.request_id)
 
     async def set_tree_attributes(self, request: SetTreeAttributes, caller: Principal) -> None:
-        _check_names(request.path, request.owner, request.group)
+        _require_valid_names(request.path, request.owner, request.group)
         if request.mode is not None:
             modes.check(request.mode)
         change = changes.TreeAttributesSet(request.path, request.owner, request.group, request.mode)
         self._log.record(change, request.request_id)
 
     async def splice(self, request: Splice, caller: Principal) -> None:
-        check_batch(request.sources)
+        """Cut a file short, or move other files' chunks to its end, without copying any bytes."""
+        require_batch_within_limit(request.sources)
         self._context.safe_mode.require_not_safe_mode()
         for source in request.sources:
-            if paths.is_within(source, paths.UPLOADS):  # Then this is what publishes its chunks.
+            if paths.is_within(source, paths.UPLOADS):  # This publishes an upload's chunks.
                 await Confirmation(self._context).require_safe(self._state.tree.file(source))
-        async with self._fencing.frozen([request.path, *request.sources], "it is being spliced"):
-            self._check_cut_has_not_moved(request)
+        async with self._fencing.appends_paused(
+            [request.path, *request.sources], "it is being spliced"
+        ):
+            self._require_cut_has_not_moved(request)
             change = changes.Spliced(request.path, request.sources, request.cut)
             self._log.record(change, request.request_id)
 
-    def _check_cut_has_not_moved(self, request: Splice) -> None:
-        """After a concat and a rename, the same path can hold the same chunk at another offset."""
+    def _require_cut_has_not_moved(self, request: Splice) -> None:
+        """Refuse if the chunk to cut at no longer begins where the client saw it.
+
+        After a concat and a rename, the same path can hold the same chunk at another offset.
+        """
         if request.cut_offset is not None:
             chunks = self._state.tree.file(request.path).chunks
             before = itertools.takewhile(lambda chunk: chunk.handle != request.cut, chunks)
@@ -97,9 +105,12 @@ class Namespace:
                 raise Conflict(f"{request.path}: has changed since it was looked at")
 
     async def snapshot(self, request: Snapshot, caller: Principal) -> None:
-        """The copy shares the original's chunks, which are closed and so never change (GFS 3.4)."""
+        """Copy a file or a tree without copying any bytes (GFS 3.4).
+
+        The copy shares the original's chunks, which are closed first and so never change.
+        """
         self._context.safe_mode.require_not_safe_mode()
-        async with self._fencing.frozen([request.source], "a snapshot is being taken"):
+        async with self._fencing.appends_paused([request.source], "a snapshot is being taken"):
             change = changes.Snapshotted(request.source, request.target)
             self._log.record(change, request.request_id)
 
@@ -109,14 +120,14 @@ class Namespace:
         await self._log.commit(change, request.request_id)
 
     async def delete(self, request: Delete, caller: Principal) -> list[Failure | None]:
-        """Each path succeeds or fails by itself, and they share a sync."""
-        check_batch(request.paths)
+        """Hide each path. Each succeeds or fails by itself, and all share one write to the log."""
+        require_batch_within_limit(request.paths)
 
         async def hide(path: str, request_id: str) -> None:
-            async with self._fencing.frozen([path], "its file is being deleted"):
+            async with self._fencing.appends_paused([path], "its file is being deleted"):
                 self._log.record(changes.Deleted(path, request.recursive), request_id)
 
-        async def one(index: int, path: str) -> Failure | None:
+        async def delete_one(index: int, path: str) -> Failure | None:
             request_id = request.request_id and f"{request.request_id}.{index}"
             work = functools.partial(hide, path, request_id)
             try:
@@ -127,9 +138,10 @@ class Namespace:
                 return error.failure()
             return None
 
-        return await gather_or_cancel(*(one(*pair) for pair in enumerate(request.paths)))
+        return await gather_or_cancel(*(delete_one(*pair) for pair in enumerate(request.paths)))
 
     async def undelete(self, request: Undelete, caller: Principal) -> None:
+        """Bring back the latest hidden file of this path, or the one with this hidden name."""
         state, path = self._state, request.path
         state.tree.find(path)  # If a merge has yet to hide the file there, this makes it do so.
         candidates: Iterable[Hidden] = (
@@ -144,7 +156,7 @@ class Namespace:
         raise NotFound(f"{request.path}: nothing of that name is hidden; see `dfs gc --list`")
 
 
-def _check_names(path: str, owner: str | None, group: str | None) -> None:
+def _require_valid_names(path: str, owner: str | None, group: str | None) -> None:
     names = [name for name in (owner, group) if name is not None]
     if not all(0 < len(name) <= MAX_USER_CHARS and name.isprintable() for name in names):
         raise InvalidArgument(

@@ -1,6 +1,6 @@
 """Bounding the disk space that rewritten chunks hold.
 
-A write at an offset copies a whole chunk, and the old one lingers for readers that have the file
+A write at an offset copies a whole chunk, and the old one is kept for readers that have the file
 open. Without a bound, a run of one-byte writes would fill the cluster. An old chunk takes space in
 two stages, and each stage has an allowance for each file and one for the cluster:
 
@@ -19,15 +19,17 @@ from namenode.metadata.changes import Purged
 from namenode.metadata.nodes import File
 from namenode.metadata.state import Hidden
 
-FILE_SIZES = 2  # One file's old chunks may add up to this many times its size,
-MIN_FILE_BYTES = 8 << 20  # or to this much, if that is more.
+FILE_SIZES = 2  # One file's old chunks may add up to this many times its size.
+MIN_FILE_BYTES = 8 << 20  # They may always add up to this much, however small the file is.
 MIN_UNDELETED_BYTES = 64 << 20  # The same floor for the second stage, which sets a writer's speed.
 SPACE_SHARE = 0.05  # All of them, with their replicas, may take this much of the space left.
 PURGES_PER_TURN = 500
-LOOKS_PER_HEARTBEAT = 20
+POLLS_PER_HEARTBEAT = 20
 
 
 class OldChunk(NamedTuple):
+    """A chunk that a write at an offset has replaced."""
+
     hidden_id: int
     path: str
     handle: int
@@ -36,7 +38,7 @@ class OldChunk(NamedTuple):
     purged_at: float = 0.0
 
 
-class Stage:
+class OldChunkQueue:
     """The old chunks that are in one stage, oldest first, with their totals."""
 
     def __init__(self) -> None:
@@ -66,34 +68,33 @@ class Stage:
             del self._by_path[old.path], self._length_by_path[old.path]
 
 
-class Lingering:
-    """Holds rewritten chunks within their allowances. It is rebuilt from the log at each start."""
+class OldChunks:
+    """Keeps replaced chunks within their allowances. It is rebuilt from the log at each start."""
 
     def __init__(self, context: NamenodeContext) -> None:
         self._context = context
         self._state = context.state
-        self._kept = Stage()
-        self._purged = Stage()
+        self._kept = OldChunkQueue()
+        self._purged = OldChunkQueue()
         for hidden in context.state.hidden.values():
             if hidden.reason == "rewritten":
-                self._note(hidden)
+                self._note_kept(hidden)
 
     def add(self, hidden: Hidden, file: File) -> None:
         """Take in the chunk that a write has just replaced, and purge what is now too much."""
-        self._note(hidden)
-        self._catch_up()
+        self._note_kept(hidden)
+        self._advance_stages()
         for _ in range(PURGES_PER_TURN if self._context.safe_mode.may_delete() else 0):
             oldest = self._kept.oldest(hidden.path)
-            if not oldest or self._kept.length_of(hidden.path) <= _file_allowance(
-                file, MIN_FILE_BYTES
-            ):
+            allowance = _file_allowance(file, MIN_FILE_BYTES)
+            if not oldest or self._kept.length_of(hidden.path) <= allowance:
                 break
             self._purge(oldest, "its file has too many old chunks")
         self.trim()
 
     def trim(self) -> None:
         """Purge what exceeds the cluster's allowance, which shrinks as other writes fill disks."""
-        self._catch_up()
+        self._advance_stages()
         if not self._kept.stored_bytes or not self._context.safe_mode.may_delete():
             return
         allowance = self._cluster_allowance()
@@ -113,9 +114,10 @@ class Lingering:
                     f"{path}: the chunks that earlier writes replaced have yet to be deleted; "
                     "see `dfs cluster status`"
                 )
-            await asyncio.sleep(host.timers.heartbeat_seconds / LOOKS_PER_HEARTBEAT)
+            await asyncio.sleep(host.timers.heartbeat_seconds / POLLS_PER_HEARTBEAT)
 
     def _is_behind(self, path: str) -> bool:
+        """Whether so many old chunks await deletion that a writer of this file has to wait."""
         self.trim()
         if not self._context.safe_mode.may_delete():
             # Deletion waits for an absent server, perhaps for a minute. Writes go on meanwhile,
@@ -130,15 +132,15 @@ class Lingering:
         return self._purged.stored_bytes > self._cluster_allowance()
 
     def _cluster_allowance(self) -> float:
-        """A share of the space that would be free without old chunks, so never of more than all."""
+        """The bytes that one stage may take: a share of what would be free without old chunks."""
         usages = [server.usage for server in self._context.servers.usable()]
         free = sum(usage.free_bytes for usage in usages)
         free += self._kept.stored_bytes + self._purged.stored_bytes
         return SPACE_SHARE * min(free, sum(usage.capacity_bytes for usage in usages))
 
-    def _note(self, hidden: Hidden) -> None:
-        keeper = self._state.tree.file(hidden.hidden_name)
-        handle, stored_bytes = keeper.chunks[0].handle, hidden.size * keeper.replication
+    def _note_kept(self, hidden: Hidden) -> None:
+        hidden_file = self._state.tree.file(hidden.hidden_name)
+        handle, stored_bytes = hidden_file.chunks[0].handle, hidden.size * hidden_file.replication
         self._kept.add(OldChunk(hidden.id, hidden.path, handle, hidden.size, stored_bytes))
 
     def _purge(self, old: OldChunk, cause: str) -> None:
@@ -152,8 +154,8 @@ class Lingering:
         self._kept.remove(old)
         self._purged.add(old._replace(purged_at=self._context.host.clock.now()))
 
-    def _catch_up(self) -> None:
-        """Move along what the garbage collector has purged, and what the servers have deleted."""
+    def _advance_stages(self) -> None:
+        """Take note of what garbage collection has purged, and of what the servers have deleted."""
         while (old := self._kept.oldest()) and old.hidden_id not in self._state.hidden:
             self._note_purged(old)
         while old := self._purged.oldest():
@@ -170,7 +172,10 @@ class Lingering:
         )
 
     def _awaits_deletion(self, old: OldChunk) -> bool:
-        """Not if a snapshot still has it. A server that takes no writes holds no writer back."""
+        """Whether a usable server has yet to delete its replica.
+
+        A chunk that a snapshot still has is not going to be deleted, so nobody waits for it.
+        """
         holders = self._context.servers.holders(old.handle)
         return self._state.is_garbage(old.handle) and any(server.usable for server in holders)
 

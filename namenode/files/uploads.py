@@ -1,13 +1,16 @@
-"""Uploads: how new files appear whole or not at all.
+"""Uploads, the namenode's part of a put: how new files appear whole or not at all.
 
-An upload owns a private folder and the chunks allocated to it. The client writes the chunks, says
-which files they make up, and one log entry moves the result into place. A chunk whose write fails
-is never mended: the client takes a new one, and the old goes as garbage when the upload ends.
+An upload owns a private folder and the chunks allocated to it. The client begins one, has chunks
+allocated, writes them, says which files they make up, and finishes. One log entry then moves the
+result into place. A chunk whose write fails is never repaired: the client takes a new one, and the
+old one becomes an orphan when the upload ends.
 
 Until its file is complete, a written chunk is a *loose* file of its own in that folder, and so is
-repaired like any other. Nothing is published before the servers have confirmed that they hold it.
+re-replicated like any other. Nothing is published before the servers have confirmed that they hold
+it.
 """
 
+import contextlib
 from collections import defaultdict
 
 from dfs.protocol import paths
@@ -32,28 +35,31 @@ from dfs.protocol.sizes import format_size
 from dfs.protocol.tasks import gather_or_cancel
 from namenode.chunks.fencing import Fencing
 from namenode.context import NamenodeContext
-from namenode.files import merges
 from namenode.files.confirmation import Confirmation
-from namenode.files.lookups import check_batch
+from namenode.files.lookups import require_batch_within_limit
+from namenode.files.merges import MergeCheck
 from namenode.metadata import changes
 from namenode.metadata.upload_rules import LOOSE_CHUNKS
 
 
 class Uploads:
+    """Handles the steps of an upload, which stand here in the order that a client takes them."""
+
     def __init__(self, context: NamenodeContext, fencing: Fencing) -> None:
         self._context = context
         self._state = context.state
         self._log = context.log
         self._fencing = fencing
-        self._finishing: dict[str, Confirmation] = {}
+        self._finishing: dict[str, Confirmation] = {}  # By upload id.
         self._renewed_at = dict.fromkeys(context.state.uploads, context.host.clock.now())
 
     async def begin(self, request: BeginUpload, caller: Principal) -> None:
+        """Make the upload's private folder, unless it is already clear that the put would fail."""
         if request.vacant:
-            self._state.check_writable(request.vacant)
+            self._state.require_writable(request.vacant)
             self._state.tree.vacancy(request.vacant)
         if request.expected_bytes:
-            self._check_room(request.expected_bytes)
+            self._require_room(request.expected_bytes)
         self._log.record(changes.UploadBegun(request.upload_id, caller.user), request.request_id)
         self._renew(request.upload_id)
 
@@ -61,7 +67,8 @@ class Uploads:
         self._renew(request.upload_id)
 
     async def allocate(self, request: AllocateChunks, caller: Principal) -> list[Lease]:
-        check_batch(request.sizes)
+        """Give each new chunk a handle, its servers, and a lease for the write that fills it."""
+        require_batch_within_limit(request.sizes)
         check_replication(request.replication)
         self._renew(request.upload_id)
         near = [request.near] if request.near else []
@@ -75,18 +82,20 @@ class Uploads:
         return leases
 
     async def add_files(self, request: AddFiles, caller: Principal) -> None:
-        check_batch(request.files)
-        check_batch(request.folders)
-        check_batch(request.loose)
+        """Make files, in the upload's folder, of chunks that the client has written."""
+        require_batch_within_limit(request.files)
+        require_batch_within_limit(request.folders)
+        require_batch_within_limit(request.loose)
         files = [*request.files, *map(_as_file, request.loose)]
         for file in files:
             check_replication(file.replication)
             check_chunk_size(file.chunk_size)
             if not all(0 < chunk.length <= file.chunk_size for chunk in file.chunks):
                 raise InvalidArgument(f"{file.name}: a chunk is empty or over the chunk size")
-        self._state.upload(request.upload_id)
+        self._state.upload(request.upload_id)  # It raises if the upload has ended.
         chunks = [chunk for file in files for chunk in file.chunks]
-        # This comes first, or repair could take a heartbeat that is yet to come for a lost replica.
+        # Learn where the chunks lie first. Otherwise re-replication would take a replica that no
+        # heartbeat has reported yet for a lost one.
         await Confirmation(self._context).locate(chunks)
         change = changes.FilesAdded(request.upload_id, files, request.folders)
         why = "a chunk is kept until its file is complete" if request.loose else ""
@@ -95,16 +104,36 @@ class Uploads:
             self._context.leases.forget(chunk.handle)
 
     async def finish(self, request: FinishUpload, caller: Principal) -> None:
+        """Confirm that the upload's chunks are safely stored, then publish its files."""
         folder = self._state.upload(request.upload_id)
         staged = self._state.tree.get(paths.join(folder.path, request.name))
         self._finishing[request.upload_id] = confirmation = Confirmation(self._context)
         try:
             await confirmation.require_safe(staged)
-            await merges.publish(self._context, self._fencing, request)
+            await self._publish(request)
         finally:
             self._finishing.pop(request.upload_id, None)
 
+    async def _publish(self, request: FinishUpload) -> None:
+        """Log the entry that moves the upload's files to their target."""
+        source = paths.join(self._state.upload(request.upload_id).path, request.name)
+        check = MergeCheck(self._state, source, request.target, request.if_exists)
+        appends_stopped: contextlib.AbstractAsyncContextManager[None] = contextlib.nullcontext()
+        if request.if_exists == "replace":
+            appends_stopped = self._fencing.appends_paused(
+                [request.target], "its file is being replaced"
+            )
+        with check.watching():
+            await check.run()  # Nearly all of the check is made before any append is held up.
+            async with appends_stopped:
+                checked = await check.run()
+                change = changes.UploadFinished(
+                    request.upload_id, request.name, request.target, request.if_exists, checked
+                )
+                self._log.record(change, request.request_id)
+
     async def count_confirmed(self, request: CountConfirmed, caller: Principal) -> int:
+        """Tell a client that waits for a large upload to finish whether that is making progress."""
         confirmation = self._finishing.get(request.upload_id)
         return confirmation.steps if confirmation else 0
 
@@ -113,6 +142,7 @@ class Uploads:
         self._log.record(change, request.request_id, "its writer gave up")
 
     def abandon_silent(self, seconds: float) -> None:
+        """End the uploads that have not been renewed for this long."""
         oldest = self._context.host.clock.now() - seconds
         self._renewed_at = {key: self._renewed_at[key] for key in self._state.uploads}
         for upload_id, renewed_at in self._renewed_at.items():
@@ -120,21 +150,23 @@ class Uploads:
                 self._log.record(changes.UploadAbandoned(upload_id), why="its writer fell silent")
 
     def _renew(self, upload_id: str) -> None:
+        """Note that the upload's client is alive. It raises if the upload has ended."""
         self._state.upload(upload_id)
         self._renewed_at[upload_id] = self._context.host.clock.now()
 
-    def _check_room(self, size: int) -> None:
-        """Refuse at the start what could only fail near the end."""
+    def _require_room(self, size: int) -> None:
+        """Refuse at the start an upload that could only run out of space near its end."""
         servers = self._context.servers.by_id.values()
         free = sum(server.usage.free_bytes for server in servers)
         if size > free and servers and all(server.reported for server in servers):
+            lacking_bytes = size - free + sum(server.usage.debt_bytes for server in servers)
             raise self._context.placer.no_space(
                 f"it needs {format_size(size)} with its replicas, and {format_size(free)} is free",
-                lacking_bytes=(size - free + sum(s.usage.debt_bytes for s in servers))
-                // self._state.settings.replication,
+                lacking_bytes=lacking_bytes // self._state.settings.replication,
             )
 
 
 def _as_file(loose: LooseChunk) -> NewFile:
+    """The one-chunk file that holds a loose chunk until its real file is complete."""
     name = f"{LOOSE_CHUNKS}/{handle_name(loose.chunk.handle)}"
     return NewFile(name, loose.replication, MAX_CHUNK_BYTES, [loose.chunk])

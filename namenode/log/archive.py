@@ -1,7 +1,7 @@
-"""The log as one file: a backup, or a chunkserver's copy. See docs/formats.md.
+"""The log as one file: a backup, or a chunkserver's log copy. See docs/formats.md.
 
 It is a journal of the checkpoint's pages and the entries after them, exactly as they are stored.
-Whenever it has caught up with the log, a last record says so. Only what comes before such a
+Whenever it has caught up with the log, a `Reached` record says so. Only what comes before such a
 record counts, so a copy that was cut off or damaged is an older copy, or none.
 """
 
@@ -15,31 +15,39 @@ from dfs.protocol.errors import Conflict, Damaged, WrongCluster
 from dfs.protocol.messages.cluster import BackupCursor, BackupPiece, LogPosition
 from dfs.protocol.requests import encode
 from namenode.log.replay import ENTRIES_PER_READ
-from namenode.log.store import FORMAT, MISSING, CheckpointInfo, LogReader, Row
+from namenode.log.store import FORMAT, MISSING, CheckpointInfo, LogReader, LogRow
 from namenode.metadata.state import Metadata
 
 START_BYTES = 32
 
 
 class _Record(msgspec.Struct, array_like=True):
-    pass
+    """A record of the file. The tags and the order of the fields are part of the format."""
 
 
 class Start(_Record, tag="cairn log"):
+    """The first record, which says what follows."""
+
     format: int
     checkpoint: CheckpointInfo | None
     history: dict[int, int]  # The last position of each epoch so far.
 
 
-class Page(_Record, tag="page"):
-    row: Row
+class CheckpointPage(_Record, tag="page"):
+    """One page of the checkpoint."""
+
+    row: LogRow
 
 
 class Entries(_Record, tag="entries"):
-    rows: list[Row]
+    """The next log entries, in order."""
+
+    rows: list[LogRow]
 
 
 class Reached(_Record, tag="reached"):
+    """Says that the records so far are the whole log up to a position."""
+
     log_position: LogPosition
     time: float  # When the copy had all that was durable.
 
@@ -50,13 +58,17 @@ class Resumed(_Record, tag="resumed"):
     history: dict[int, int]
 
 
-_RECORDS = msgspec.msgpack.Decoder(Start | Page | Entries | Reached | Resumed)
+_RECORDS = msgspec.msgpack.Decoder(Start | CheckpointPage | Entries | Reached | Resumed)
 
 
 async def next_piece(
     store: LogReader, after: BackupCursor | None, goal: Reached, live: Metadata
 ) -> BackupPiece:
-    """Raises `Conflict` if the copy has to start again. Damage is never copied."""
+    """Read the next part of the log from the database, encoded as records of this file.
+
+    It raises `Conflict` if the copy has to start again, and `Damaged` rather than copy a damaged
+    row.
+    """
     checkpoint = await store.latest_checkpoint()
     position, pages = checkpoint or (0, 0)
     if after is None:
@@ -67,14 +79,14 @@ async def next_piece(
     if after.pages < pages:
         if not (page := await store.read_page(position, after.pages)):
             raise Conflict("the checkpoint has been replaced meanwhile")
-        page.opened(position, f"checkpoint page {after.pages}")
-        return _piece(replace(after, pages=after.pages + 1), Page(page))
+        page.verified_body(position, f"checkpoint page {after.pages}")
+        return _piece(replace(after, pages=after.pages + 1), CheckpointPage(page))
     wanted = min(ENTRIES_PER_READ, max(goal.log_position.position - after.position, 0))
     rows = await store.read(after.position, wanted)
     if await store.latest_checkpoint() != checkpoint:
         raise Conflict("the checkpoint has been replaced meanwhile")
     for index, row in enumerate(rows or [MISSING] * bool(wanted), start=1):
-        row.opened(after.position + index, f"log entry {after.position + index}")
+        row.verified_body(after.position + index, f"log entry {after.position + index}")
     after = replace(after, position=after.position + len(rows))
     if after.position < goal.log_position.position:
         return _piece(after, Entries(rows))
@@ -82,29 +94,33 @@ async def next_piece(
     return _piece(after, Entries(rows), reached)
 
 
-def continuation(rows: list[Row], reached: Reached, *first: Resumed) -> bytes:
-    """What takes a copy that was whole on to a later point."""
+def continuation(rows: list[LogRow], reached: Reached, *first: Resumed) -> bytes:
+    """The records that take a complete copy on to a later position."""
     return _encoded(*first, Entries(rows), reached)
 
 
 def point_reached(last_record: bytes) -> LogPosition | None:
-    """How far a copy reaches. None if it was cut off between two records of one write."""
+    """How far a copy with this last record reaches.
+
+    None if it was cut off in the middle of a write.
+    """
     record = _RECORDS.decode(last_record)
     return record.log_position if isinstance(record, Reached) else None
 
 
-async def entries_between(store: LogReader, after: int, through: int) -> list[Row] | None:
-    """None unless the database still has them, and the one at `after` too.
+async def entries_between(store: LogReader, after: int, through: int) -> list[LogRow] | None:
+    """The entries after one position, up to another. None if the database no longer has them all.
 
-    Without that one, the position could be a restored checkpoint's, which has another past.
+    It must have the entry at `after` too. Without that one, the position could be a restored
+    checkpoint's, which has another past.
     """
-    rows: list[Row] = []
+    rows: list[LogRow] = []
     while (position := after + len(rows)) <= through:
         more = await store.read(position - 1, min(ENTRIES_PER_READ, through - position + 1))
         if not more or more[0].position != position:
             return None
         for index, row in enumerate(more):
-            row.opened(position + index, f"log entry {position + index}")
+            row.verified_body(position + index, f"log entry {position + index}")
         rows += more
     return rows[1:]
 
@@ -118,13 +134,13 @@ def _encoded(*records: _Record) -> bytes:
 
 
 def check_start(data: bytes, name: str) -> None:
-    """Its first `START_BYTES` are enough, so the wrong file is refused before it is read."""
+    """Refuse a file that is not a backup. Its first `START_BYTES` are enough to tell."""
     if encode(Start.__struct_config__.tag) not in data[:START_BYTES]:
         raise Damaged(f"{name} is not a backup of Cairn's log; `dfs admin backup` writes one")
 
 
 class Archive:
-    """Such a file, as a `LogReader`."""
+    """A backup or log copy in memory, as a `LogReader` that can be replayed."""
 
     def __init__(self, data: bytes, name: str) -> None:
         self.name = name
@@ -147,22 +163,22 @@ class Archive:
         self._checkpoint, self._history = start.checkpoint, start.history
         for resumed in (record for record in records if isinstance(record, Resumed)):
             self._history = resumed.history
-        self._pages = [record.row for record in records if isinstance(record, Page)]
+        self._pages = [record.row for record in records if isinstance(record, CheckpointPage)]
         self._rows = [row for r in records if isinstance(r, Entries) for row in r.rows]
 
     def covers(self, log_position: LogPosition) -> bool:
-        """Whether that point is in this one's history."""
+        """Whether a position lies in this file's history."""
         end = self.reached.log_position
         return log_position.position <= (self._history | {end.epoch: end.position}).get(
             log_position.epoch, -1
         )
 
-    async def read(self, after: int, limit: int) -> list[Row]:
+    async def read(self, after: int, limit: int) -> list[LogRow]:
         await asyncio.sleep(0)
         first = after - (self._checkpoint.position if self._checkpoint else 0)
         return self._rows[first : first + limit]
 
-    async def read_page(self, position: int, index: int) -> Row | None:
+    async def read_page(self, position: int, index: int) -> LogRow | None:
         return self._pages[index] if index < len(self._pages) else None
 
     async def latest_checkpoint(self) -> CheckpointInfo | None:

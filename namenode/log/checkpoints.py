@@ -15,13 +15,13 @@ from dfs.protocol.ports import Host
 from namenode.log import image
 from namenode.log.oplog import OpLog
 from namenode.log.replay import recover
-from namenode.log.store import CheckpointInfo, LogReader, LogStore, Row, Write
+from namenode.log.store import CheckpointInfo, LogReader, LogRow, LogStore, Write
 from namenode.metadata.changes import Configured
 from namenode.metadata.deferred import DEFAULT_PACE, Pace
 from namenode.metadata.state import Metadata
 
 MIN_STEPS_BETWEEN = 20_000
-DROP_ENTRIES, DROP_PAGES = 500, 32  # In one write, for which commits have to wait.
+DROP_ENTRIES, DROP_PAGES = 500, 32  # The most to delete in one write, since commits wait for it.
 SECONDS_BETWEEN_FREEINGS = 120.0
 EVERY_ENTRY = (1 << 63) - 1
 
@@ -32,6 +32,7 @@ Compactor = Callable[[int], AsyncGenerator[bytes, None]]
 async def compact(
     store: LogReader, through: int, pace: Pace = DEFAULT_PACE
 ) -> AsyncGenerator[bytes, None]:
+    """Replay the stored log up to a position, and give the pages of a checkpoint of the result."""
     state = (await recover(store, through, pace)).state
     if state.position < through:
         raise Damaged(f"the namenode's log has lost its entries after {state.position}")
@@ -40,6 +41,8 @@ async def compact(
 
 
 class Checkpoints:
+    """Writes checkpoints, and drops the log entries that they make unnecessary."""
+
     def __init__(
         self, host: Host, store: LogStore, compactor: Compactor, log: OpLog, live: Metadata
     ) -> None:
@@ -54,6 +57,7 @@ class Checkpoints:
         self._last_freeing = -math.inf, 0  # When that was, and the bytes that it left.
 
     async def take(self) -> int:
+        """Write a checkpoint of all that the database has, and return its position."""
         async with self._turn:
             previous, _ = await self._store.latest_checkpoint() or (0, 0)
             position, steps, count = self._log.durable_position, self._live.steps, 0
@@ -61,10 +65,12 @@ class Checkpoints:
                 async with contextlib.aclosing(self._compactor(position)) as pages:
                     async for page in pages:
                         if position > previous:
-                            await self._log.write(Write(page=Row.sealed(position, count, page)))
+                            await self._log.write(
+                                Write(page=LogRow.with_checksum(position, count, page))
+                            )
                             count += 1
             except Damaged:
-                return await self._rescue()
+                return await self._rewrite_from_memory()
             except Unavailable:
                 if self._store.room:  # It did not fit, and its pages must not hold the reserve.
                     await self._drop_spare_pages(count)
@@ -73,12 +79,15 @@ class Checkpoints:
                 # The entries since the previous checkpoint stay, for `dfs admin oplog` to show,
                 # unless their space is needed.
                 through = position if self._store.room else previous
-                await self._adopt(CheckpointInfo(position, count), drop_through=through)
+                await self._switch_to(CheckpointInfo(position, count), drop_through=through)
             self._steps_covered = steps
             return position
 
     async def take_when_due(self) -> None:
-        """A larger state is written less often, so the cost for each step stays the same."""
+        """Take a checkpoint if enough has changed since the last.
+
+        A larger state is written less often, so that the cost for each change stays the same.
+        """
         due = max(MIN_STEPS_BETWEEN, len(self._live.chunks) // 10)
         if self._store.room:
             await self.take_to_free_room()
@@ -113,25 +122,31 @@ class Checkpoints:
             check()
             await self._log.write_last(Write(checkpoint=checkpoint, drop_through=EVERY_ENTRY))
 
-    async def _rescue(self) -> int:
-        """Memory holds the only sound copy, so it is written out, though service must wait."""
+    async def _rewrite_from_memory(self) -> int:
+        """Replace a damaged log by a checkpoint of the live state, which is the only sound copy.
+
+        Requests have to wait while it is encoded.
+        """
         position, pages = self._live.position, list(image.pages(self._live))
         self._host.events.emit("log damaged", "replacing it from memory; check the disk")
         await self._log.stored()
-        await self._adopt(await self._write_pages(position, pages), drop_through=position)
+        await self._switch_to(await self._write_pages(position, pages), drop_through=position)
         return position
 
     async def _write_pages(self, position: int, pages: Iterable[bytes]) -> CheckpointInfo:
         count = 0
         for count, page in enumerate(pages, start=1):
-            await self._log.write(Write(page=Row.sealed(position, count - 1, page)))
+            await self._log.write(Write(page=LogRow.with_checksum(position, count - 1, page)))
         return CheckpointInfo(position, count)
 
-    async def _adopt(self, checkpoint: CheckpointInfo, drop_through: int) -> None:
+    async def _switch_to(self, checkpoint: CheckpointInfo, drop_through: int) -> None:
+        """Make a fully written checkpoint the current one, then delete what it replaces."""
         _, old_pages = await self._store.latest_checkpoint() or (0, 0)
         await self._log.write(Write(checkpoint=checkpoint))
         self._host.events.emit("checkpoint written", **checkpoint._asdict())
-        await self._drop_spare_pages(old_pages + checkpoint.pages)  # And those of a failed try.
+        await self._drop_spare_pages(
+            old_pages + checkpoint.pages
+        )  # A failed try may have left some.
         while (oldest := await self._store.read(0, 1)) and oldest[0].position <= drop_through:
             through = min(oldest[0].position + DROP_ENTRIES, drop_through)
             await self._log.write(Write(drop_through=through))

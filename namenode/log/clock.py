@@ -15,6 +15,8 @@ from namenode.metadata.state import Metadata
 
 
 class LogClock:
+    """Counts the seconds that are known to have passed in this cluster, across restarts."""
+
     def __init__(self, host: Host, state: Metadata) -> None:
         self._uptime = host.clock.uptime
         # The node's name is part of it because containers share a boot id, but not always uptime.

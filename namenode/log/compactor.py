@@ -26,6 +26,7 @@ _Message = bytes | Failure | None  # A page, an error, or the end.
 
 
 async def compact_apart(url: str, role_seconds: float, through: int) -> AsyncGenerator[bytes, None]:
+    """Run `compact` in a child process, and give the pages that it sends back."""
     command = [sys.executable, "-P", "-m", __name__]
 
     def start() -> "subprocess.Popen[bytes]":
@@ -60,6 +61,8 @@ async def compact_apart(url: str, role_seconds: float, through: int) -> AsyncGen
 
 
 async def _main(url: str, role_seconds: float, through: int) -> None:
+    """The child's side: write each page, or an error, to standard output."""
+
     def send(message: _Message) -> None:
         sys.stdout.buffer.write(record_header(body := encode(message)) + body)
         sys.stdout.buffer.flush()

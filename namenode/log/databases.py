@@ -19,7 +19,7 @@ from dfs.protocol.errors import (
     disk_trouble_kind,
 )
 from dfs.runtime.disk import sync_path
-from namenode.log.reserve import Reserve
+from namenode.log.reserve import DatabaseReserve
 from namenode.log.store import RESTORE_ADVICE, Room, Write
 
 # For each trouble with the database's disk, by its name in the metrics: the cause and next step.
@@ -48,9 +48,11 @@ class Database:
 
     @property
     def room(self) -> Room | None:
+        """What is left of the reserve if the disk is full, and otherwise None."""
         return None
 
     def explain(self, error: sql.exc.SQLAlchemyError | OSError) -> DfsError:
+        """Turn a driver's error into one that names the cause and the next step."""
         cause = getattr(error, "orig", error)
         detail = " ".join(str(getattr(cause, "strerror", None) or cause).split())
         self.last_trouble = self._trouble(cause)
@@ -63,7 +65,7 @@ class Database:
         return Unavailable(f"{self.name}: {detail}")
 
     def make_room(self, db: sql.Connection, write: Write) -> None:
-        """In a write's transaction, before its rows are added."""
+        """Prepare space for a write. It is called in the transaction, before the rows are added."""
 
     def commit(self, db: sql.Connection, *, has_written: bool) -> None:
         """Commit, and raise unless the commit is as durable as this database can make it."""
@@ -89,6 +91,8 @@ class Database:
 
 
 class Sqlite(Database):
+    """A database in a file on the namenode's own disk, which is the default."""
+
     exclude_others = "BEGIN IMMEDIATE"
 
     def __init__(self, path: Path, lock_seconds: float = 5.0) -> None:
@@ -98,7 +102,7 @@ class Sqlite(Database):
         self.stall_cause = f"its disk is hung ({self.place})"
         self._path = path
         self._inode = 0
-        self._reserve = Reserve(path.resolve())  # SQLite puts its WAL beside the real file.
+        self._reserve = DatabaseReserve(path.resolve())  # SQLite puts its WAL beside the real file.
         self._is_reserve_sized = False
 
     @property
@@ -122,7 +126,7 @@ class Sqlite(Database):
             db.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)").all()  # So the WAL need not grow.
 
     def clear_the_way(self, error: sql.exc.SQLAlchemyError | OSError) -> None:
-        """A connection that was opened on a read-only disk would stay read-only."""
+        """Close the connections, since one opened on a read-only disk would stay read-only."""
         self._is_reserve_sized = False
         if self.last_trouble in ("read-only", "failing"):
             with self._reserve.kept_while_closing():
@@ -135,7 +139,7 @@ class Sqlite(Database):
         self._is_reserve_sized = False
 
     def _require_file_in_place(self) -> None:
-        """SQLite goes on committing to a file that has been deleted."""
+        """Raise if the file was deleted or replaced, since SQLite would go on using it."""
         try:
             inode = self._path.stat().st_ino
         except FileNotFoundError:
@@ -154,7 +158,10 @@ class Sqlite(Database):
         return type(cause) is sqlite3.DatabaseError  # Its subclasses mean full, locked or failing.
 
     def _trouble(self, cause: object) -> DiskTroubleKind | None:
-        """SQLite's "unable to open" and "I/O error" hide the cause, so a trial write finds it."""
+        """Which trouble with the disk caused an error, if any.
+
+        SQLite's "unable to open" and "I/O error" hide the cause, so a trial write finds it.
+        """
         if isinstance(cause, OSError):
             return _trouble_of(cause)
         code = getattr(cause, "sqlite_errorname", "")
@@ -182,6 +189,8 @@ def _trouble_of(error: OSError) -> DiskTroubleKind | None:
 
 
 class Postgres(Database):
+    """A database on a server, which namenodes on several machines can share."""
+
     exclude_others = "SET LOCAL lock_timeout = 0; SELECT pg_advisory_xact_lock(hashtext('cairn'))"
 
     def __init__(self, url: sql.URL, role_seconds: float) -> None:
@@ -204,12 +213,13 @@ class Postgres(Database):
         self.stall_cause = f"its database is hung, or waits for its synchronous standby ({name})"
 
     def commit(self, db: sql.Connection, *, has_written: bool) -> None:
-        """A commit whose wait for the standby is cancelled succeeds, with only a warning.
+        """Commit, and raise if the commit may not have reached the synchronous standby.
 
-        See `SyncRepWaitForLSN` in PostgreSQL's source. The warning's text is translated and it has
-        no code of its own, so any warning counts. The rows stay on the primary, where the next
-        active namenode reads them. It answers only after a commit of its own has reached the
-        standby, which by then has all the earlier ones.
+        A commit whose wait for the standby is cancelled succeeds, with only a warning: see
+        `SyncRepWaitForLSN` in PostgreSQL's source. The warning's text is translated and it has no
+        code of its own, so any warning counts. The rows stay on the primary, where the next active
+        namenode reads them. It answers only after a commit of its own has reached the standby,
+        which by then has all the earlier ones.
         """
         connection: Any = db.connection.dbapi_connection
         warnings: list[str] = []
@@ -230,7 +240,10 @@ class Postgres(Database):
             )
 
     def clear_the_way(self, error: sql.exc.SQLAlchemyError | OSError) -> None:
-        """A namenode that stalls in mid-statement is not idle, so no timeout of its own ends it."""
+        """Reconnect to find the primary, or throw out a namenode that hangs on the role.
+
+        One that stalls in the middle of a statement is not idle, so no timeout of its own ends it.
+        """
         kind = type(getattr(error, "orig", None)).__name__
         if kind == "ReadOnlySqlTransaction":
             self.engine.dispose()
@@ -244,7 +257,7 @@ class Postgres(Database):
                 """)
 
     def interrupt(self, connection: Any) -> None:
-        """As a commit does whose synchronous standby is gone."""
+        """Cancel the running statement, such as a commit whose synchronous standby is gone."""
         with contextlib.suppress(self.engine.dialect.loaded_dbapi.Error):
             connection.cancel_safe(timeout=1)
 
@@ -269,6 +282,7 @@ class Postgres(Database):
 
 
 def database_at(text: str, role_seconds: float) -> Database:
+    """The database that a URL names. `role_seconds` bounds how long it waits for locks."""
     try:
         url = sql.make_url(text.strip())
     except (sql.exc.ArgumentError, ValueError):

@@ -18,10 +18,12 @@ PAGE_ITEMS = 2000
 
 
 class _Item(msgspec.Struct, array_like=True, gc=False):
-    pass
+    """An item of a checkpoint. The tags and the order of the fields are part of the format."""
 
 
 class SummaryItem(_Item, tag=0):
+    """The first item, with all that concerns the cluster as a whole."""
+
     position: int
     cluster_id: str
     epochs: list[Epoch]
@@ -36,6 +38,8 @@ class SummaryItem(_Item, tag=0):
 
 
 class ChunkItem(_Item, tag=1):
+    """A chunk, with the fields of `Chunk`."""
+
     handle: int
     version: int
     length: int
@@ -44,6 +48,8 @@ class ChunkItem(_Item, tag=1):
 
 
 class _NodeItem(_Item):
+    """What files and folders have in common. `parent` is the id of a folder that came earlier."""
+
     parent: int
     id: int
     name: str
@@ -53,10 +59,14 @@ class _NodeItem(_Item):
 
 
 class FolderItem(_NodeItem, tag=2):
+    """A folder. Its children follow it."""
+
     group: str = DEFAULT_GROUP
 
 
 class FileItem(_NodeItem, tag=3):
+    """A file, with the handles of its chunks in order."""
+
     replication: int
     chunk_size: int
     handles: list[int]
@@ -64,15 +74,21 @@ class FileItem(_NodeItem, tag=3):
 
 
 class UploadItem(_Item, tag=4):
+    """An unfinished upload, with the handles that none of its files has taken up yet."""
+
     id: str
     handles: list[int]
 
 
 class HiddenItem(_Item, tag=5):
+    """Why and when a node in the hidden folder was hidden."""
+
     hidden: Hidden
 
 
 class OutcomeItem(_Item, tag=6):
+    """The outcome of a recent request, so that its retry is harmless after a restart too."""
+
     request_id: str
     outcome: Outcome
 
@@ -81,7 +97,7 @@ Item = SummaryItem | ChunkItem | FolderItem | FileItem | UploadItem | HiddenItem
 
 
 def items(state: Metadata) -> Iterator[Item]:
-    """Each item comes after those that it refers to."""
+    """The whole state as items, each of which comes after those that it refers to."""
     state.deferred.finish_at_once()
     yield SummaryItem(
         state.position,
@@ -106,15 +122,17 @@ def items(state: Metadata) -> Iterator[Item]:
 
 
 def _node_item(node: Node) -> FolderItem | FileItem:
-    parent, its = node.parent.id if node.parent else 0, node.attributes
-    common = parent, node.id, node.name, its.owner, its.mode, node.mtime
+    parent, shared = node.parent.id if node.parent else 0, node.attributes
+    common = parent, node.id, node.name, shared.owner, shared.mode, node.mtime
     if isinstance(node, File):
         handles = [chunk.handle for chunk in node.chunks]
-        return FileItem(*common, its.replication, its.chunk_size, handles, its.group)
-    return FolderItem(*common, its.group)
+        return FileItem(*common, shared.replication, shared.chunk_size, handles, shared.group)
+    return FolderItem(*common, shared.group)
 
 
 class Loader:
+    """Rebuilds the metadata from a checkpoint, a page at a time."""
+
     def __init__(self, pace: Pace = DEFAULT_PACE) -> None:
         self._state = Metadata(pace)
         tree = self._state.tree
@@ -136,6 +154,7 @@ class Loader:
                 self._add_other(item)
 
     def finish(self) -> Metadata:
+        """Add each folder's totals to its parent's, and return the state."""
         for folder in reversed(self._folders.values()):
             if folder.parent:
                 path_bytes = 1 + len(folder.name.encode()) + folder.max_path_bytes
@@ -189,6 +208,7 @@ class Loader:
 
 
 def pages(state: Metadata) -> Iterator[bytes]:
+    """The state as the encoded pages of a checkpoint."""
     remaining = items(state)
     while page := list(itertools.islice(remaining, PAGE_ITEMS)):
         yield encode(page)

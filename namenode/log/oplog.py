@@ -1,18 +1,18 @@
 """The operation log, with group commit (GFS 2.6.3).
 
-A change is applied in memory at once, so that the next operation is checked against it, and is
-written with all the others that arrive during one sync. Memory therefore runs ahead of the disk,
-and nothing may leave the namenode, neither reply nor order, without waiting for `durable`: until
-the database has the change, and then chunkservers too (`namenode/chunkservers/log_quorum.py`).
+A change is applied in memory at once, so that the next operation is checked against it. It is
+written together with all the others that arrive during one sync. Memory therefore runs ahead of the
+disk, and no reply or order may leave the namenode without waiting for `durable`: until the database
+has the change, and then chunkservers too (`chunkservers/log_quorum.py`).
 
-That also waits for the role lease, if it has lapsed, so a deposed namenode says nothing at all.
+That also waits for the role's lease to be renewed, if it has lapsed, so a deposed namenode says
+nothing at all.
 
 If a write fails, memory holds changes that may be lost. The log then refuses everything, and the
 namenode steps down.
 """
 
 import asyncio
-import contextlib
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -21,12 +21,12 @@ from msgspec.structs import asdict, replace
 from dfs.protocol.errors import DfsError, InvalidArgument, NotActive, OutcomeUnknown, Unavailable
 from dfs.protocol.ports import Host
 from dfs.protocol.requests import encode
-from dfs.protocol.tasks import Locks
+from dfs.protocol.tasks import Locks, wait_for_event
 from dfs.protocol.timers import REQUEST_MEMORY_SECONDS
 from namenode.log.archive import Reached
 from namenode.log.clock import LogClock
 from namenode.log.role import RENEWALS_PER_TERM, Role
-from namenode.log.store import Row, Write
+from namenode.log.store import LogRow, Write
 from namenode.metadata.apply import apply
 from namenode.metadata.changes import Change, LogEntry, RequestRefused, event_name
 from namenode.metadata.deferred import Busy
@@ -36,29 +36,35 @@ MAX_REQUEST_ID_CHARS = 64
 
 
 class OpLog:
+    """The only way to change the metadata: it applies each change, and makes it durable."""
+
     def __init__(self, host: Host, role: Role, state: Metadata) -> None:
         self._host = host
         self._role = role
         self._state = state
         self.clock = LogClock(host, state)
-        self._unwritten: list[Row] = []
+        self._unwritten: list[LogRow] = []
         self._work = asyncio.Event()
         self._written = asyncio.Event()
         self._failure = ""
         self._requests = Locks[str]()
         self.durable_position = state.position  # The database has all up to here.
-        self.on_stored: Callable[[list[Row]], None] = lambda rows: None
+        # These two connect the log to its copies on chunkservers.
+        self.on_stored: Callable[[list[LogRow]], None] = lambda rows: None
         self.await_copies: Callable[[int], Awaitable[None]] = lambda position: asyncio.sleep(0)
-        self.last_written: Row | None = None  # None while memory is ahead of the disk.
+        self.last_written: LogRow | None = None  # None while memory is ahead of the disk.
 
     async def commit(self, change: Change, request_id: str = "", why: str = "") -> None:
-        """Nothing else runs between the caller's last check and the change being applied."""
+        """Apply a change, and wait until it is durable.
+
+        It is applied before the first wait, so nothing runs between the caller's last check and it.
+        """
         self.record(change, request_id, why)
         await self.durable()
 
     def record(self, change: Change, request_id: str = "", why: str = "") -> None:
         """Apply a change and queue it for the disk. Raises, with no effect, if it is invalid."""
-        self._check()
+        self._require_running()
         state = self._state
         entry = LogEntry(self._host.clock.wall(), request_id, change, self.clock.now())
         try:
@@ -70,7 +76,9 @@ class OpLog:
             self._fail(f"applying {type(change).__name__} raised {bug!r}")
             raise
         self.last_written = None
-        self._unwritten.append(Row.sealed(state.position, state.epoch.number, encode(entry)))
+        self._unwritten.append(
+            LogRow.with_checksum(state.position, state.epoch.number, encode(entry))
+        )
         self._work.set()
         self._emit(change, why)
 
@@ -81,7 +89,7 @@ class OpLog:
 
     async def stored(self) -> int:
         """Wait until the database has all that has been applied so far, and return its position."""
-        await self._reach(position := self._state.position)
+        await self._wait_until_stored(position := self._state.position)
         return position
 
     def stored_point(self) -> Reached:
@@ -90,31 +98,39 @@ class OpLog:
         return Reached(position, self._host.clock.wall())
 
     async def confirm_role(self) -> None:
-        await self._reach(0)
+        """Wait until the role's lease is running, so that no other namenode can be active."""
+        await self._wait_until_stored(0)
 
-    async def _reach(self, position: int) -> None:
-        self._check()
+    async def _wait_until_stored(self, position: int) -> None:
+        self._require_running()
         while self.durable_position < position or not self._role.is_held:
             if not self._role.is_held:
                 self._work.set()
             await self._written.wait()
-            self._check()
+            self._require_running()
 
     async def write(self, write: Write) -> None:
-        """An epoch that has ended must not write under the role of the next."""
-        self._check()
+        """Write to the database, unless the log has stopped.
+
+        An epoch that has ended must not write under the role that the next one has taken.
+        """
+        self._require_running()
         await self._role.write(write)
 
     async def write_last(self, write: Write) -> None:
-        """And give up the role in the same step."""
-        self._check()
+        """Write to the database, and give up the role in the same transaction."""
+        self._require_running()
         if not await self._role.resign(write):
             raise NotActive(f"{self._host.name} has lost the active role")
 
     async def once(
         self, request_id: str, age_seconds: float, work: Callable[[], Awaitable[object]]
     ) -> None:
-        """Run `work`, which commits under `request_id`, or repeat what came of it before."""
+        """Make a retry harmless: run `work`, or repeat the outcome that its request id already has.
+
+        `work` must log its change under `request_id`. A final refusal is logged here, as an outcome
+        too.
+        """
         if not 0 < len(request_id) <= MAX_REQUEST_ID_CHARS:
             raise InvalidArgument(f"a change needs an id of 1 to {MAX_REQUEST_ID_CHARS} characters")
         async with self._requests(request_id):
@@ -125,13 +141,13 @@ class OpLog:
             if age_seconds > REQUEST_MEMORY_SECONDS:
                 raise OutcomeUnknown("outcome unknown: the retry came too late; check the result")
             try:
-                await self._when_free(work)
+                await self._retry_while_busy(work)
             except DfsError as error:
                 if not isinstance(error, Unavailable):
                     await self.commit(RequestRefused(error.failure()), request_id, str(error))
                 raise
 
-    async def _when_free(self, work: Callable[[], Awaitable[object]]) -> object:
+    async def _retry_while_busy(self, work: Callable[[], Awaitable[object]]) -> object:
         """Run `work`, and again if it has to wait for an earlier change to the same large tree."""
         while True:
             try:
@@ -140,14 +156,14 @@ class OpLog:
                 await self._state.deferred.finish()
 
     async def write_forever(self) -> None:
-        """Returns only by raising, and then nothing more becomes durable."""
+        """Write each group of entries to the database, and renew the role even when there are none.
+
+        It ends only by raising, and after that nothing more becomes durable.
+        """
+        renewal_seconds = self._host.timers.role_lease_seconds / RENEWALS_PER_TERM
         try:
             while True:
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(
-                        self._host.timers.role_lease_seconds / RENEWALS_PER_TERM
-                    ):
-                        await self._work.wait()
+                await wait_for_event(self._work, renewal_seconds)
                 self._work.clear()
                 rows, self._unwritten = self._unwritten, []
                 await self.write(Write(rows))
@@ -165,11 +181,12 @@ class OpLog:
         self._work.set()
         self._written.set()
 
-    def _check(self) -> None:
+    def _require_running(self) -> None:
         if self._failure:
             raise NotActive(f"{self._host.name} has stepped down: {self._failure}")
 
     def _emit(self, change: Change, why: str) -> None:
+        """Emit the event for a change, with its simple fields as details."""
         kind: type = type(change)
         what = event_name(kind)
         fields = asdict(change)

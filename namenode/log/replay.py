@@ -10,7 +10,7 @@ import msgspec
 
 from dfs.protocol.errors import Damaged, DfsError
 from namenode.log import image
-from namenode.log.store import MISSING, RESTORE_ADVICE, CheckpointInfo, LogReader, Row
+from namenode.log.store import MISSING, RESTORE_ADVICE, CheckpointInfo, LogReader, LogRow
 from namenode.metadata.apply import apply
 from namenode.metadata.changes import LogEntry
 from namenode.metadata.deferred import DEFAULT_PACE, Busy, Pace
@@ -23,17 +23,22 @@ _PAGES = msgspec.msgpack.Decoder(list[image.Item])
 _ENTRIES = msgspec.msgpack.Decoder(LogEntry)
 
 
-def decode_entry(row: Row, position: int) -> LogEntry:
-    return _ENTRIES.decode(row.opened(position, f"log entry {position}"))
+def decode_entry(row: LogRow, position: int) -> LogEntry:
+    return _ENTRIES.decode(row.verified_body(position, f"log entry {position}"))
 
 
 class Replay:
-    def __init__(self, state: Metadata, last: Row | CheckpointInfo | None) -> None:
+    """A state that is kept up to date by applying the stored log's entries to it."""
+
+    def __init__(self, state: Metadata, last: LogRow | CheckpointInfo | None) -> None:
         self.state = state
         self.last = last  # What the state ends with, by which a changed history is noticed.
 
     async def catch_up(self, store: LogReader, through: int | None = None) -> bool:
-        """False if the log no longer goes on from this state, which is then of no more use."""
+        """Apply the new entries, up to `through` if that is given.
+
+        Return False if the log no longer continues this state, which is then of no more use.
+        """
         pause_at = self.state.steps + STEPS_PER_TURN
         while through is None or self.state.position < through:
             if (rows := await self._next_rows(store)) is None:
@@ -47,14 +52,15 @@ class Replay:
                     await asyncio.sleep(0)
         return True
 
-    async def _next_rows(self, store: LogReader) -> list[Row] | None:
-        if isinstance(self.last, Row):
+    async def _next_rows(self, store: LogReader) -> list[LogRow] | None:
+        """The next entries, or None if the log no longer has what this state ends with."""
+        if isinstance(self.last, LogRow):
             rows = await store.read(self.last.position - 1, ENTRIES_PER_READ)
             return rows[1:] if rows[:1] == [self.last] else None
         rows = await store.read(self.state.position, ENTRIES_PER_READ)
         return rows if await store.latest_checkpoint() == self.last else None
 
-    async def _apply(self, row: Row) -> None:
+    async def _apply(self, row: LogRow) -> None:
         entry = decode_entry(row, self.state.position + 1)
         try:
             try:
@@ -71,7 +77,10 @@ class Replay:
 async def recover(
     store: LogReader, through: int | None = None, pace: Pace = DEFAULT_PACE
 ) -> Replay:
-    """Starts again if the active namenode replaces the checkpoint meanwhile."""
+    """Load the latest checkpoint, and replay the entries after it.
+
+    It starts again if the active namenode replaces the checkpoint meanwhile.
+    """
     while True:
         checkpoint = await store.latest_checkpoint()
         try:
@@ -88,6 +97,6 @@ async def _load(store: LogReader, checkpoint: CheckpointInfo | None, pace: Pace)
     loader, (position, pages) = image.Loader(pace), checkpoint or (0, 0)
     for index in range(pages):
         page = await store.read_page(position, index) or MISSING
-        loader.add(_PAGES.decode(page.opened(position, f"checkpoint page {index}")))
+        loader.add(_PAGES.decode(page.verified_body(position, f"checkpoint page {index}")))
         await asyncio.sleep(0)
     return loader.finish()

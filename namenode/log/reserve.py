@@ -34,7 +34,9 @@ MIN_FREE_BYTES = 1 << 20  # A disk with less is full.
 WAL_HEADER_BYTES = 32
 
 
-class Reserve:
+class DatabaseReserve:
+    """Builds up the reserve in one SQLite database, and draws on it when the disk is full."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._wal = Path(f"{path}-wal")
@@ -123,7 +125,10 @@ class Reserve:
         return True
 
     def _can_write(self, size_bytes: int) -> bool:
-        """Root may use blocks that are not counted as free, and some file systems count none."""
+        """Find out by trying whether this much can be written.
+
+        Root may use blocks that are not counted as free, and some file systems count none.
+        """
         try:
             with tempfile.TemporaryFile(dir=self._path.parent) as trial:
                 trial.write(bytes(size_bytes))
@@ -133,10 +138,10 @@ class Reserve:
 
     @contextlib.contextmanager
     def kept_while_closing(self) -> Iterator[None]:
-        """The last connection to close deletes the WAL and its index. This keeps their space.
+        """Keep the space of the WAL and its index, which the last connection to close deletes.
 
-        Each gets a second name beforehand. If SQLite has then deleted the first, the file is
-        marked as empty and put back, so it is harmless even beside another copy of the database.
+        Each gets a second name beforehand. If SQLite has then deleted the first, the file is marked
+        as empty and put back, so it is harmless even beside another copy of the database.
         """
         kept = {}
         for path in (self._wal, Path(f"{self._path}-shm")):
@@ -158,14 +163,17 @@ class Reserve:
                     second_name.unlink()
 
     def close(self) -> None:
-        """Once SQLite has no connection left."""
+        """Close the file.
+
+        Call this only when SQLite has no connection left, or it would lose its locks.
+        """
         if self._file:
             self._file.close()
             self._file = None
 
 
 def _extend(file: RealFile, size_bytes: int) -> None:
-    """Where space cannot be allocated in advance, as on macOS, the file grows as it is written."""
+    """Allocate a file's space in advance. Where that cannot be done, as on macOS, do nothing."""
     if (missing_bytes := size_bytes - file.size()) > 0 and hasattr(os, "posix_fallocate"):
         try:
             os.posix_fallocate(file.descriptor, size_bytes - missing_bytes, missing_bytes)

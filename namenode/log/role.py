@@ -20,24 +20,26 @@ CLOCK_MARGIN = 0.25  # The share of any lease's term by which its holder's clock
 
 
 class Role:
+    """One namenode's claim to be the active one. Every write to the database goes through it."""
+
     def __init__(self, host: Host, store: LogStore, url: str) -> None:
         self._host = host
         self._store = store
         self._me = host.name, url
         self._turn = asyncio.Lock()
         self._held: RoleRow | None = None
-        self._renewed_at = 0.0, 0.0
+        self._renewed_at = 0.0, 0.0  # By uptime, and by the wall clock.
         self._seen_at = 0.0
         self._writing_since: float | None = None
-        self.seen: RoleRow | None = None
+        self.seen: RoleRow | None = None  # The row as it was last read.
 
     @property
     def stall_seconds(self) -> float:
-        """A write that takes this long has lost the role to a shadow, if there is one."""
+        """How long a write may take before a shadow, if there is one, has taken the role."""
         return (1 + CLOCK_MARGIN) * self._host.timers.role_lease_seconds
 
     def stall(self) -> str | None:
-        """The cause, if a write has been under way for that long."""
+        """A description of the hang, if a write has been under way for `stall_seconds`."""
         since, now = self._writing_since, self._host.clock.now()
         if since is None or now - since < self.stall_seconds:
             return None
@@ -55,24 +57,28 @@ class Role:
         return self._held is not None and age < self._host.timers.role_lease_seconds
 
     async def claim(self) -> bool:
-        """Take the role if it is free. It is, too, if its holder had our name and address: that
-        was this process before it stepped down, or one that is dead."""
+        """Take the role if it is free or its holder is silent. Return whether we have it.
+
+        It is free, too, if its holder had our name and address. That was this process before it
+        stepped down, or one that is dead.
+        """
         self._held, row = None, await self._store.read_role()
         if row != self.seen:
             self.seen, self._seen_at = row, self._host.clock.now()
-        still = self._host.clock.now() - self._seen_at
+        unchanged_seconds = self._host.clock.now() - self._seen_at
         is_anothers = row.holder and (row.holder, row.url) != self._me
-        if is_anothers and still < self.stall_seconds:
+        if is_anothers and unchanged_seconds < self.stall_seconds:
             return False
-        # Not before now: a shadow must leave the log usable by an active one of an earlier release.
+        # The format is upgraded only now, because a shadow must leave the log usable by an active
+        # namenode of an earlier release.
         if not await self._swap(row, Write(upgrade_format=True)):
             return False
-        why = f"{row.holder} has been silent for {still:.1f} s" if is_anothers else ""
+        why = f"{row.holder} has been silent for {unchanged_seconds:.1f} s" if is_anothers else ""
         self._host.events.emit("role taken", why)
         return True
 
     async def write(self, write: Write) -> None:
-        """Also renews the lease."""
+        """Write to the database and renew the lease, or raise if the role has been lost."""
         async with self._turn:
             if not (self._held and await self._swap(self._held, write)):
                 self._held = None
@@ -86,6 +92,7 @@ class Role:
             return (row.holder, row.url) == self._me and await self._store.write(row, vacant, last)
 
     async def _swap(self, expected: RoleRow, write: Write) -> bool:
+        """Write, and put our name in the role's row, provided that the row is as expected."""
         began = self._host.clock.uptime(), self._host.clock.wall()
         role = RoleRow(*self._me, expected.beat + 1)
         self._writing_since = began[0]

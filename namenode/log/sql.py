@@ -9,7 +9,7 @@ import sqlalchemy as sql
 from dfs.protocol.errors import DfsError, WrongCluster
 from dfs.runtime.threads import in_thread
 from namenode.log.databases import Database
-from namenode.log.store import FORMAT, CheckpointInfo, RoleRow, Room, Row, Write, rows_that_fit
+from namenode.log.store import FORMAT, CheckpointInfo, LogRow, RoleRow, Room, Write, rows_that_fit
 
 T = TypeVar("T")
 
@@ -49,6 +49,8 @@ _SWAP_ROLE = sql.update(_ROLE).where(*(c == sql.bindparam(f"old_{c.name}") for c
 
 
 class SqlLogStore:
+    """The `LogStore` of a real namenode, in SQLite or PostgreSQL."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self.place = database.place
@@ -59,6 +61,8 @@ class SqlLogStore:
         return self._database.room
 
     async def open(self) -> None:
+        """Create the tables if they are not there, and refuse a log of a later release."""
+
         def is_prepared(db: sql.Connection) -> bool:
             return sql.inspect(db).has_table(_ROLE.name)
 
@@ -81,19 +85,19 @@ class SqlLogStore:
     def close(self) -> None:
         self._database.close()
 
-    async def read(self, after: int, limit: int) -> list[Row]:
-        def read(db: sql.Connection) -> list[Row]:
+    async def read(self, after: int, limit: int) -> list[LogRow]:
+        def read(db: sql.Connection) -> list[LogRow]:
             later = sql.select(_LOG).where(_LOG.c.position > after).order_by(_LOG.c.position)
             sizes = db.scalars(later.with_only_columns(sql.func.length(_LOG.c.body)).limit(limit))
             count = rows_that_fit(size or 0 for size in sizes.all())
-            return [Row(*row) for row in db.execute(later.limit(count))]
+            return [LogRow(*row) for row in db.execute(later.limit(count))]
 
         return await self._transact(read)
 
-    async def read_page(self, position: int, index: int) -> Row | None:
+    async def read_page(self, position: int, index: int) -> LogRow | None:
         query = sql.select(_PAGES).filter_by(position=position, page=index)
         row = await self._transact(lambda db: db.execute(query).first())
-        return None if row is None else Row(*row)
+        return None if row is None else LogRow(*row)
 
     async def latest_checkpoint(self) -> CheckpointInfo | None:
         row = await self._transact(lambda db: db.execute(sql.select(_CHECKPOINT)).first())
@@ -132,6 +136,7 @@ class SqlLogStore:
         return await self._transact(transaction, writes=True)
 
     async def _transact(self, work: Callable[[sql.Connection], T], *, writes: bool = False) -> T:
+        """Run `work` as one transaction, in a thread, and turn any failure into a `DfsError`."""
         database, in_use = self._database, []
 
         def transaction() -> T:
@@ -159,6 +164,6 @@ class SqlLogStore:
         return await in_thread(transaction, interrupt)
 
 
-def _insert(db: sql.Connection, table: sql.Table, rows: Sequence[Row]) -> None:
+def _insert(db: sql.Connection, table: sql.Table, rows: Sequence[LogRow]) -> None:
     names = table.columns.keys()
     db.execute(sql.insert(table), [dict(zip(names, row, strict=True)) for row in rows])

@@ -1,4 +1,4 @@
-"""The log store port: numbered, checksummed rows that are durable once a write returns."""
+"""What the log needs of a database: numbered, checksummed rows, durable once a write returns."""
 
 import bisect
 import itertools
@@ -19,7 +19,7 @@ RESTORE_ADVICE = (
 )
 
 
-class Row(NamedTuple):
+class LogRow(NamedTuple):
     """A log entry, numbered by position and epoch, or a checkpoint's page, by position and page."""
 
     position: int
@@ -28,18 +28,21 @@ class Row(NamedTuple):
     checksum: int
 
     @classmethod
-    def sealed(cls, position: int, part: int, body: bytes) -> "Row":
+    def with_checksum(cls, position: int, part: int, body: bytes) -> "LogRow":
         return cls(position, part, body, _checksum(position, part, body))
 
-    def opened(self, position: int, what: str) -> bytes:
-        """The body, if this is the row that should come next and it is whole."""
+    def verified_body(self, position: int, what: str) -> bytes:
+        """The body, if this row has the expected position and is undamaged.
+
+        `what` names it in errors.
+        """
         sound = isinstance(self.body, bytes) and isinstance(self.part, int)
         if not sound or self.checksum != _checksum(position, self.part, self.body):
             raise Damaged(f"the namenode's {what} is damaged or missing. {RESTORE_ADVICE}")
         return self.body
 
 
-MISSING = Row(0, 0, b"", -1)  # It fails to open.
+MISSING = LogRow(0, 0, b"", -1)  # Stands for a row that is not there: its checksum never matches.
 
 
 def _checksum(position: int, part: int, body: bytes) -> int:
@@ -47,6 +50,8 @@ def _checksum(position: int, part: int, body: bytes) -> int:
 
 
 class CheckpointInfo(NamedTuple):
+    """The last log entry that a checkpoint covers, and how many pages it has."""
+
     position: int
     pages: int
 
@@ -60,13 +65,13 @@ class RoleRow(NamedTuple):
 
 
 class Write(NamedTuple):
-    """One transaction."""
+    """All that one transaction is to add to the database and delete from it."""
 
-    entries: Sequence[Row] = ()
-    page: Row | None = None
-    checkpoint: CheckpointInfo | None = None  # Its pages are all there.
-    drop_pages: int = 0  # Up to so many that are not the checkpoint's.
-    drop_through: int = 0  # The entries up to this one.
+    entries: Sequence[LogRow] = ()
+    page: LogRow | None = None
+    checkpoint: CheckpointInfo | None = None  # Make this the current one; its pages are written.
+    drop_pages: int = 0  # Delete up to so many pages that are not the current checkpoint's.
+    drop_through: int = 0  # Delete the entries up to this position.
     upgrade_format: bool = False  # Mark the log as of our FORMAT, which earlier releases refuse.
 
     @property
@@ -84,16 +89,19 @@ class Room(NamedTuple):
 
     @property
     def is_low(self) -> bool:
-        """It is time for a checkpoint, which drops the entries that have used the reserve."""
+        """Whether it is time for a checkpoint, which frees the reserve that entries used."""
         return self.left_bytes < self.reserve_bytes * 5 / 8 + self.checkpoint_bytes
 
     @property
     def is_spent(self) -> bool:
-        """What is left is needed for reads, and for the next checkpoint."""
+        """Whether all that is left is needed for reads, and for the next checkpoint."""
         return self.left_bytes < self.reserve_bytes * 2 / 8 + self.checkpoint_bytes
 
     def fits(self, write: Write, size_bytes: int) -> bool:
-        """A checkpoint must leave some room for entries, since reads need those."""
+        """Whether a write may use the reserve.
+
+        A checkpoint must leave room for the fences of reads.
+        """
         kept_bytes = self.reserve_bytes / 8 if write.page else 0
         return not size_bytes or size_bytes + kept_bytes <= self.left_bytes
 
@@ -105,15 +113,20 @@ def rows_that_fit(sizes: Iterable[int]) -> int:
 
 
 class LogReader(Protocol):
-    async def read(self, after: int, limit: int) -> list[Row]:
+    """A stored log that can be replayed: the database, a backup or a log copy."""
+
+    async def read(self, after: int, limit: int) -> list[LogRow]:
         """The next entries, as far as `rows_that_fit`."""
 
-    async def read_page(self, position: int, index: int) -> Row | None: ...
+    async def read_page(self, position: int, index: int) -> LogRow | None: ...
     async def latest_checkpoint(self) -> CheckpointInfo | None: ...
 
 
 class LogStore(LogReader, Protocol):
-    """Failures are `DfsError`s. After one, a write may or may not have happened."""
+    """The database that holds the log and the active role.
+
+    Its failures are `DfsError`s. After one, a write may or may not have happened.
+    """
 
     @property
     def place(self) -> str:
@@ -121,7 +134,7 @@ class LogStore(LogReader, Protocol):
 
     @property
     def room(self) -> Room | None:
-        """None unless the last write found the disk full."""
+        """What is left of the reserve, if the last write found the disk full. Otherwise None."""
 
     @property
     def stall_cause(self) -> str:

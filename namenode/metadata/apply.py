@@ -18,6 +18,7 @@ from namenode.metadata.state import Epoch, Metadata, Outcome
 
 
 def apply(state: Metadata, entry: LogEntry) -> None:
+    """Make the change of one log entry, and remember the outcome of the request that caused it."""
     next_id, edit = state.next_id, Edit(state, entry)
     try:
         rule(entry.change, edit)
@@ -45,7 +46,7 @@ def _start_epoch(change: changes.EpochStarted, edit: Edit) -> None:
 
 
 def _adopt_wall_times(state: Metadata, now: float) -> None:
-    """Format 1 went by the wall clock, so some of its times can lie in the future."""
+    """Bring the times in a log of format 1, which went by the wall clock, back from the future."""
     for hidden in state.hidden.values():
         state.hidden[hidden.id] = replace(hidden, clock=min(hidden.clock, now))
     for request_id, outcome in list(state.outcomes.items()):
@@ -68,11 +69,10 @@ def _set_member(change: changes.MemberSet, edit: Edit) -> None:
 
 
 @rule.register
-def _hold_deletion(change: changes.SafeModeSet, edit: Edit) -> None:
+def _set_safe_mode(change: changes.SafeModeSet, edit: Edit) -> None:
     state = edit.state
-    if (
-        state.safe_mode_reason
-    ):  # The lost end of the log may have undeleted some, so they start anew.
+    # The lost end of the log may have undeleted hidden files, so their retention starts again.
+    if state.safe_mode_reason:
         state.deferred.finish_at_once()
         state.hidden = {
             key: replace(entry, time=edit.time, clock=edit.clock)

@@ -34,6 +34,8 @@ class Boot(msgspec.Struct, frozen=True):
 
 
 class EpochStarted(_Change, tag="EpochStarted"):
+    """A namenode has become the active one."""
+
     cluster_id: str
     number: int
     id: int
@@ -45,16 +47,22 @@ class TimePassed(_Change, tag="TimePassed"):
 
 
 class Configured(_Change, tag="Configured"):
+    """The cluster's settings have been set."""
+
     settings: ClusterSettings
 
 
 class MemberSet(_Change, tag="MemberSet"):
+    """A chunkserver has joined, or has started or stopped draining."""
+
     server: str
     draining: bool
 
 
 class SafeModeSet(_Change, tag="DeletionHeld"):
-    cause: str  # Empty once an operator has released it.
+    """The namenode has entered safe mode, or left it."""
+
+    cause: str  # Why the namenode is in safe mode. Empty to leave it.
 
 
 class RequestRefused(_Change, tag="RequestRefused"):
@@ -67,19 +75,23 @@ class RequestRefused(_Change, tag="RequestRefused"):
 
 
 class FolderMade(_Change, tag="FolderMade"):
+    """A folder has been made and, with `parents`, any that were missing above it."""
+
     path: str
     owner: str
     parents: bool
 
 
 class FoldersMade(_Change, tag="FoldersMade"):
-    """With their parents, unless they are there."""
+    """Several folders have been made, with their parents, unless they were there."""
 
     paths: list[str]
     owner: str
 
 
 class FileMade(_Change, tag="FileMade"):
+    """An empty file has been made, unless one was there."""
+
     path: str
     owner: str
     replication: int
@@ -87,12 +99,16 @@ class FileMade(_Change, tag="FileMade"):
 
 
 class Renamed(_Change, tag="Renamed"):
+    """A file or folder has been moved. With `replace`, a file at the target is hidden."""
+
     path: str
     target: str
     replace: bool = False
 
 
 class AttributesSet(_Change, tag="AttributesSet"):
+    """Those attributes of one file or folder that are not None have been set."""
+
     path: str
     owner: str | None
     group: str | None
@@ -101,7 +117,7 @@ class AttributesSet(_Change, tag="AttributesSet"):
 
 
 class TreeAttributesSet(_Change, tag="TreeAttributesSet"):
-    """Of a file, or of a folder and all that is below it."""
+    """The owner, group or mode has been set on a file, or on a folder and all that is below it."""
 
     path: str
     owner: str | None
@@ -110,32 +126,44 @@ class TreeAttributesSet(_Change, tag="TreeAttributesSet"):
 
 
 class Spliced(_Change, tag="Spliced"):
+    """A file has been cut off before the chunk `cut`, and given the chunks of `sources`."""
+
     path: str
     sources: list[str]
     cut: int | None
 
 
 class Snapshotted(_Change, tag="Snapshotted"):
+    """A file or tree has been copied to `target`, and the copy shares its chunks."""
+
     path: str
     target: str
 
 
 class ReplicationSet(_Change, tag="ReplicationSet"):
+    """A file, or every file below a folder, is to have this many replicas."""
+
     path: str
     replication: int
 
 
 class Deleted(_Change, tag="Deleted"):
+    """A file or folder has been hidden. Its chunks stay until it is purged."""
+
     path: str
     recursive: bool
 
 
 class Undeleted(_Change, tag="Undeleted"):
+    """A hidden file or folder has been put back in the namespace."""
+
     hidden_id: int
     path: str
 
 
 class Purged(_Change, tag="Purged"):
+    """A hidden file or folder has been dropped for good, so that its replicas become orphans."""
+
     hidden_id: int
     limit: int | None = None  # The most files and folders to drop in this step.
 
@@ -144,22 +172,30 @@ class Purged(_Change, tag="Purged"):
 
 
 class UploadBegun(_Change, tag="UploadBegun"):
+    """An upload has been given its private folder."""
+
     upload_id: str
     owner: str
 
 
 class HandlesMinted(_Change, tag="HandlesMinted"):
+    """The next `count` chunk handles have been given out, to an upload if one is named."""
+
     count: int
     upload_id: str | None
 
 
 class FilesAdded(_Change, tag="FilesAdded"):
+    """Written chunks have been made into files in an upload's folder."""
+
     upload_id: str
     files: list[NewFile]
     folders: list[str]
 
 
 class UploadFinished(_Change, tag="UploadFinished"):
+    """`name` has been moved from an upload's folder to `path`, and the upload has ended."""
+
     upload_id: str
     name: str
     path: str
@@ -168,6 +204,8 @@ class UploadFinished(_Change, tag="UploadFinished"):
 
 
 class UploadAbandoned(_Change, tag="UploadAbandoned"):
+    """An upload has ended without publishing anything."""
+
     upload_id: str
 
 
@@ -182,17 +220,23 @@ class ChunkAdded(_Change, tag="ChunkAdded"):
 
 
 class VersionReserved(_Change, tag="VersionReserved"):
+    """A fence is about to try this chunk version, which is never tried again."""
+
     handle: int
     version: int
 
 
 class ChunkClosed(_Change, tag="ChunkClosed"):
+    """A fence has succeeded: the chunk has this version and exactly this length."""
+
     handle: int
     version: int
     length: int
 
 
 class ChunkOpened(_Change, tag="ChunkOpened"):
+    """A lease for appends is about to be granted, so the log no longer knows the chunk's length."""
+
     handle: int
     servers: list[str] = []  # Those in its lease, which are the ones to ask how far it got.
 
@@ -259,6 +303,8 @@ Change = (
 
 
 class LogEntry(msgspec.Struct, array_like=True):
+    """One record of the operation log: a change, with when it was made and for which request."""
+
     time: float  # By the wall clock. It is only shown.
     request_id: str  # Empty when the namenode acts on its own.
     change: Change

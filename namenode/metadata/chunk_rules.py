@@ -5,13 +5,13 @@ from dfs.protocol.messages.chunks import MAX_CHUNK_BYTES
 from namenode.metadata import changes
 from namenode.metadata.edit import Edit, rule
 from namenode.metadata.nodes import Chunk, new_chunk
-from namenode.metadata.tree import check_chunk_count
+from namenode.metadata.tree import require_chunk_count_within_limit
 
 
 @rule.register
 def _add_chunk(change: changes.ChunkAdded, edit: Edit) -> None:
     file = edit.tree.file(change.path)
-    check_chunk_count(change.path, len(file.chunks) + 1)
+    require_chunk_count_within_limit(change.path, len(file.chunks) + 1)
     edit.set_chunks(file, (*file.chunks, new_chunk(change.handle, 0)))
 
 
@@ -44,9 +44,9 @@ def _open_chunk(change: changes.ChunkOpened, edit: Edit) -> None:
 @rule.register
 def _rewrite_chunk(change: changes.ChunkRewritten, edit: Edit) -> None:
     file, index = edit.tree.file(change.path), change.index
-    check_chunk_count(change.path, index + 1)
-    if old := file.chunks[index : index + 1]:  # It lingers, for readers that have the file open.
-        edit.keep(file, old, "rewritten")
+    require_chunk_count_within_limit(change.path, index + 1)
+    if old := file.chunks[index : index + 1]:  # It is kept for readers that have the file open.
+        edit.hide_chunks(file, old, "rewritten")
     new = new_chunk(change.handle, change.length)
     edit.set_chunks(file, (*file.chunks[:index], new, *file.chunks[index + 1 :]))
     file.mtime = edit.time
@@ -54,7 +54,7 @@ def _rewrite_chunk(change: changes.ChunkRewritten, edit: Edit) -> None:
 
 @rule.register
 def _find_chunk(change: changes.ChunkFound, edit: Edit) -> None:
-    edit.state.check_writable(change.path)
+    edit.state.require_writable(change.path)
     file = edit.new_file(change.owner, edit.state.settings.replication, MAX_CHUNK_BYTES)
     edit.place(file, change.path)
     edit.state.found.add(change.handle)
@@ -64,6 +64,6 @@ def _find_chunk(change: changes.ChunkFound, edit: Edit) -> None:
 @rule.register
 def _set_aside(change: changes.ReplicaSetAside, edit: Edit) -> None:
     file = edit.state.chunk(change.handle).files[0]
-    keeper = edit.new_file(file.attributes.owner, 1, file.chunk_size)
-    edit.set_chunks(keeper, (new_chunk(change.new_handle, change.length),))
-    edit.hide(keeper, "set aside", f"/lost+found/stale-{handle_name(change.new_handle)}")
+    hidden_file = edit.new_file(file.attributes.owner, 1, file.chunk_size)
+    edit.set_chunks(hidden_file, (new_chunk(change.new_handle, change.length),))
+    edit.hide(hidden_file, "set aside", f"/lost+found/stale-{handle_name(change.new_handle)}")

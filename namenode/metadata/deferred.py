@@ -37,7 +37,10 @@ DEFAULT_PACE = Pace()
 
 
 class Busy(Unavailable):
-    """The entry has changed nothing, and can be applied once the deferred work has been done."""
+    """Raised by a rule that has to wait for deferred work.
+
+    Nothing has changed, so it can be retried.
+    """
 
     def failure(self) -> Failure:
         return Unavailable(str(self)).failure()
@@ -67,13 +70,17 @@ class Note:
         """Called before the first child is worked on, when the source is still as it was."""
 
     def child_at(self, index: int) -> Node:
-        """The child is at the same index as at first, unless others have come or gone before it."""
+        """The child that had this index when the work began.
+
+        Others may have come or gone before it.
+        """
         entries, name = self.source.entries, self._fixed_names()[index]
         if index < len(entries) and entries[index].name == name:
             return entries[index]
         return entries[self.source.position(name)]
 
     def work_on(self, child: Node, index: int) -> None:
+        """Make the change to one child."""
         raise NotImplementedError
 
     def finish(self) -> None:
@@ -82,27 +89,27 @@ class Note:
         for folder in self.folders:
             folder.pending = None
 
-    def settle(self, name: str) -> None:
+    def update_child(self, name: str) -> None:
         names = self._fixed_names()
         index = bisect.bisect_left(names, name)
         if index < len(names) and names[index] == name and not self._done[index]:
-            self._settle_at(index)
+            self._update_at(index)
 
-    def settle_after(self, name: str, count: int | None) -> None:
+    def update_children_after(self, name: str, count: int | None) -> None:
         index = max(bisect.bisect_right(self._fixed_names(), name), self._first_due)
         for _ in range(self._left if count is None else count):
             if (index := self._done.find(False, index)) < 0:
                 break
-            self._settle_at(index)
+            self._update_at(index)
 
-    def settle_last(self) -> None:
+    def update_last_child(self) -> None:
         self._fixed_names()
-        self._settle_at(self._done.rfind(False))
+        self._update_at(self._done.rfind(False))
 
-    def settle_first(self) -> None:
+    def update_first_child(self) -> None:
         self._fixed_names()
         self._first_due = self._done.find(False, self._first_due)
-        self._settle_at(self._first_due)
+        self._update_at(self._first_due)
 
     def _fixed_names(self) -> list[str]:
         """The children that are owed the work. Any that come later are not among them."""
@@ -113,7 +120,7 @@ class Note:
             self.prepare()
         return self._names
 
-    def _settle_at(self, index: int) -> None:
+    def _update_at(self, index: int) -> None:
         self._done[index] = True
         self.deferred.steps += 1
         self.work_on(self.child_at(index), index)
@@ -131,12 +138,16 @@ class Deferred:
         self.steps = 0
 
     def take_turn(self) -> None:
-        """The newest note goes first, so there are about as many as the tree is deep."""
+        """Do one turn's worth of work.
+
+        The newest note goes first, so that there are only about as many notes as the tree is deep.
+        """
         until = self.steps + self.pace.steps_per_turn
         while self.notes and self.steps < until:
-            next(reversed(self.notes)).settle_first()
+            next(reversed(self.notes)).update_first_child()
 
     async def finish(self) -> None:
+        """Do all the deferred work, and let other requests run between the turns."""
         while self.notes:
             self.take_turn()
             await asyncio.sleep(self.pace.pause_seconds)
@@ -149,18 +160,18 @@ class Deferred:
         while self.notes:
             self.take_turn()
 
-    def settle(self, node: Node) -> None:
+    def update_node(self, node: Node) -> None:
         """Bring a node up to date that was not reached by its path."""
         for folder, name in [(n.parent, n.name) for n in reversed(node.lineage())]:
             if folder and folder.pending:
-                folder.pending.settle(name)
+                folder.pending.update_child(name)
 
     def require_no_notes(self, top: Node) -> None:
-        """For a change that is about to leave notes of its own in this tree."""
+        """Raise `Busy` if this tree has notes, for a change that is to leave its own there."""
         self._require_none(top, list(self.notes))
 
     def require_true_totals(self, top: Node) -> None:
-        """For a change that rests on a folder's size, or on how many nodes it has."""
+        """Raise `Busy` if a merge has yet to correct this folder's size and number of nodes."""
         if self.notes and isinstance(top, Folder):
             self._require_none(top, [note for note in self.notes if note.changes_totals])
 

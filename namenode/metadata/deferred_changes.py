@@ -25,6 +25,7 @@ AttributeRule = Callable[[Attributes, bool], Attributes]
 
 
 def set_attributes(edit: Edit, top: Node, rule: AttributeRule) -> None:
+    """Give every node from `top` down the attributes that `rule` returns for it."""
     _make_way(edit, top)
     _set_attributes(_weak(edit.state), top, functools.lru_cache(maxsize=256)(rule))
     _finish_if_small(edit, top)
@@ -55,6 +56,7 @@ def merge(edit: Edit, source: Folder, target: Folder) -> None:
 
 
 def _make_way(edit: Edit, top: Node) -> None:
+    """Finish earlier work on a small tree, or raise `Busy` if a large one still has some."""
     edit.state.deferred.require_true_totals(top)
     _finish_if_small(edit, top)
     if not edit.state.deferred.pace.fits_in_one_turn(top):
@@ -62,13 +64,18 @@ def _make_way(edit: Edit, top: Node) -> None:
 
 
 def _finish_if_small(edit: Edit, top: Node) -> None:
+    """Do a small tree's deferred work now. Visiting each node is what brings it up to date."""
     if edit.state.deferred.pace.fits_in_one_turn(top):
         for _ in walk(top):
             pass
 
 
 def _weak(state: Metadata) -> Metadata:
-    """The cycle collector cannot see through folders, so a note must not keep its state alive."""
+    """A weak reference to the state, for a note to hold.
+
+    The cycle collector cannot see through folders, so a strong one would keep the state alive for
+    ever.
+    """
     proxy: Metadata = weakref.proxy(state)
     return proxy
 
@@ -103,6 +110,8 @@ def _set_attributes(state: Metadata, node: Node, rule: AttributeRule) -> None:
 
 
 class _AttributesNote(Note):
+    """Gives a folder's children their new attributes."""
+
     def __init__(self, state: Metadata, folder: Folder, rule: AttributeRule) -> None:
         super().__init__(state.deferred, folder)
         self._state = state
@@ -129,8 +138,11 @@ def _copy(state: Metadata, node: Node, new_id: int, time: float) -> Node:
 
 
 class _CopyNote(Note):
-    """It lies on the original, whose children must be copied before they change, and on the copy,
-    whose totals already count them."""
+    """Copies a folder's children into its snapshot.
+
+    It lies on the original, whose children must be copied before they change, and on the copy,
+    whose totals already count them.
+    """
 
     def __init__(self, state: Metadata, original: Folder, copied: Folder, time: float) -> None:
         super().__init__(state.deferred, original, copied)
@@ -151,7 +163,10 @@ class _CopyNote(Note):
 
 
 class _MergeNote(Note):
-    """The source is no longer in the namespace. Its list of entries stays as it is to the end."""
+    """Moves a folder's children into another folder, and hides the files that they replace.
+
+    The source is no longer in the namespace. Its list of entries stays as it is to the end.
+    """
 
     changes_totals = True
 

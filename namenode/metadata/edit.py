@@ -8,12 +8,14 @@ from namenode.metadata.changes import LogEntry
 from namenode.metadata.deferred import Busy
 from namenode.metadata.nodes import Chunk, File, Folder, Node, attributes, dismantle, files_in
 from namenode.metadata.state import Hidden, Metadata, Reason
-from namenode.metadata.tree import Tree, check_fits, plan_merge
+from namenode.metadata.tree import Tree, plan_merge, require_paths_fit
 
 MAX_NODES_DROPPED_AT_ONCE = 1000  # Replay depends on this number, so it is part of the format.
 
 
 class Edit:
+    """The metadata as a rule sees it, while one log entry is being applied."""
+
     def __init__(self, state: Metadata, entry: LogEntry) -> None:
         self.state = state
         self.tree = state.tree
@@ -41,38 +43,42 @@ class Edit:
         """Put a node at a vacant path, making the folders above it."""
         folder, missing = (tree or self.tree).vacancy(path)
         self.state.deferred.require_true_totals(node)
-        check_fits(node, path)
+        require_paths_fit(node, path)
         for name in missing[:-1]:
             self.adopt(folder, made := self.new_folder(node.attributes.owner), name)
             folder = made
         self.adopt(folder, node, missing[-1])
 
     def adopt(self, folder: Folder, node: Node, name: str) -> None:
+        """Move a node into a folder, under this name."""
         folder.adopt(node, name, self.time)
         self.note_arrival(node)
 
     def note_arrival(self, node: Node) -> None:
+        """Tell the merge checks that are under way that this path is new. See `files/merges.py`."""
         for arrivals in self.state.arrivals.values():
             arrivals.append(node.path)
 
     def merge(self, node: Node, path: str, if_exists: IfExists) -> None:
+        """Put a node at a path that may be taken: merge folders, and hide replaced files."""
         target = self.tree.find(path)
         if target is None:
             return self.place(node, path)
-        self.check_may_merge(node, path)
+        self.require_may_merge(node, path)
         for moved, folder, name in plan_merge(node, target, if_exists):
             if old := folder.child(name):
                 self.hide(old, "replaced")
             self.adopt(folder, moved, name)
         return None
 
-    def check_may_merge(self, node: Node, path: str) -> None:
-        """All that can stand in the way of a merge, apart from a clash of two names."""
-        check_fits(node, path)
+    def require_may_merge(self, node: Node, path: str) -> None:
+        """Raise for anything that stands in the way of a merge, apart from a clash of two names."""
+        require_paths_fit(node, path)
         if path == "/" and isinstance(node, Folder) and node.child(self.tree.system.name):
-            self.state.check_writable(paths.SYSTEM)
+            self.state.require_writable(paths.SYSTEM)
 
     def hide(self, node: Node, reason: Reason, path: str | None = None) -> None:
+        """Take a node out of the namespace, and keep it until garbage collection purges it."""
         self.state.deferred.require_true_totals(node)
         path = path or node.path
         if paths.is_within(path, paths.UPLOADS):
@@ -82,11 +88,11 @@ class Edit:
         self.state.hidden[hidden.id] = hidden
         self.tree.hidden.adopt(node, str(hidden.id), self.time)
 
-    def keep(self, file: File, chunks: tuple[Chunk, ...], reason: Reason) -> None:
+    def hide_chunks(self, file: File, chunks: tuple[Chunk, ...], reason: Reason) -> None:
         """Hide chunks that a file is about to lose, as a file of their own."""
-        keeper = self.new_file(file.attributes.owner, file.replication, file.chunk_size)
-        self.set_chunks(keeper, chunks)
-        self.hide(keeper, reason, file.path)
+        hidden_file = self.new_file(file.attributes.owner, file.replication, file.chunk_size)
+        self.set_chunks(hidden_file, chunks)
+        self.hide(hidden_file, reason, file.path)
 
     def hidden_node(self, hidden_id: int) -> Node:
         if hidden_id not in self.state.hidden and self.state.deferred.notes:
@@ -112,6 +118,10 @@ class Edit:
         file.set_chunks(chunks)
 
     def end_upload(self, upload_id: str) -> None:
+        """Drop what is left in an upload's folder.
+
+        Replicas of its unused handles become orphans.
+        """
         folder = self.state.upload(upload_id)
         # The garbage collector takes a large tree apart in steps. Format 1 did it here, at once.
         is_large = folder.descendants > MAX_NODES_DROPPED_AT_ONCE and not self._is_format_1

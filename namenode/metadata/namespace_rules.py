@@ -10,10 +10,10 @@ from dfs.protocol.errors import Conflict, InvalidArgument, NotEmpty, NotFound, U
 from namenode.metadata import changes, deferred_changes
 from namenode.metadata.edit import Edit, rule
 from namenode.metadata.nodes import Attributes, File, Folder, Node
-from namenode.metadata.tree import check_chunk_count, check_fits
+from namenode.metadata.tree import require_chunk_count_within_limit, require_paths_fit
 
 
-def _check_closed(path: str, nodes: Iterable[Node]) -> None:
+def _require_closed(path: str, nodes: Iterable[Node]) -> None:
     if any(isinstance(n, File) and n.chunks and n.chunks[-1].open for n in nodes):
         raise Unavailable(f"{path}: an append to it is under way")
 
@@ -22,7 +22,7 @@ def _check_closed(path: str, nodes: Iterable[Node]) -> None:
 def _make_folder(change: changes.FolderMade, edit: Edit) -> None:
     if change.parents and isinstance(edit.tree.find(change.path), Folder):
         return
-    edit.state.check_writable(change.path)
+    edit.state.require_writable(change.path)
     if len(edit.tree.vacancy(change.path)[1]) > 1 and not change.parents:
         raise NotFound(f"{change.path}: its parent folder does not exist; use mkdir -p")
     edit.place(edit.new_folder(change.owner), change.path)
@@ -32,7 +32,7 @@ def _make_folder(change: changes.FolderMade, edit: Edit) -> None:
 def _make_folders(change: changes.FoldersMade, edit: Edit) -> None:
     places = [edit.tree.nearest(path) for path in change.paths]
     for path, (nearest, _) in zip(change.paths, places, strict=True):
-        edit.state.check_writable(path)
+        edit.state.require_writable(path)
         if not isinstance(nearest, Folder):
             edit.tree.vacancy(path)  # It raises, and says why.
     for folder, missing in places:
@@ -45,17 +45,17 @@ def _make_folders(change: changes.FoldersMade, edit: Edit) -> None:
 
 @rule.register
 def _make_file(change: changes.FileMade, edit: Edit) -> None:
-    edit.state.check_writable(change.path)
+    edit.state.require_writable(change.path)
     if edit.tree.find(change.path):
-        edit.tree.file(change.path)
+        edit.tree.file(change.path)  # It raises if a folder is there.
     else:
         edit.place(edit.new_file(change.owner, change.replication, change.chunk_size), change.path)
 
 
 @rule.register
 def _rename(change: changes.Renamed, edit: Edit) -> None:
-    edit.state.check_writable(change.path)
-    edit.state.check_writable(change.target)
+    edit.state.require_writable(change.path)
+    edit.state.require_writable(change.target)
     node = edit.tree.get(change.path)
     if isinstance(node, Folder) and paths.is_within(change.target, change.path):
         raise InvalidArgument(f"{change.path}: a folder cannot be moved into itself")
@@ -71,7 +71,7 @@ def _rename(change: changes.Renamed, edit: Edit) -> None:
 
 @rule.register
 def _set_attributes(change: changes.AttributesSet, edit: Edit) -> None:
-    edit.state.check_writable(change.path)
+    edit.state.require_writable(change.path)
     node = edit.tree.get(change.path)
     given = {"owner": change.owner, "group": change.group, "mode": change.mode}
     node.attributes = node.attributes.changed(**{k: v for k, v in given.items() if v is not None})
@@ -81,9 +81,9 @@ def _set_attributes(change: changes.AttributesSet, edit: Edit) -> None:
 @rule.register
 def _splice(change: changes.Spliced, edit: Edit) -> None:
     for path in (change.path, *change.sources):
-        edit.state.check_writable(path)
+        edit.state.require_writable(path)
     file, *sources = files = [edit.tree.file(path) for path in (change.path, *change.sources)]
-    _check_closed(change.path, files)
+    _require_closed(change.path, files)
     handles: list[int | None] = [chunk.handle for chunk in file.chunks]
     if change.cut not in (*handles, None):
         raise Conflict(f"{change.path}: has changed since it was looked at")
@@ -93,9 +93,9 @@ def _splice(change: changes.Spliced, edit: Edit) -> None:
         raise InvalidArgument(f"{change.path}: cannot be joined to itself or its own snapshot")
     if any(chunk.length > file.chunk_size for chunk in chunks):
         raise InvalidArgument(f"{change.path}: cannot take chunks larger than its own")
-    check_chunk_count(change.path, len(chunks))
+    require_chunk_count_within_limit(change.path, len(chunks))
     if change.cut is not None:
-        edit.keep(file, file.chunks, "replaced")
+        edit.hide_chunks(file, file.chunks, "replaced")
     edit.set_chunks(file, chunks)
     file.mtime = edit.time
     for source in sources:
@@ -105,21 +105,24 @@ def _splice(change: changes.Spliced, edit: Edit) -> None:
 
 @rule.register
 def _snapshot(change: changes.Snapshotted, edit: Edit) -> None:
-    edit.state.check_writable(change.target)
+    edit.state.require_writable(change.target)
     top = edit.tree.get(change.path)
     edit.tree.vacancy(change.target)
     edit.state.deferred.require_true_totals(top)
     if top in edit.tree.hidden.lineage():  # A merge anywhere may have files yet to hide.
         edit.state.deferred.require_true_totals(edit.tree.root)
-    check_fits(top, change.target)
+    require_paths_fit(top, change.target)
     being_appended_to = (chunk.files[0] for chunk in edit.state.open_chunks.values())
-    _check_closed(change.path, (file for file in being_appended_to if top in file.lineage()))
+    _require_closed(change.path, (file for file in being_appended_to if top in file.lineage()))
     edit.place(deferred_changes.copy(edit, top), change.target)
-    _settle_system_folder(edit)
+    _update_system_folders(edit)
 
 
-def _settle_system_folder(edit: Edit) -> None:
-    """The rules reach the cluster's own folders without a path, so no note may wait above them."""
+def _update_system_folders(edit: Edit) -> None:
+    """Finish any deferred work on the folders of uploads and hidden files.
+
+    The rules reach those two without a path, so no note may wait above them.
+    """
     edit.tree.system.page("", 2)
 
 
@@ -128,7 +131,7 @@ def _set_replication(change: changes.ReplicationSet, edit: Edit) -> None:
     def changed(old: Attributes, is_folder: bool) -> Attributes:
         return old if is_folder else old.changed(replication=change.replication)
 
-    edit.state.check_writable(change.path)
+    edit.state.require_writable(change.path)
     deferred_changes.set_attributes(edit, edit.tree.get(change.path), changed)
 
 
@@ -140,13 +143,13 @@ def _set_tree_attributes(change: changes.TreeAttributesSet, edit: Edit) -> None:
             owner=change.owner or old.owner, group=change.group or old.group, mode=mode
         )
 
-    edit.state.check_writable(change.path)
+    edit.state.require_writable(change.path)
     deferred_changes.set_attributes(edit, edit.tree.get(change.path), changed)
 
 
 @rule.register
 def _delete(change: changes.Deleted, edit: Edit) -> None:
-    edit.state.check_writable(change.path)
+    edit.state.require_writable(change.path)
     node = edit.tree.get(change.path)
     if node is edit.tree.root:
         raise InvalidArgument("/: the root cannot be deleted; name what is in it")
@@ -157,14 +160,17 @@ def _delete(change: changes.Deleted, edit: Edit) -> None:
 
 @rule.register
 def _undelete(change: changes.Undeleted, edit: Edit) -> None:
-    edit.state.check_writable(change.path)
+    edit.state.require_writable(change.path)
     edit.place(edit.hidden_node(change.hidden_id), change.path)
     del edit.state.hidden[change.hidden_id]
 
 
 @rule.register
 def _purge(change: changes.Purged, edit: Edit) -> None:
-    """Leaves first. What is left of a tree at the limit can no longer be undeleted."""
+    """Drop a hidden tree, leaves first.
+
+    If the limit stops it, the rest can no longer be undeleted.
+    """
     top, hidden = edit.hidden_node(change.hidden_id), edit.state.hidden
     for _ in itertools.islice(itertools.count(), change.limit):
         leaf = top

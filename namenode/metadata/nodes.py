@@ -23,11 +23,13 @@ WALK_PAGE = 100  # How many children a walk brings up to date at once.
 
 
 class Attributes(msgspec.Struct, frozen=True, gc=False):
+    """The owner, mode and layout of a node. Nodes that are alike share one of these."""
+
     owner: str
     group: str
     mode: int
-    replication: int = 0  # Only of a file,
-    chunk_size: int = 0  # like this.
+    replication: int = 0  # This and the chunk size are 0 for a folder.
+    chunk_size: int = 0
 
     def changed(self, **changes: object) -> "Attributes":
         return attributes(*msgspec.structs.astuple(msgspec.structs.replace(self, **changes)))
@@ -37,16 +39,18 @@ attributes = functools.lru_cache(maxsize=4096)(Attributes)
 
 
 class Chunk(msgspec.Struct, eq=False, gc=False):
+    """What the log knows about one chunk. Where its replicas lie is not part of that."""
+
     handle: int
-    version: int  # The committed one. A replica below it is stale.
+    version: int  # The committed chunk version. A replica with a lower one is stale.
     length: int  # Exact unless the chunk is open.
     reserved: int  # The highest version number that has been tried.
     open: bool = False  # A primary may have appended since `length` was logged.
-    users: "File | tuple[File, ...]" = ()
+    users: "File | tuple[File, ...]" = ()  # Read it through `files`.
 
     @property
     def files(self) -> "tuple[File, ...]":
-        """More than one after a snapshot."""
+        """The files that have this chunk, which are several after a snapshot."""
         return self.users if isinstance(self.users, tuple) else (self.users,)
 
     def set_files(self, files: "tuple[File, ...]") -> None:
@@ -54,6 +58,7 @@ class Chunk(msgspec.Struct, eq=False, gc=False):
 
     @property
     def replication(self) -> int:
+        """How many replicas it should have: the most that any of its files asks for."""
         if isinstance(self.users, File):
             return self.users.attributes.replication
         return max((file.replication for file in self.users), default=0)
@@ -68,17 +73,19 @@ class Pending(Protocol):
 
     folders: "tuple[Folder, ...]"
 
-    def settle(self, name: str) -> None:
-        """Do it for the child of this name."""
+    def update_child(self, name: str) -> None:
+        """Do the work for the child of this name."""
 
-    def settle_after(self, name: str, count: int | None) -> None:
-        """Do it for the next `count` children that still need it, or for all of them."""
+    def update_children_after(self, name: str, count: int | None) -> None:
+        """Do the work for the next `count` children that still need it, or for all of them."""
 
-    def settle_last(self) -> None:
-        """Do it for the last child that still needs it."""
+    def update_last_child(self) -> None:
+        """Do the work for the last child that still needs it."""
 
 
 class Node(msgspec.Struct, eq=False, gc=False):
+    """A file or a folder in the namespace, like an inode."""
+
     id: int
     name: str
     attributes: Attributes
@@ -87,7 +94,7 @@ class Node(msgspec.Struct, eq=False, gc=False):
 
     @property
     def size(self) -> int:
-        """Of all the files from here down, as far as the log knows."""
+        """The bytes in all the files from here down, as far as the log knows."""
         raise NotImplementedError
 
     @property
@@ -99,6 +106,7 @@ class Node(msgspec.Struct, eq=False, gc=False):
         return "/" + "/".join(filter(None, [node.name, *reversed(names)]))
 
     def note_growth(self, size: int) -> None:
+        """Add to the total size of every folder above this node."""
         folder = self.parent
         while folder and size:
             folder.total += size
@@ -112,6 +120,7 @@ class Node(msgspec.Struct, eq=False, gc=False):
         return nodes
 
     def detach(self, time: float) -> None:
+        """Take this node out of its folder, if it is in one."""
         if folder := self.parent:
             folder.child(self.name)
             del folder.entries[folder.position(self.name)]
@@ -120,7 +129,9 @@ class Node(msgspec.Struct, eq=False, gc=False):
 
 
 class File(Node):
-    content: Chunk | tuple[Chunk, ...] = ()
+    """A file: a sequence of chunks, any of which may be shorter than the chunk size."""
+
+    content: Chunk | tuple[Chunk, ...] = ()  # Read it through `chunks`.
 
     @property
     def chunks(self) -> tuple[Chunk, ...]:
@@ -147,6 +158,8 @@ class File(Node):
 
 
 class Folder(Node):
+    """A folder: its children in order of name, and totals of all that lies below it."""
+
     entries: list[Node] = []  # Its children by name, some of which `pending` may not have reached.
     total: int = 0  # The bytes in all the files below it.
     descendants: int = 0  # The files and folders below it.
@@ -161,9 +174,9 @@ class Folder(Node):
 
     @property
     def children(self) -> list[Node]:
-        """All of them at once. For a folder that may be large, use `page` or `walk`."""
+        """All the children at once. For a folder that may be large, use `page` or `walk`."""
         if self.pending:
-            self.pending.settle_after("", None)
+            self.pending.update_children_after("", None)
         return self.entries
 
     def position(self, name: str) -> int:
@@ -174,25 +187,27 @@ class Folder(Node):
 
     def child(self, name: str) -> Node | None:
         if self.pending:
-            self.pending.settle(name)
+            self.pending.update_child(name)
         at, entries = self.position(name), self.entries
         return entries[at] if at < len(entries) and entries[at].name == name else None
 
     def last_child(self) -> Node | None:
         if self.pending:
-            self.pending.settle_last()
+            self.pending.update_last_child()
         return self.entries[-1] if self.entries else None
 
     def page(self, after: str, count: int) -> list[Node]:
+        """Up to `count` children whose names come after `after`."""
         if self.pending:
-            self.pending.settle_after(after, count)
+            self.pending.update_children_after(after, count)
         first = bisect.bisect_right(self.entries, after, key=_NAME)
         return self.entries[first : first + count]
 
     def adopt(self, node: Node, name: str, time: float) -> None:
+        """Move a node from wherever it is into this folder, under this name."""
         node.detach(time)
         if self.pending:
-            self.pending.settle(name)
+            self.pending.update_child(name)
         node.name = name
         self.entries.insert(self.position(name), node)
         self.claim(node)
@@ -211,6 +226,7 @@ class Folder(Node):
             node = folder
 
     def count_in(self, size: int, count: int, depth: int, path_bytes: int) -> None:
+        """Add new descendants to this folder's own totals and bounds."""
         self.total += size
         self.descendants += count
         if depth > self.max_depth:
@@ -248,7 +264,7 @@ def walk(top: Node) -> Iterator[Node]:
 
 
 def children_by_pages(folder: Folder) -> Iterator[Node]:
-    """The folder may change while this is being gone through."""
+    """A folder's children, in order. The folder may change while the caller goes through them."""
     after = ""
     while page := folder.page(after, WALK_PAGE):
         after = page[-1].name

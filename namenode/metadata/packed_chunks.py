@@ -1,4 +1,7 @@
-"""Chunks by handle. Handles are given out in a row, so short lists hold them cheaply."""
+"""The chunk table, packed so that millions of chunks fit in memory.
+
+Handles are given out in sequence, so short lists of neighbours hold them more cheaply than a dict.
+"""
 
 from collections.abc import Iterator
 
@@ -11,6 +14,8 @@ _EMPTY: list[Chunk | None] = [None] * PAGE_ROWS
 
 
 class ChunkTable:
+    """Every chunk that belongs to a file, by handle. It is used like a dict."""
+
     def __init__(self) -> None:
         self._pages: dict[int, list[Chunk | None]] = {}
         self._count = 0
@@ -28,7 +33,7 @@ class ChunkTable:
         return (c.handle for page in reversed(self._pages.values()) for c in page[::-1] if c)
 
     def values(self) -> Iterator[Chunk]:
-        """The table may change while this is being gone through."""
+        """Every chunk. The table may change while the caller goes through them."""
         return (chunk for page in list(self._pages.values()) for chunk in page if chunk)
 
     def get(self, handle: int) -> Chunk | None:

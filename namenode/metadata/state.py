@@ -26,16 +26,16 @@ Reason = Literal["deleted", "replaced", "rewritten", "abandoned", "set aside", "
 
 
 class Epoch(msgspec.Struct):
-    """One run of a namenode."""
+    """One run of a namenode as the active one."""
 
     number: int
     id: int  # Random, so that a history that was rolled back and written again is told apart.
     first_position: int
-    handles: int = 0  # How many it has minted.
+    handles: int = 0  # How many chunk handles it has minted.
 
 
 class Hidden(msgspec.Struct, frozen=True):
-    """Something that is gone from the namespace but not yet from the disks."""
+    """A hidden file or folder: gone from the namespace, but still on the disks (GFS 4.4)."""
 
     id: int
     path: str
@@ -51,32 +51,36 @@ class Hidden(msgspec.Struct, frozen=True):
 
 
 class Outcome(msgspec.Struct, frozen=True, array_like=True):
+    """How a recent request ended, which is the answer to any retry of it."""
+
     clock: float  # When it came about, by the log's clock.
     failure: Failure | None
 
 
 class Metadata:
+    """The namenode's logged state: the namespace, the chunks and the members (GFS 2.6)."""
+
     def __init__(self, pace: Pace = DEFAULT_PACE) -> None:
-        self.position = 0  # Of the last entry applied.
+        self.position = 0  # The number of the last log entry applied.
         self.steps = 0  # Entries applied, and nodes made or purged, since it was loaded.
         self.clock = 0.0  # The log's clock at the last entry. See `log/clock.py`.
         self.boot: Boot | None = None
         self.cluster_id = ""
         self.epochs: dict[int, Epoch] = {}  # By id, the current one last.
         self.settings = ClusterSettings()
-        self.members: dict[str, bool] = {}  # Chunkservers that have joined, and if they drain.
-        self.safe_mode_reason = ""
+        self.members: dict[str, bool] = {}  # For each chunkserver, whether it is draining.
+        self.safe_mode_reason = ""  # Empty unless the namenode is in safe mode.
         self.next_id = Tree.FIRST_FREE_ID
         self.tree = Tree()
         self.deferred = Deferred(pace)
         self.chunks = ChunkTable()
         self.open_chunks: dict[int, Chunk] = {}
         self.appended_on: dict[int, list[str]] = {}  # The servers in each open chunk's lease.
-        self.uploads: dict[str, set[int]] = {}  # With the handles that no file has taken up yet.
+        self.uploads: dict[str, set[int]] = {}  # Each, with its handles that no file has yet.
         self.allocated: set[int] = set()  # All those handles together.
         self.found: set[int] = set()  # Handles that this log did not mint, and has taken over.
-        self.hidden: dict[int, Hidden] = {}
-        self.outcomes: OrderedDict[str, Outcome] = OrderedDict()
+        self.hidden: dict[int, Hidden] = {}  # By id.
+        self.outcomes: OrderedDict[str, Outcome] = OrderedDict()  # By request id, oldest first.
         # Told of each chunk that appears, goes, or wants other replicas than before.
         self.on_chunk: Callable[[int], None] = lambda handle: None
         # For each watcher, a list that gets the path of every file or folder that is put somewhere.
@@ -101,40 +105,51 @@ class Metadata:
 
     @property
     def next_handle(self) -> int:
+        """The next unused chunk handle.
+
+        It begins with the epoch's id, so none is ever used twice.
+        """
         return self.epoch.id << 32 | self.epoch.handles
 
     def chunk(self, handle: int) -> Chunk:
+        """The chunk with this handle. It raises if no file has it."""
         if not (chunk := self.chunks.get(handle)):
             raise NotFound(f"chunk {handle_name(handle)} is no longer part of any file")
         if self.deferred.notes:  # A snapshot may owe it another file, say.
             for file in chunk.files:
-                self.deferred.settle(file)
+                self.deferred.update_node(file)
         return chunk
 
     def upload(self, upload_id: str) -> Folder:
+        """An upload's private folder. It raises if the upload has ended."""
         folder = self.tree.uploads.child(upload_id)
         if not isinstance(folder, Folder):
             raise NotFound("the upload has ended, or was silent for too long; start it again")
         return folder
 
-    def check_writable(self, path: str) -> None:
-        """Of the cluster's own folder, users may change only what lies inside a live upload."""
+    def require_writable(self, path: str) -> None:
+        """Refuse a change inside the cluster's own folder, unless it lies in a live upload."""
         if paths.is_within(path, paths.UPLOADS) and len(names := paths.split(path)) > 3:
             self.upload(names[2])
         elif paths.is_within(path, paths.SYSTEM):
             raise AccessDenied(f"{path}: {paths.SYSTEM} is the cluster's own folder")
 
     def has_minted(self, handle: int) -> bool:
+        """Whether this log has given out that handle."""
         epoch = self.epochs.get(epoch_of(handle))
         return epoch is not None and handle - (epoch.id << 32) < epoch.handles
 
     def is_garbage(self, handle: int) -> bool:
-        """Only a handle that this log made and has let go. Any other is not ours to judge."""
+        """Whether this chunk's replicas are orphans: the log once had it, and has let it go.
+
+        A handle that the log has never heard of is not garbage, since it may come from a lost part
+        of the log.
+        """
         unused = handle not in self.chunks and handle not in self.allocated
         return unused and (self.has_minted(handle) or handle in self.found)
 
     def has_passed(self, log_position: LogPosition) -> bool:
-        """Whether the point that a chunkserver last saw lies in this log's history."""
+        """Whether a position that another node has seen lies in this log's history."""
         return log_position.position <= self.history().get(log_position.epoch, -1)
 
     def history(self) -> dict[int, int]:
@@ -143,12 +158,16 @@ class Metadata:
         return dict(zip(self.epochs, [*ends, self.position], strict=False))
 
     def forget_outcomes(self, now: float) -> None:
+        """Drop the outcomes of requests that are too old to be retried."""
         oldest = now - 1.1 * REQUEST_MEMORY_SECONDS  # A retry spends some time on its way.
         while self.outcomes and next(iter(self.outcomes.values())).clock < oldest:
             self.outcomes.popitem(last=False)
 
     def check_invariants(self) -> None:
-        """It does none of the deferred work, which the simulator wants to stay half done."""
+        """Assert that the state is consistent, for the simulator and the tests.
+
+        It does none of the deferred work, which the simulator wants to stay half done.
+        """
         nodes: list[Node] = [self.tree.root, self.tree.system]
         for node in nodes:
             nodes += node.entries if isinstance(node, Folder) else ()

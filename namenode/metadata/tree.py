@@ -12,6 +12,8 @@ from namenode.metadata.nodes import File, Folder, Node, attributes, dismantle
 
 
 class Tree:
+    """Finds the file or folder at a path."""
+
     FIRST_FREE_ID = 5
 
     def __init__(self) -> None:
@@ -60,7 +62,10 @@ class Tree:
         return node
 
     def vacancy(self, path: str) -> tuple[Folder, list[str]]:
-        """Like `nearest`, for a path that is about to be made."""
+        """For a path to be made: its deepest existing folder, and the names missing below it.
+
+        It raises if the path exists, or leads through a file.
+        """
         node, missing = self.nearest(path)
         if not missing:
             raise AlreadyExists(f"{path}: already exists")
@@ -69,12 +74,12 @@ class Tree:
         return node, missing
 
 
-def check_chunk_count(path: str, count: int) -> None:
+def require_chunk_count_within_limit(path: str, count: int) -> None:
     if count > MAX_CHUNKS_PER_FILE:
         raise InvalidArgument(f"{path}: a file may have at most {MAX_CHUNKS_PER_FILE} chunks")
 
 
-def check_fits(top: Node, path: str) -> None:
+def require_paths_fit(top: Node, path: str) -> None:
     """Refuse to put a tree where some path in it would be too long or deep to be named."""
     stack = [(top, path)]
     while stack:
@@ -87,7 +92,10 @@ def check_fits(top: Node, path: str) -> None:
 
 
 def _surely_fits(folder: Folder, path: str) -> bool:
-    """True for all but trees that come near the limits, which are the only ones to be walked."""
+    """Whether a folder's bounds prove that it fits.
+
+    Only trees near the limits have to be walked.
+    """
     return (
         path.count("/") + folder.max_depth <= paths.MAX_DEPTH
         and len(path.encode(errors="replace")) + folder.max_path_bytes <= paths.MAX_PATH_BYTES
@@ -107,14 +115,14 @@ def plan_merge(source: Node, target: Node, if_exists: IfExists) -> list[tuple[No
                 else:
                     moves.append((child, old, child.name))
         else:
-            check_may_replace(new, old, if_exists)
+            require_may_replace(new, old, if_exists)
             assert old.parent
             moves.append((new, old.parent, old.name))
     return moves
 
 
-def check_may_replace(new: Node, old: Node, if_exists: IfExists) -> None:
-    """For two nodes of one name that are not folders to be merged."""
+def require_may_replace(new: Node, old: Node, if_exists: IfExists) -> None:
+    """Raise unless `new` may take the place of `old`, which has the same name."""
     if if_exists != "replace":
         raise AlreadyExists(f"{old.path}: already exists")
     if isinstance(old, Folder):

@@ -9,7 +9,7 @@ from dfs.protocol.messages.files import MAX_BATCH
 from namenode.metadata import changes, deferred_changes
 from namenode.metadata.edit import Edit, rule
 from namenode.metadata.nodes import File, Folder, new_chunk
-from namenode.metadata.tree import Tree, check_chunk_count
+from namenode.metadata.tree import Tree, require_chunk_count_within_limit
 
 # In this folder of an upload, each chunk whose file is still being written is a file of its own,
 # named after its handle. So it is repaired, checked and collected like any other chunk.
@@ -39,7 +39,10 @@ def _mint_handles(change: changes.HandlesMinted, edit: Edit) -> None:
 
 @rule.register
 def _add_files(change: changes.FilesAdded, edit: Edit) -> None:
-    """The batch is built as a tree apart, so that a clash in it changes nothing."""
+    """Add a batch of files to an upload.
+
+    It is built as a separate tree, so a clash changes nothing.
+    """
     upload = edit.state.upload(change.upload_id)
     taken = [chunk.handle for new in change.files for chunk in new.chunks]
     unused = edit.state.uploads[change.upload_id]
@@ -57,7 +60,7 @@ def _add_files(change: changes.FilesAdded, edit: Edit) -> None:
             edit.place(edit.new_folder(owner), f"/batch/{name}", batch)
     files = [edit.new_file(owner, new.replication, new.chunk_size) for new in change.files]
     for new, file in zip(change.files, files, strict=True):
-        check_chunk_count(new.name, len(new.chunks))
+        require_chunk_count_within_limit(new.name, len(new.chunks))
         edit.place(file, f"/batch/{new.name}", batch)
     if top := batch.find("/batch"):
         edit.merge(top, upload.path, "merge")
@@ -73,7 +76,7 @@ def _add_files(change: changes.FilesAdded, edit: Edit) -> None:
 
 
 def _drop(loose: Iterable[File], edit: Edit) -> None:
-    """From the last name to the first, which is the cheap way to empty a folder."""
+    """Remove the files of loose chunks, from the last name to the first, which is the cheap way."""
     for file in sorted(loose, key=lambda file: file.name, reverse=True):
         edit.set_chunks(file, ())
         file.detach(edit.time)
@@ -93,14 +96,14 @@ def _loose_file(upload: Folder, handle: int, length: int) -> File:
 @rule.register
 def _finish_upload(change: changes.UploadFinished, edit: Edit) -> None:
     upload = edit.state.upload(change.upload_id)
-    edit.state.check_writable(change.path)
+    edit.state.require_writable(change.path)
     if paths.is_within(change.path, upload.path):
         raise InvalidArgument(f"{change.path}: an upload cannot be moved into itself")
     staged = edit.tree.get(paths.join(upload.path, change.name))
     if change.checked:
         target = edit.tree.get(change.path)
         assert isinstance(staged, Folder) and isinstance(target, Folder)
-        edit.check_may_merge(staged, change.path)
+        edit.require_may_merge(staged, change.path)
         deferred_changes.merge(edit, staged, target)
     else:
         edit.merge(staged, change.path, change.if_exists)
@@ -113,8 +116,10 @@ def _abandon_upload(change: changes.UploadAbandoned, edit: Edit) -> None:
 
 
 def _end_upload(upload_id: str, edit: Edit) -> None:
-    """Loose chunks become garbage at once, since a put often fails for lack of space. Any more
-    than a batch are left to the garbage collector, with the rest of the upload."""
+    """End an upload, and drop its loose chunks at once, since a put often fails for lack of space.
+
+    Any more than a batch are left to garbage collection, with the rest of the upload.
+    """
     if isinstance(folder := edit.state.upload(upload_id).child(LOOSE_CHUNKS), Folder):
         _drop((node for node in folder.page("", MAX_BATCH) if isinstance(node, File)), edit)
     edit.end_upload(upload_id)

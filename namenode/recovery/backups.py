@@ -1,12 +1,12 @@
-"""Backing the log up, and restoring it, from a backup or from the chunkservers' copies.
+"""Backing the log up, and restoring it, from a backup or from the chunkservers' log copies.
 
 A restore is asked of a namenode that runs on a new, empty database. The chunkservers that it turns
-away as another cluster's are the ones to ask for copies. It writes the restored state as a
-checkpoint and steps down; whichever namenode takes the role loads that.
+away as foreign are the ones to ask for copies. It writes the restored state as a checkpoint and
+steps down; whichever namenode takes the role loads that.
 
 Every answered change was on two chunkservers. So if at most one cannot be asked, the newest copy
-among the rest has the end of the log, and the cluster simply carries on. Short of that proof,
-deletion is held until an operator has looked (`rollback.py`).
+among the rest has the end of the log, and the cluster simply carries on. Without that proof, the
+namenode stays in safe mode until an operator has looked (`rollback.py`).
 """
 
 import time
@@ -47,6 +47,8 @@ from namenode.recovery.log_copies import COPIES, LogCopies
 
 
 class Backups:
+    """Handles `dfs admin backup`, and the steps of `dfs admin restore`."""
+
     def __init__(
         self,
         context: NamenodeContext,
@@ -63,6 +65,7 @@ class Backups:
         self._prepared: tuple[RestorePoint, Metadata] | None = None
 
     async def read(self, request: ReadBackup, caller: Principal) -> BackupPiece:
+        """Return the next piece of a backup of the log."""
         context = self._context
         self._foreign.require_log_matches_cluster()
         await context.log.stored()
@@ -71,60 +74,69 @@ class Backups:
         )
 
     async def stage(self, request: StageBackup, caller: Principal) -> None:
-        self._check_is_blank()
+        """Take in one piece of the backup that is to be restored."""
+        self._require_blank_database()
         if not 0 <= request.offset <= len(self._staged):
             raise DfsError("the namenode restarted during the restore; run it again")
         self._staged[request.offset : request.offset + len(request.data)] = request.data
 
     async def prepare(self, request: PrepareRestore, caller: Principal) -> RestorePoint:
+        """Choose what to restore and load it, and say if it may lack changes.
+
+        Nothing is written yet.
+        """
         if not self._context.state.chunks:
             self._foreign.require_time_to_register()
-        self._check_is_blank()
+        self._require_blank_database()
         backup = None
         if request.staged_bytes is not None:
             backup = Archive(bytes(self._staged[: request.staged_bytes]), "the file")
-        strangers = self._strangers(backup)
-        newest, heard = await self._newest_copies([stranger.peer for stranger in strangers])
-        if backup and not request.force and (newer := [c for c in newest if _is_past(c, backup)]):
+        foreign = self._servers_to_ask(backup)
+        newest, read = await self._newest_copies([server.peer for server in foreign])
+        newer = [copy for copy in newest if backup and _has_more_than(copy, backup)]
+        if newer and not request.force:
             raise InvalidArgument(
                 f"{newer[0].name} is newer than the backup; name no file to restore that, "
                 "or add --force to go back to the backup"
             )
-        chosen = backup or _one_branch(newest, request.branch)
+        chosen = backup or _choose_branch(newest, request.branch)
         state = (await recover(chosen, pace=self._context.state.deferred.pace)).state
         await state.deferred.finish()
-        # A server that has joined the new database came with nothing. Unless it still knew its
-        # cluster, it may have lost its disk.
-        came_from = self._foreign.joined_empty.items()
-        heard += [name for name, log_position in came_from if chosen.covers(log_position)]
-        unproven = sorted(n for n, left in state.members.items() if not (left or n in heard))
-        came = {stranger.peer.id for stranger in strangers} | set(self._context.state.members)
-        unheard = [name for name in unproven if name not in came]
-        if len(unheard) >= COPIES and not request.force:
+        # A server that has joined the new database stored nothing. If it still knew its cluster,
+        # it had no copy. If it did not, it may have lost a copy with its disk.
+        joined_empty = self._foreign.joined_empty.items()
+        read += [name for name, log_position in joined_empty if chosen.covers(log_position)]
+        unread = sorted(n for n, draining in state.members.items() if not (draining or n in read))
+        came = {server.peer.id for server in foreign} | set(self._context.state.members)
+        absent = [name for name in unread if name not in came]
+        if len(absent) >= COPIES and not request.force:
             raise DfsError(
-                f"{', '.join(unheard)} did not answer, and may have a newer copy; start them, or "
+                f"{', '.join(absent)} did not answer, and may have a newer copy; start them, or "
                 f"add --force to go back to {_when(chosen.reached.time)}"
             )
-        # One server may be missing, if two others vouch that it did not go on without them.
-        may_miss_one = copies_needed(state) > 1 and len(heard) > 1
-        doubt = _doubt(chosen, newest, strangers, unproven, may_miss_one)
+        # One server may be missing if two others were read, because every change was on two.
+        may_miss_one = copies_needed(state) > 1 and len(read) > 1
+        doubt = _why_not_the_end(chosen, newest, foreign, unread, may_miss_one)
         point = RestorePoint(chosen.reached.log_position, chosen.reached.time, chosen.name, doubt)
         self._prepared = point, state
         return point
 
     async def restore(self, request: Restore, caller: Principal) -> None:
-        """The request's id goes into the restored state, where the caller's retry finds it."""
-        self._check_is_blank()
+        """Replace the log by the prepared state, and step down.
+
+        The request's id goes into the restored state, where the caller's retry finds it.
+        """
+        self._require_blank_database()
         if not self._prepared or self._prepared[0].log_position != request.log_position:
             raise DfsError("the namenode restarted during the restore; run it again")
         (point, state), self._prepared = self._prepared, None
         reached = f"entry {point.log_position.position}, of {_when(point.time)}"
-        cause = (
+        reason = (
             f"The namenode's log has been restored to {reached}, which may not be its end: "
             f"{point.doubt}. {safe_mode.ADVICE}"
         )
         changes = (
-            safe_mode.changes_to_enter(state, cause)
+            safe_mode.changes_to_enter(state, reason)
             if point.doubt
             else [Configured(state.settings)]
         )
@@ -132,20 +144,20 @@ class Backups:
         for change in changes:
             apply(state, LogEntry(now, request.request_id, change, state.clock))
         await self._copies.withdraw()
-        await self._checkpoints.replace_log(state, self._check_is_blank)
+        await self._checkpoints.replace_log(state, self._require_blank_database)
 
-    def _check_is_blank(self) -> None:
+    def _require_blank_database(self) -> None:
         if not (self._context.state.is_new or self._foreign.suggest_a_lost_log()):
             raise InvalidArgument(
                 f"the database of {self._context.host.name} holds files, and a restore never "
                 "overwrites one; stop the namenodes, move it away, and start them on an empty one"
             )
 
-    def _strangers(self, backup: Archive | None) -> list[Register]:
-        """The strangers that belong to the backup's cluster, or else to the one that most do."""
+    def _servers_to_ask(self, backup: Archive | None) -> list[Register]:
+        """The foreign servers of the backup's cluster or, with no backup, of the largest one."""
         clusters = defaultdict[str, list[Register]](list)
-        for stranger in self._foreign.waiting():
-            clusters[stranger.seen.cluster_id if stranger.seen else ""].append(stranger)
+        for server in self._foreign.waiting():
+            clusters[server.seen.cluster_id if server.seen else ""].append(server)
         if backup:
             if clusters and backup.reached.log_position.cluster_id not in clusters:
                 raise WrongCluster("the backup is of another cluster than the chunkservers' data")
@@ -156,21 +168,24 @@ class Backups:
         return most
 
     async def _newest_copies(self, peers: list[Peer]) -> tuple[list[Archive], list[str]]:
-        """The copies that no other covers, and the servers whose copies were all read whole."""
-        newest, heard = list[Archive](), []
+        """Return the copies that no other covers, and the servers that were read in full."""
+        newest, read = list[Archive](), []
         for peer in peers:
             copies = await result_or_error(self._copies_on(peer))
             if isinstance(copies, DfsError):
                 continue
             for copy in filter(None, copies):
-                if all(_is_past(copy, other) for other in newest):
-                    newest = [copy, *(other for other in newest if _is_past(other, copy))]
+                if all(_has_more_than(copy, other) for other in newest):
+                    newest = [copy, *(other for other in newest if _has_more_than(other, copy))]
             if all(copy and not copy.is_damaged for copy in copies):
-                heard.append(peer.id)
-        return newest, heard
+                read.append(peer.id)
+        return newest, read
 
     async def _copies_on(self, peer: Peer) -> list[Archive | None]:
-        """None stands for one of which nothing can be used."""
+        """Fetch every log copy that a server has.
+
+        None stands for one that is too damaged to use.
+        """
         copies: list[Archive | None] = []
         for epoch in await self._context.orders.channels.call(peer, ListLogCopies()):
             try:
@@ -180,42 +195,43 @@ class Backups:
         return copies
 
     async def _fetch(self, peer: Peer, epoch: int) -> bytes:
-        data = bytearray()
-        while piece := await self._context.orders.channels.call(
-            peer, ReadLogCopy(epoch, len(data))
-        ):
+        data, channels = bytearray(), self._context.orders.channels
+        while piece := await channels.call(peer, ReadLogCopy(epoch, len(data))):
             data += piece
         return bytes(data)
 
 
-def _is_past(copy: Archive, other: Archive) -> bool:
+def _has_more_than(copy: Archive, other: Archive) -> bool:
     """Whether a copy has anything that the other lacks."""
     return not other.covers(copy.reached.log_position)
 
 
-def _doubt(
+def _why_not_the_end(
     chosen: Archive,
     newest: list[Archive],
-    strangers: list[Register],
-    unproven: list[str],
+    foreign: list[Register],
+    unread: list[str],
     may_miss_one: bool,
 ) -> str:
-    """Why an answered change could lie beyond the chosen copy, or nothing if none can."""
-    if len(unproven) > may_miss_one:
-        return f"{', '.join(unproven)} may have had a newer copy"
+    """Why an answered change could lie beyond the chosen copy, or an empty string if none can."""
+    if len(unread) > may_miss_one:
+        return f"{', '.join(unread)} may have had a newer copy"
     if not newest:
         return "no chunkserver has a copy to compare it with"
-    if newer := [copy.name for copy in newest if _is_past(copy, chosen)]:
+    if newer := [copy.name for copy in newest if _has_more_than(copy, chosen)]:
         return f"{newer[0]} has entries that it lacks"
     if any(copy.format == 1 for copy in newest):
         return "the release that wrote the copies answered without waiting for them"
-    if later := [s.peer.id for s in strangers if s.seen and not chosen.covers(s.seen)]:
+    if later := [s.peer.id for s in foreign if s.seen and not chosen.covers(s.seen)]:
         return f"{later[0]} has seen a later entry"
     return ""
 
 
-def _one_branch(newest: list[Archive], branch: int | None) -> Archive:
-    """An earlier restore forks the history. Only the operator knows which side is wanted."""
+def _choose_branch(newest: list[Archive], branch: int | None) -> Archive:
+    """The copy to restore.
+
+    If an earlier restore has forked the history, the operator must choose.
+    """
     if not newest:
         raise NotFound(
             "no chunkserver has come with a copy of the log; start them, or name a backup"

@@ -1,10 +1,12 @@
-"""One chunkserver's copy of the log, and the feeding of it.
+"""Writing one chunkserver's log copy, and keeping it up to date.
 
-A copy begins as a draft, made from the database: the checkpoint, and the entries after it. When
-the draft is whole it becomes the copy. From then on each group of entries is sent from memory, as
-soon as the database has it. After a checkpoint a new draft is made beside the copy, which goes on
-growing meanwhile, so no change waits for that. Nor does one after a restart or a failover: a copy
-that the server already has is carried on with, if it is a beginning of this log.
+A copy begins as a *draft*, made from the database: the checkpoint, and the entries after it. When
+the draft is complete it becomes the copy. From then on each group of entries is sent from memory,
+as soon as the database has it.
+
+After a checkpoint a new draft is made beside the copy, which goes on growing meanwhile, so no
+change waits for the draft. After a restart or a failover, a copy that the server already has is
+resumed, if it is a beginning of this log.
 """
 
 import asyncio
@@ -25,12 +27,14 @@ from dfs.protocol.tasks import gather_or_cancel
 from namenode.chunkservers.registry import Server
 from namenode.context import NamenodeContext
 from namenode.log import archive
-from namenode.log.store import LogReader, Row
+from namenode.log.store import LogReader, LogRow
 
 T = TypeVar("T")
 
 
 class LogCopyWriter:
+    """Sends the log to one chunkserver, for as long as that server's session lasts."""
+
     def __init__(
         self, context: NamenodeContext, store: LogReader, server: Server, serials: Iterator[int]
     ) -> None:
@@ -38,50 +42,52 @@ class LogCopyWriter:
         self._store = store
         self._serials = serials
         self._turn = asyncio.Lock()  # One order at a time, so that they arrive in order.
-        self._has_news = asyncio.Event()
-        self._unsent: list[Row] = []
-        self._since_draft_began: list[Row] | None = None
+        self._has_unsent = asyncio.Event()
+        self._unsent: list[LogRow] = []
+        self._since_draft_began: list[LogRow] | None = None
         self._size_bytes = 0
-        self._asked_at: float | None = None
+        self._asked_at: float | None = None  # When the call that is under way began.
         self.server = server
         self.session = server.session  # A server that registers again may have lost its disk.
 
     @property
-    def is_whole(self) -> bool:
+    def is_complete(self) -> bool:
+        """Whether the server has a copy that a restore could use, and not just a draft."""
         return self._size_bytes > 0
 
     @property
     def is_lagging(self) -> bool:
+        """Whether the server has left a call unanswered for more than a heartbeat."""
         host = self._context.host
         return (
             self._asked_at is not None
             and host.clock.now() - self._asked_at > host.timers.heartbeat_seconds
         )
 
-    def add(self, rows: list[Row]) -> None:
-        """These have just been committed to the database."""
+    def add(self, rows: list[LogRow]) -> None:
+        """Queue entries that the database has just stored."""
         self._unsent += rows
         if self._since_draft_began is not None:
             self._since_draft_began += rows
-        self._has_news.set()
+        self._has_unsent.set()
 
     async def run(self) -> None:
-        """Returns only by raising."""
-        checkpoint = None if await self._resume() else await self._write_whole()
+        """Make or resume the copy, and then keep extending it. It ends only by raising."""
+        checkpoint = None if await self._resume() else await self._write_afresh()
         await gather_or_cancel(self._extend_forever(), self._follow_checkpoints(checkpoint))
 
     async def _resume(self) -> bool:
-        """Carry on with a copy that the server has, if the database can supply the rest."""
+        """Carry on with the server's old copy if possible, and return whether it was."""
         context, server = self._context, self.server
         has_copy, server.has_log_copy = server.has_log_copy, False  # It is tried once.
         if not has_copy or context.state.safe_mode_reason:
             return False
         await context.log.stored()
         ends = await self._call(ReadLogCopyEnds())
-        marks = ((archive.point_reached(end.last_record), end) for end in ends)
+        positions = ((archive.point_reached(end.last_record), end) for end in ends)
         ours = [
             (log_position.position, end)
-            for log_position, end in marks
+            for log_position, end in positions
             if log_position and context.state.has_passed(log_position)
         ]
         if not ours:
@@ -97,29 +103,35 @@ class LogCopyWriter:
         await self._catch_up(
             "extend", end.size_bytes, rows, archive.Resumed(context.state.history())
         )
-        self._announce()
+        self._emit_copied()
         return True
 
     async def _extend_forever(self) -> None:
         while True:
-            await self._has_news.wait()
+            await self._has_unsent.wait()
             async with self._turn:
-                self._has_news.clear()
+                self._has_unsent.clear()
                 if rows := self._unsent:
                     self._unsent = []
                     await self._catch_up("extend", self._size_bytes, rows)
 
     async def _follow_checkpoints(self, checkpoint: int | None) -> None:
-        """Otherwise a copy would grow for ever. One that was resumed has no known `checkpoint`,
-        so it is made afresh too. A full server is spared a second copy."""
+        """Write the copy afresh after each checkpoint, or it would grow for ever.
+
+        A resumed copy has no known `checkpoint`, so it is written afresh too. A server with a full
+        disk is spared the second file.
+        """
         while True:
             await asyncio.sleep(self._context.host.timers.suspect_after_seconds)
             latest, _ = await self._store.latest_checkpoint() or (0, 0)
             if latest != checkpoint and not self.server.usage.trouble:
-                checkpoint = await self._write_whole()
+                checkpoint = await self._write_afresh()
 
-    async def _write_whole(self) -> int:
-        """Returns the position of the checkpoint that the new copy begins with."""
+    async def _write_afresh(self) -> int:
+        """Write a draft and make it the copy.
+
+        Return the position of the checkpoint that it begins with.
+        """
         await self._context.log.stored()
         while True:
             with contextlib.suppress(Conflict):  # A checkpoint has been written meanwhile.
@@ -130,14 +142,18 @@ class LogCopyWriter:
             rows = [row for row in self._since_draft_began if row.position > cursor.position]
             self._since_draft_began, self._unsent = None, []
             await self._catch_up("finish", size_bytes, rows)
-        self._announce()
+        self._emit_copied()
         return cursor.checkpoint
 
-    def _announce(self) -> None:
+    def _emit_copied(self) -> None:
         position = self._context.quorum.synced[self.server]
         self._context.host.events.emit("log copied", server=self.server.id, position=position)
 
     async def _write_draft(self) -> tuple[BackupCursor, int]:
+        """Send all that the database has.
+
+        Return how far that is in the log, and its size in bytes.
+        """
         context, cursor, size_bytes = self._context, None, 0
         goal = context.log.stored_point()
         while True:
@@ -152,10 +168,10 @@ class LogCopyWriter:
         self,
         step: Literal["finish", "extend"],
         offset: int,
-        rows: list[Row],
+        rows: list[LogRow],
         *first: archive.Resumed,
     ) -> None:
-        """Send the rows that take the copy to the end of what the database has, and count it."""
+        """Send the rows that take the copy to the end of the stored log, and tell the quorum."""
         quorum, reached = self._context.quorum, self._context.log.stored_point()
         data = archive.continuation(rows, reached, *first)
         self._size_bytes = await self._send(step, offset, data, reached.log_position.position)
@@ -166,14 +182,17 @@ class LogCopyWriter:
     async def _send(
         self, step: Literal["draft", "finish", "extend"], offset: int, data: bytes, reaches: int = 0
     ) -> int:
-        """Returns where the file now ends."""
+        """Write `data` at `offset`, in pieces, and return where the file now ends.
+
+        Only the last piece finishes a draft, or tells the server which position it `reaches`.
+        """
         context = self._context
         for start in range(0, len(data), LOG_PIECE_BYTES):
-            piece, order = (
+            piece, token = (
                 data[start : start + LOG_PIECE_BYTES],
                 context.orders.session_token(self.server),
             )
-            request = WriteLogCopy(order, step, offset + start, piece, next(self._serials))
+            request = WriteLogCopy(token, step, offset + start, piece, next(self._serials))
             if start + len(piece) < len(data):
                 request.step = "extend" if step == "extend" else "draft"
             elif not context.state.safe_mode_reason:

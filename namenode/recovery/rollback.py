@@ -1,8 +1,9 @@
-"""Living with a log that has lost its end, as after a restore.
+"""Leaving safe mode, which the namenode enters when its log has lost its end, as after a restore.
 
-The chunkservers then hold data that the log has never heard of, and what looks like garbage may
-be a file that was acknowledged. So nothing is deleted until an operator has spoken. Such unclaimed
-chunks become files, one each: in the open if they are salvaged, and hidden if they are released.
+The chunkservers then hold *unclaimed* chunks, which the log has never heard of. What looks like an
+orphan may be a file that was acknowledged, so nothing is deleted until an operator has decided.
+Each unclaimed chunk becomes a file: a visible one after `dfs admin salvage`, and a hidden one after
+`dfs admin release`. `chunkservers/safe_mode.py` detects the rollback.
 """
 
 import asyncio
@@ -20,6 +21,8 @@ from namenode.metadata import changes
 
 
 class Rollback:
+    """Handles the two commands with which an operator deals with a rolled-back log."""
+
     def __init__(self, context: NamenodeContext, repair: Repair) -> None:
         self._context = context
         self._state = context.state
@@ -27,22 +30,30 @@ class Rollback:
         self._turn = asyncio.Lock()
 
     async def salvage(self, request: SalvageUnclaimed, caller: Principal) -> None:
+        """Make a visible file of each unclaimed chunk. The namenode stays in safe mode."""
         if self._state.safe_mode_reason:  # Otherwise the log has lost nothing.
-            await self._gather(request, caller)
+            await self._claim_all(request, caller)
 
     async def leave_safe_mode(self, request: LeaveSafeMode, caller: Principal) -> None:
+        """Hide the unclaimed chunks, as if they were deleted files, and end safe mode."""
         log, why = self._context.log, f"released by {caller.user}"
         if self._state.safe_mode_reason:
-            await self._gather(request, caller)
+            await self._claim_all(request, caller)
             if self._state.tree.find(request.folder):
                 log.record(changes.Deleted(request.folder, recursive=True), why=why)
         log.record(changes.SafeModeSet(""), request.request_id, why)
         self._repair.notice_all()
-        # Until the servers have stored a mark of this log, a restart would find the rollback anew.
+        # Wait for the servers to store a position of this log. Until they have, a restart would
+        # detect the rollback again.
         await asyncio.sleep(2 * self._context.host.timers.heartbeat_seconds)
 
-    async def _gather(self, request: SalvageUnclaimed | LeaveSafeMode, caller: Principal) -> None:
-        """Each step is in the log by itself, so a retry goes on where this left off."""
+    async def _claim_all(
+        self, request: SalvageUnclaimed | LeaveSafeMode, caller: Principal
+    ) -> None:
+        """Make files, in the request's folder, of all unclaimed chunks and abandoned uploads.
+
+        Each step is a log entry of its own, so a retry goes on where this left off.
+        """
         context, state, folder = self._context, self._state, request.folder
         context.safe_mode.require_block_reports()
         if (away := context.servers.absent()) and not request.force:
@@ -50,19 +61,22 @@ class Rollback:
                 f"{', '.join(away)} may hold unclaimed chunks; start them, or add --force to "
                 "give up what only they have"
             )
-        holders = [holding.holder for holding in context.servers.holdings()]
+        holders = [held.holder for held in context.servers.replicas_by_server()]
         async with self._turn:
             await state.deferred.finish()  # Only then does a chunk know all of its files.
             for hidden in [h for h in state.hidden.values() if h.reason == "abandoned" and h.size]:
                 path = paths.join(folder, f"upload-{hidden.id}")
                 context.log.record(changes.Undeleted(hidden.id, path))
-            async for handles in in_slices(context.servers.sweep(context.servers.holdings())):
+            async for handles in in_slices(
+                context.servers.sweep(context.servers.replicas_by_server())
+            ):
                 for change in filter(None, (self._claim(h, folder, caller.user) for h in handles)):
                     context.log.record(change, why="its replicas have more than the log knows")
-        if holders != [holding.holder for holding in context.servers.holdings()]:
+        if holders != [held.holder for held in context.servers.replicas_by_server()]:
             raise Unavailable("a chunkserver has started meanwhile")
 
     def _claim(self, handle: int, folder: str, owner: str) -> changes.Change | None:
+        """The change that takes in what a chunk's replicas have beyond the log, if anything."""
         state = self._state
         replicas = self._context.servers.replicas(handle).values()
         version, length = max(((r.version, r.length) for r in replicas), default=(0, 0))

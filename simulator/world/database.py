@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from random import Random
 
 from dfs.protocol.errors import Damaged, Unavailable
-from namenode.log.store import CheckpointInfo, RoleRow, Room, Row, Write, rows_that_fit
+from namenode.log.store import CheckpointInfo, LogRow, RoleRow, Room, Write, rows_that_fit
 from simulator.world.loop import Process
 
 
@@ -16,8 +16,8 @@ from simulator.world.loop import Process
 class Database:
     """The database's contents and faults. All the namenodes share one, and it outlives them."""
 
-    rows: dict[int, Row] = field(default_factory=dict)
-    pages: dict[tuple[int, int], Row] = field(default_factory=dict)
+    rows: dict[int, LogRow] = field(default_factory=dict)
+    pages: dict[tuple[int, int], LogRow] = field(default_factory=dict)
     checkpoint: CheckpointInfo | None = None
     role: RoleRow = field(default_factory=RoleRow)
     failing: bool = False  # Whether writes report failure.
@@ -77,13 +77,13 @@ class SimLogStore:
         self._rng = rng
         self.room: Room | None = None
 
-    async def read(self, after: int, limit: int) -> list[Row]:
+    async def read(self, after: int, limit: int) -> list[LogRow]:
         await self._travel()
         rows = self._database.rows
         later = [rows[at] for at in sorted(at for at in rows if at > after)[:limit]]
         return later[: rows_that_fit(len(row.body) for row in later)]
 
-    async def read_page(self, position: int, index: int) -> Row | None:
+    async def read_page(self, position: int, index: int) -> LogRow | None:
         await self._travel()
         return self._database.pages.get((position, index))
 

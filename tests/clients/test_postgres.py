@@ -19,7 +19,7 @@ from dfs.runtime.host import real_host
 from namenode.log.databases import database_at
 from namenode.log.role import Role
 from namenode.log.sql import SqlLogStore
-from namenode.log.store import RoleRow, Row, Write
+from namenode.log.store import LogRow, RoleRow, Write
 from tests import mounts
 from tests.load import Load
 from tests.namenode.log_contract import check_format_upgrade, check_log_store
@@ -109,8 +109,12 @@ def test_a_full_disk_is_named(postgres):
     async def check(store):
         await store.open()
         with mounts.full(folder), pytest.raises(Unavailable, match=r"disk is full \(postgresql:"):
-            await store.write(RoleRow(), RoleRow("nn1"), Write([Row.sealed(1, 1, b"entry")]))
-        assert await store.write(RoleRow(), RoleRow("nn1"), Write([Row.sealed(1, 1, b"entry")]))
+            await store.write(
+                RoleRow(), RoleRow("nn1"), Write([LogRow.with_checksum(1, 1, b"entry")])
+            )
+        assert await store.write(
+            RoleRow(), RoleRow("nn1"), Write([LogRow.with_checksum(1, 1, b"entry")])
+        )
 
     with mounts.tmpfs(postgres.folder / "small", 16 * MIB) as folder:
         shutil.chown(folder, "nobody")
@@ -282,7 +286,7 @@ def test_a_commit_that_has_not_reached_the_standby_is_never_reported_as_made():
         role = Role(real_host("nn1", Credentials("", ""), Timers()), store, "url")
         assert await role.claim()
         standby.control("stop")
-        entry = Row.sealed(1, 1, b"only on the primary")
+        entry = LogRow.with_checksum(1, 1, b"only on the primary")
         await cut_short(role.write(Write([entry])), "pg_cancel_backend")
         assert await store.read(0, 1) == [entry]
         for how in ("pg_cancel_backend", "pg_terminate_backend"):

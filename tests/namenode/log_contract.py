@@ -9,7 +9,7 @@ from dfs.protocol.errors import Damaged, WrongCluster
 from dfs.protocol.timers import Timers
 from dfs.runtime.host import real_host
 from namenode.log.role import Role
-from namenode.log.store import FORMAT, READ_BYTES, CheckpointInfo, RoleRow, Row, Write
+from namenode.log.store import FORMAT, READ_BYTES, CheckpointInfo, LogRow, RoleRow, Write
 
 
 async def check_log_store(log):
@@ -17,7 +17,7 @@ async def check_log_store(log):
         role = await log.read_role()
         assert await log.write(role, RoleRow("nn1", "url", role.beat + 1), Write(**what))
 
-    rows = [Row.sealed(n, 1, b"entry %d" % n) for n in range(1, 6)]
+    rows = [LogRow.with_checksum(n, 1, b"entry %d" % n) for n in range(1, 6)]
     assert await log.read_role() == RoleRow()
     await write(entries=rows[:4])
     with pytest.raises(Damaged):  # The whole transaction is refused.
@@ -26,14 +26,20 @@ async def check_log_store(log):
         assert not await log.write(outdated, RoleRow("nn2", "url", 9), Write(rows[4:]))
     assert await log.read_role() == ("nn1", "url", 1)
     assert await log.read(after=1, limit=2) == rows[1:3]
-    for page in (Row.sealed(2, 0, b"old"), Row.sealed(4, 0, b"half"), Row.sealed(4, 0, b"new")):
+    for page in (
+        LogRow.with_checksum(2, 0, b"old"),
+        LogRow.with_checksum(4, 0, b"half"),
+        LogRow.with_checksum(4, 0, b"new"),
+    ):
         await write(page=page)
     assert await log.latest_checkpoint() is None
     await write(checkpoint=CheckpointInfo(4, 1), drop_pages=9, drop_through=2)
     assert await log.latest_checkpoint() == (4, 1)
     assert (await log.read_page(2, 0), (await log.read_page(4, 0)).body) == (None, b"new")
     assert await log.read(after=0, limit=10) == rows[2:4]
-    await write(entries=(large := [Row.sealed(n, 1, bytes(READ_BYTES)) for n in (5, 6, 7)]))
+    await write(
+        entries=(large := [LogRow.with_checksum(n, 1, bytes(READ_BYTES)) for n in (5, 6, 7)])
+    )
     assert await log.read(after=4, limit=10) == large[:2]
 
 

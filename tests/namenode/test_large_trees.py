@@ -300,6 +300,6 @@ async def test_a_name_that_arrives_while_a_merge_is_checked_counts(sim, if_exist
 
 @pytest.mark.slow
 def test_random_runs_notice_a_folder_that_hands_out_children_too_early(monkeypatch):
-    monkeypatch.setattr(deferred.Note, "settle_after", lambda note, name, count: None)
+    monkeypatch.setattr(deferred.Note, "update_children_after", lambda note, name, count: None)
     failures = (str(trial.failure) for trial in map(run_trial, range(30)))
     assert any("should show" in failure for failure in failures)

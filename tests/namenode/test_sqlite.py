@@ -15,7 +15,7 @@ from dfs.protocol.errors import Unavailable
 from dfs.runtime.disk import sync_path
 from namenode.log.databases import Sqlite
 from namenode.log.sql import SqlLogStore
-from namenode.log.store import RoleRow, Row, Write
+from namenode.log.store import LogRow, RoleRow, Write
 from tests.namenode.log_contract import check_format_upgrade
 
 
@@ -43,7 +43,7 @@ def append(store, position):
     async def write():
         await store.open()
         role = await store.read_role()
-        entries = [Row.sealed(position, 1, b"entry")]
+        entries = [LogRow.with_checksum(position, 1, b"entry")]
         assert await store.write(role, RoleRow("nn1", "url", role.beat + 1), Write(entries))
 
     asyncio.run(write())

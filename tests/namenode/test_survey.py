@@ -6,7 +6,7 @@ from dfs.client.fsck import fsck
 from dfs.protocol.messages.chunks import VerifyReplica
 from dfs.protocol.messages.cluster import TakeCheckpoint
 from dfs.protocol.messages.survey import MAX_VIEWS, ReadStory, SearchLog, Survey, SurveyFile
-from namenode.admin.survey import Tally
+from namenode.admin.tally import Tally
 from tests.simulator.scenario import CHUNK, collect_now, events, flip, healthy, restart_namenode, up
 from tests.support import noise
 

@@ -81,7 +81,7 @@ def acknowledge_early(patch):
 
 def answer_before_the_log_is_written(patch):
     async def at_once(log):
-        log._check()
+        log._require_running()
 
     patch(OpLog, "durable", at_once)
 

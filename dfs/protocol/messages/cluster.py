@@ -1,4 +1,4 @@
-"""What the namenode is told and asked about the cluster itself. All over HTTP."""
+"""What the namenode is told and asked about the cluster itself."""
 
 from typing import Literal
 
@@ -15,6 +15,8 @@ ServerState = Literal["live", "silent", "dead"]
 
 
 class ClusterSettings(msgspec.Struct, frozen=True):
+    """The defaults for new files, and how long deleted files stay hidden."""
+
     chunk_size: int = MAX_CHUNK_BYTES
     replication: int = 3
     retention_seconds: float = 3 * 24 * 3600.0
@@ -30,10 +32,13 @@ def file_shape(
 
 
 class LogPosition(msgspec.Struct, frozen=True):
-    """A point in one cluster's history."""
+    """One entry of one cluster's operation log.
+
+    The epoch tells apart histories that have forked.
+    """
 
     cluster_id: str
-    epoch: int  # Its random id.
+    epoch: int  # The epoch's random id.
     position: int
 
 
@@ -41,16 +46,20 @@ class LogPosition(msgspec.Struct, frozen=True):
 
 
 class Registration(msgspec.Struct):
+    """The namenode's answer to a chunkserver that it has admitted."""
+
     log_position: LogPosition
-    safe_mode: bool  # The log may be an older copy, so a server keeps the mark that it has.
+    safe_mode: bool  # The log may be an older copy, so the server keeps the position that it has.
     session: str  # New for every registration, so one that is repeated cannot go unnoticed.
 
 
 class Register(Request[Registration], tag="Register"):
+    """From a chunkserver: join the cluster, or begin a new session after a restart."""
+
     peer: Peer
     folder: str
-    seen: LogPosition | None
-    newest_handle: int | None  # Of those that the epoch in `seen` made.
+    seen: LogPosition | None  # The latest that any namenode has told it.
+    newest_handle: int | None  # The highest handle that it has from the epoch in `seen`.
     empty: bool  # It stores nothing, so it can join any cluster.
     has_log_copy: bool = False
 
@@ -73,6 +82,8 @@ class DiskTrouble(msgspec.Struct, frozen=True):
 
 
 class ServerUsage(msgspec.Struct, frozen=True):
+    """How full and how busy a chunkserver is."""
+
     capacity_bytes: int = 0
     free_bytes: int = 0
     load: int = 0  # Transfers under way.
@@ -81,32 +92,37 @@ class ServerUsage(msgspec.Struct, frozen=True):
 
 
 class HeartbeatReply(msgspec.Struct):
-    log_position: (
-        LogPosition | None
-    )  # None while the log may be an older copy, or is not on chunkservers.
-    renewed: list[int]
-    orphans: list[int]
+    """The namenode's instructions to a chunkserver."""
+
+    # For the server to remember. None in safe mode, and until the log is on chunkservers.
+    log_position: LogPosition | None
+    renewed: list[int]  # The handles whose leases have been extended.
+    orphans: list[int]  # Replicas to delete.
     recheck: list[int]  # Replicas to report again.
     chunk_size: int = MAX_CHUNK_BYTES  # A server with no room for one more says that it is full.
 
 
 class Heartbeat(Request[HeartbeatReply | None], tag="Heartbeat"):
-    """Answered with None if the session is unknown: register again."""
+    """From a chunkserver: it is alive, and these replicas have changed (GFS 2.6.2).
+
+    The first heartbeats of a session carry its block report. The answer is null if the session is
+    unknown, and the server must then register again.
+    """
 
     server: str
     session: str
-    sequence: int
+    sequence: int  # It rises with each heartbeat of a session.
     answered: int  # The latest sequence to which the server has had a reply.
     usage: ServerUsage
     changed: list[ReplicaState]
     removed: list[int]
-    complete: bool  # Nothing more is waiting to be reported.
+    complete: bool  # Nothing more waits to be reported, so the block report is complete.
     renew: list[tuple[int, int]]  # The handle and version of each lease in use.
     events: list[Event]
 
 
 class RegisterService(Request[None], tag="RegisterService"):
-    """Another service, such as the job master, says where it can be found."""
+    """From a service such as the job master: give its address, and pass on its events."""
 
     service: str
     url: str
@@ -117,6 +133,8 @@ class RegisterService(Request[None], tag="RegisterService"):
 
 
 class ClusterInfo(msgspec.Struct):
+    """What a client needs to know before it starts: settings, timers and where services are."""
+
     settings: ClusterSettings
     timers: Timers
     services: dict[str, str]
@@ -124,13 +142,15 @@ class ClusterInfo(msgspec.Struct):
 
 
 class GetClusterInfo(Reading[ClusterInfo], tag="GetClusterInfo"):
-    pass
+    """Get the cluster's settings, timers, services and warnings. It is a client's first request."""
 
 
 class ServerStatus(msgspec.Struct):
+    """One chunkserver, as the namenode sees it."""
+
     peer: Peer
     state: ServerState
-    reported: bool
+    reported: bool  # Its block report has arrived.
     draining: bool
     folder: str
     usage: ServerUsage
@@ -141,13 +161,15 @@ class ServerStatus(msgspec.Struct):
 
 
 class ClusterStatus(msgspec.Struct):
+    """The state of the whole cluster, as the active namenode sees it."""
+
     namenode: str
     log_position: LogPosition = msgspec.field(name="mark")
     epoch_number: int
     settings: ClusterSettings
     servers: list[ServerStatus]
     services: dict[str, str]
-    awaited: list[str]  # Chunkservers that have yet to report since the namenode started.
+    awaited: list[str]  # Chunkservers whose block reports have yet to arrive.
     # Chunkservers that were turned away, because their data is another cluster's.
     foreign_servers: list[str] = msgspec.field(name="strangers")
     chunks: int
@@ -160,27 +182,33 @@ class ClusterStatus(msgspec.Struct):
 
 
 class GetClusterStatus(Request[ClusterStatus], tag="GetClusterStatus"):
-    pass
+    """Get the state of every chunkserver, of the log, and of the background work."""
 
 
 class Configure(Mutating[None], tag="Configure"):
+    """Set the default chunk size and replication, and the retention of deleted files."""
+
     settings: ClusterSettings
 
 
 class EventPage(msgspec.Struct):
+    """Some events, and the epoch and position with which to ask for the next."""
+
     epoch: int
     position: int
     events: list[Event]
 
 
 class ReadEvents(Request[EventPage], tag="ReadEvents"):
-    """The events after a position, or all that are kept if the position is another epoch's."""
+    """Get the events after a position, or all that are kept if the position is another epoch's."""
 
     epoch: int = 0
     position: int = 0
 
 
 class HiddenEntry(msgspec.Struct):
+    """A deleted or replaced file or folder that has not been purged yet."""
+
     id: int
     path: str
     hidden_name: str
@@ -191,56 +219,76 @@ class HiddenEntry(msgspec.Struct):
 
 
 class ListHidden(Request[list[HiddenEntry]], tag="ListHidden"):
+    """List up to 1000 hidden files and folders, beginning after the id `after`."""
+
     after: int = 0
 
 
 class CollectedGarbage(msgspec.Struct):
+    """How many hidden entries and bytes were purged, and whether to ask again."""
+
     entries: int
     size: int
     more: bool
 
 
 class CollectGarbage(Request[CollectedGarbage], tag="CollectGarbage"):
-    """Drop what has outlived its retention, and all that was hidden up to `through_position`."""
+    """Run garbage collection now, on one batch of hidden files.
+
+    It purges what has outlived its retention, and all that was hidden up to the log entry
+    `through_position`. That cannot be undone.
+    """
 
     through_position: int = 0
 
 
 class LeaveSafeMode(Mutating[None], tag="LeaveSafeMode"):
-    """End the hold that follows a rollback. Unclaimed chunks are hidden, as if deleted."""
+    """End the safe mode that follows a rollback. Unclaimed chunks are hidden, as if deleted."""
 
     folder: str  # The name that they are hidden under.
     force: bool = False  # Go on without servers that are away.
 
 
 class SalvageUnclaimed(Mutating[None], tag="SalvageUnclaimed"):
-    """Make a file of each chunk that a rollback has left without one."""
+    """In safe mode, make a file in `folder` of each chunk that the log does not know."""
 
     folder: str
     force: bool = False
 
 
 class ReportLogPosition(Request[None], tag="ReportLogPosition"):
-    """From a shadow: the log that it followed once reached this point."""
+    """From a shadow: the log once reached this position.
+
+    If it no longer does, it was rolled back.
+    """
 
     log_position: LogPosition
 
 
 class Drain(Mutating[None], tag="Drain"):
+    """Start or stop moving every replica off a chunkserver, so that it can be removed."""
+
     server: str
     draining: bool
 
 
 class MovedReplicas(msgspec.Struct):
+    """How many replicas, and how many bytes, one round of balancing has moved."""
+
     replicas: int
     size: int
 
 
 class Balance(Request[MovedReplicas], tag="Balance"):
-    """Move a few replicas from full servers to empty ones. None moved means balanced."""
+    """Move a few replicas from full servers to empty ones.
+
+    If none moves, the cluster is balanced.
+    """
 
 
 class LogLine(msgspec.Struct):
+    """One entry of the operation log, decoded for people to read."""
+
     position: int
     epoch: int
     time: float
@@ -248,18 +296,20 @@ class LogLine(msgspec.Struct):
 
 
 class ReadLog(Request[list[LogLine]], tag="ReadLog"):
+    """Get the last `count` entries of the operation log, up to 1000."""
+
     count: int
 
 
 class TakeCheckpoint(Request[int], tag="TakeCheckpoint"):
-    """Answered with the position that the checkpoint covers."""
+    """Write a checkpoint now, and return the log position that it covers."""
 
 
 # Backups
 
 
 class BackupCursor(msgspec.Struct, frozen=True):
-    """How much of the log a copy has."""
+    """How much of the log a backup or a log copy has so far."""
 
     epoch: int
     checkpoint: int  # The position of the one that it began with.
@@ -268,21 +318,29 @@ class BackupCursor(msgspec.Struct, frozen=True):
 
 
 class BackupPiece(msgspec.Struct):
+    """The next bytes of a backup, and the cursor with which to ask for more."""
+
     data: bytes
     cursor: BackupCursor
     complete: bool  # The copy now has all that is durable.
 
 
 class ReadBackup(Request[BackupPiece], tag="ReadBackup"):
+    """Get the next piece of a backup of the log, or with no cursor the first."""
+
     after: BackupCursor | None
 
 
 class StageBackup(Request[None], tag="StageBackup"):
+    """Send one piece of a backup to the namenode that is to restore it."""
+
     offset: int
     data: bytes
 
 
 class RestorePoint(msgspec.Struct):
+    """The state that a restore would bring back, and where it comes from."""
+
     log_position: LogPosition = msgspec.field(name="mark")
     time: float  # When the copy was last brought up to date.
     source: str
@@ -290,7 +348,10 @@ class RestorePoint(msgspec.Struct):
 
 
 class PrepareRestore(Request[RestorePoint], tag="PrepareRestore"):
-    """Find the newest copy of the log on the chunkservers, or check the backup that was staged."""
+    """Find the newest log copy on the chunkservers, or check the staged backup.
+
+    Nothing is changed.
+    """
 
     staged_bytes: int | None
     force: bool  # Even if there may be a newer one.
@@ -298,4 +359,6 @@ class PrepareRestore(Request[RestorePoint], tag="PrepareRestore"):
 
 
 class Restore(Mutating[None], tag="Restore"):
+    """Replace the namenode's empty log by the one that `PrepareRestore` found."""
+
     log_position: LogPosition

@@ -1,4 +1,4 @@
-"""What clients ask the namenode about files. All over HTTP, and none of it carries file data."""
+"""What clients ask the namenode about files. None of it carries file data."""
 
 import bisect
 from typing import Literal
@@ -9,7 +9,7 @@ from dfs.protocol.errors import Failure, InvalidArgument
 from dfs.protocol.messages.chunks import MAX_CHUNK_BYTES, MIN_CHUNK_BYTES, ChunkLocation, Lease
 from dfs.protocol.requests import Peer, R, Request
 
-MAX_BATCH = 1000
+MAX_BATCH = 1000  # The most paths, files or chunks in one request or one page of an answer.
 MAX_REPLICATION = 32
 MAX_CHUNKS_PER_FILE = 250_000
 DEFAULT_GROUP = "supergroup"
@@ -29,19 +29,21 @@ def check_chunk_size(chunk_size: int) -> None:
 
 
 class Mutating(Request[R], kw_only=True):
-    """A call whose outcome is remembered under its id, so that a retry is harmless."""
+    """A request whose outcome is remembered under its id, so that a retry is harmless."""
 
     request_id: str = ""
-    age_seconds: float = 0.0  # Since the first try.
+    age_seconds: float = 0.0  # The time since the first try.
 
 
 class Reading(Request[R], kw_only=True):
-    """A call that a shadow can answer, from a state that may be a little old."""
+    """A request that a shadow may answer if `may_lag` is set, from a slightly old state."""
 
     may_lag: bool = False
 
 
 class Status(msgspec.Struct, frozen=True):
+    """What the namenode knows about one file or folder."""
+
     path: str
     type: Literal["file", "directory"]
     size: int
@@ -59,7 +61,10 @@ class Status(msgspec.Struct, frozen=True):
 
 
 class FileLayout(msgspec.Struct, frozen=True):
-    """A file at one moment: these chunks, to these lengths, never change."""
+    """A file at one moment, and where its chunks lie.
+
+    These chunks, to these lengths, never change.
+    """
 
     status: Status
     chunks: list[ChunkLocation]
@@ -70,6 +75,8 @@ class FileLayout(msgspec.Struct, frozen=True):
 
 
 class ListingPage(msgspec.Struct):
+    """Some of a folder's entries, in order of name, and whether more follow."""
+
     entries: list[Status]
     more: bool
 
@@ -79,23 +86,32 @@ class ListingPage(msgspec.Struct):
 
 
 class Stat(Reading[list[Status | None]], tag="Stat"):
+    """Get the status of each path, or null for one that does not exist.
+
+    With `exact`, the size of a file that is being appended to is asked of its chunkservers.
+    """
+
     paths: list[str]
     exact: bool = True
 
 
 class ListFolder(Reading[ListingPage], tag="ListFolder"):
+    """List up to 1000 of a folder's entries, in order of name, beginning after the name `after`."""
+
     path: str
     after: str = ""
     exact: bool = True
 
 
 class Locate(Reading[list[FileLayout]], tag="Locate"):
+    """Get each file's chunks and the chunkservers that hold them, in order to read it (GFS 2.4)."""
+
     paths: list[str]
     exact: bool = True
 
 
 class LocateChunk(Reading[ChunkLocation], tag="LocateChunk"):
-    """Where a chunk lies now, for a reader whose locations have failed it."""
+    """Find where one chunk lies now, as a reader does when the locations that it has fail."""
 
     handle: int
 
@@ -104,18 +120,20 @@ class LocateChunk(Reading[ChunkLocation], tag="LocateChunk"):
 
 
 class MakeFolder(Mutating[None], tag="MakeFolder"):
+    """Make a folder. With `parents`, make those above it too, and accept one that exists."""
+
     path: str
     parents: bool  # Make missing parents, and accept a folder that exists.
 
 
 class MakeFolders(Mutating[None], tag="MakeFolders"):
-    """All or none, with their parents, unless they are there."""
+    """Make several folders and their parents, all or none. Those that exist are accepted."""
 
     paths: list[str]
 
 
 class MakeFile(Mutating[None], tag="MakeFile"):
-    """An empty file, and the folders above it, unless a file is there already."""
+    """Make an empty file and the folders above it, unless a file is there already."""
 
     path: str
     replication: int | None = None
@@ -123,33 +141,49 @@ class MakeFile(Mutating[None], tag="MakeFile"):
 
 
 class Rename(Mutating[None], tag="Rename"):
+    """Move a file or folder to another path, in one step."""
+
     source: str
     target: str
     replace: bool = False  # A file may take the place of a file, which is hidden.
 
 
 class Delete(Mutating[list[Failure | None]], tag="Delete"):
+    """Delete files or folders, which only hides them until their retention is over (GFS 4.4).
+
+    Each path succeeds or fails by itself. The answer has null for each success.
+    """
+
     paths: list[str]
     recursive: bool
 
 
 class Undelete(Mutating[None], tag="Undelete"):
+    """Bring back a hidden file or folder, at its old path or at `target`."""
+
     path: str  # Its old name, which means the latest deletion, or its hidden name.
     target: str | None = None
 
 
 class Snapshot(Mutating[None], tag="Snapshot"):
+    """Copy a file or a tree in one step. The copy shares the original's chunks (GFS 3.4)."""
+
     source: str
     target: str
 
 
 class SetReplication(Mutating[None], tag="SetReplication"):
+    """Set the number of replicas of a file, or of every file below a folder.
+
+    The replicas are made or deleted in the background.
+    """
+
     path: str
     replication: int
 
 
 class SetAttributes(Mutating[None], tag="SetAttributes"):
-    """Of one file or folder. They are recorded, not enforced."""
+    """Set the owner, group, mode or time of one file or folder. They are recorded, not enforced."""
 
     path: str
     owner: str | None = None
@@ -159,7 +193,7 @@ class SetAttributes(Mutating[None], tag="SetAttributes"):
 
 
 class SetTreeAttributes(Mutating[None], tag="SetTreeAttributes"):
-    """Of a file, or of a folder and all that is below it, in one step."""
+    """Set the owner, group or mode of a file, or of a whole tree, in one step."""
 
     path: str
     owner: str | None = None
@@ -180,32 +214,43 @@ class Splice(Mutating[None], tag="Splice"):
 
 
 class BeginUpload(Mutating[None], tag="BeginUpload"):
+    """Begin a put: make the private folder in which its files gather."""
+
     upload_id: str
-    vacant: str | None = None  # Refuse now if this path is taken,
-    expected_bytes: int = 0  # or if so much, replicas included, cannot fit.
+    vacant: str | None = None  # Refuse now if this path is taken.
+    expected_bytes: int = 0  # Refuse now if so much, replicas included, cannot fit.
 
 
 class RenewUpload(Request[None], tag="RenewUpload"):
+    """Say that an upload's client is still at work, so that the upload is not abandoned."""
+
     upload_id: str
 
 
 class AllocateChunks(Request[list[Lease]], tag="AllocateChunks"):
-    """A retry only allocates again: handles that no file takes up go with their upload."""
+    """Get a handle, servers and a lease for each of an upload's next chunks.
+
+    A retry simply allocates again. Handles that no file takes up are dropped with their upload.
+    """
 
     upload_id: str
     sizes: list[int]
     replication: int
-    avoid: list[str]
-    near: str | None
+    avoid: list[str]  # Servers that have just failed this client.
+    near: str | None  # A server to prefer, such as the one on the client's machine.
 
 
 class WrittenChunk(msgspec.Struct, array_like=True):
+    """A chunk that a client has written to chunkservers."""
+
     handle: int
     length: int
     servers: list[str]  # Where it was written. The namenode asks them whether they still have it.
 
 
 class NewFile(msgspec.Struct):
+    """A file of an upload, all of whose chunks have been written."""
+
     name: str  # Within the upload's folder.
     replication: int
     chunk_size: int
@@ -220,6 +265,8 @@ class LooseChunk(msgspec.Struct):
 
 
 class AddFiles(Mutating[None], tag="AddFiles"):
+    """Record files, folders and loose chunks in an upload's private folder."""
+
     upload_id: str
     files: list[NewFile]
     folders: list[str] = []
@@ -227,7 +274,7 @@ class AddFiles(Mutating[None], tag="AddFiles"):
 
 
 class FinishUpload(Mutating[None], tag="FinishUpload"):
-    """Move `name` from the upload's folder to `target`, and drop whatever else is there."""
+    """Publish an upload: move `name` from its folder to `target`, and drop the rest."""
 
     upload_id: str
     name: str
@@ -236,12 +283,14 @@ class FinishUpload(Mutating[None], tag="FinishUpload"):
 
 
 class CountConfirmed(Request[int], tag="CountConfirmed"):
-    """A number that changes for as long as the finishing of an upload is getting somewhere."""
+    """Ask whether a long `FinishUpload` is making progress. The number changes while it is."""
 
     upload_id: str
 
 
 class AbortUpload(Mutating[None], tag="AbortUpload"):
+    """Give up an upload, so that its chunks are collected as garbage."""
+
     upload_id: str
 
 
@@ -249,13 +298,18 @@ class AbortUpload(Mutating[None], tag="AbortUpload"):
 
 
 class AppendTarget(msgspec.Struct, frozen=True):
+    """The chunk that is to take a record, and its primary."""
+
     lease: Lease
     offset: int  # Where the chunk begins in its file.
     chunk_size: int
 
 
 class GetAppendLease(Request[AppendTarget], tag="GetAppendLease"):
-    """The lease on a file's last chunk. Adds a chunk if need be."""
+    """Find the primary to send a record to: get the lease on a file's last chunk (GFS 3.3).
+
+    The namenode reopens that chunk, or adds a new one, if need be.
+    """
 
     path: str
     record_bytes: int
@@ -264,32 +318,36 @@ class GetAppendLease(Request[AppendTarget], tag="GetAppendLease"):
 
 
 class SealChunk(Request[ChunkLocation], tag="SealChunk"):
-    """End this version of a chunk, so that a record is either in it for good or never will be."""
+    """Have a chunk fenced after a failed append, so that the record is in it now or never."""
 
     handle: int
     version: int
 
 
 class SalvageChunk(Request[None], tag="SalvageChunk"):
-    """Close an open chunk with whatever can be reached, though that may lose records."""
+    """Close an open chunk with whatever replicas can be reached, although that may lose records."""
 
     handle: int
     version: int
 
 
 class WritePlan(msgspec.Struct):
+    """Where to push the bytes of a write at an offset, and how many of them one chunk can take."""
+
     room: int  # How far the chunk at that offset reaches, or can grow.
     servers: list[Peer]
 
 
 class PlanWrite(Request[WritePlan], tag="PlanWrite"):
+    """Begin a write at an offset: ask which servers to push the bytes to."""
+
     path: str
     offset: int
     avoid: list[str]
 
 
 class WriteAt(Mutating[None], tag="WriteAt"):
-    """Lay bytes that were pushed to `servers` over one chunk of a file."""
+    """Finish a write at an offset: lay the bytes that were pushed to `servers` over one chunk."""
 
     path: str
     offset: int
