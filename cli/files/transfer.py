@@ -135,10 +135,10 @@ def cp(
     """
     with connect() as fs, byte_progress("cp") as progress:
         if nest:  # As in Hadoop, a folder that exists is copied into, whatever the store.
-            from dfs.transfer.stores import locate
+            from dfs.transfer.commands import look_up
 
-            store, place = locate(fs, target)
-            if (present := store.find(place)) and present.is_folder:
+            _, _, existing = look_up(fs, target)
+            if existing and existing.is_folder:
                 sources = [re.sub("(?<=[^/:])/+$", "", source) for source in sources]
                 target = paths.join(target, "")
         copied = fs.copy(sources, target, overwrite=force, progress=progress)

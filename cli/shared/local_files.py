@@ -52,7 +52,7 @@ def open_output(stream: str) -> Iterator[IO[bytes]]:
 @contextlib.contextmanager
 def whole_or_not_at_all(name: str, force: bool) -> Iterator[IO[bytes]]:
     """Open a local file that appears under its name only once it is complete."""
-    from dfs.transfer.drafts import whole_file
+    from dfs.transfer.partial_files import whole_file
     from dfs.transfer.real_local_disk import LOCAL_DISK
 
     if is_stream(name):
@@ -73,8 +73,8 @@ def whole_or_not_at_all(name: str, force: bool) -> Iterator[IO[bytes]]:
 @contextlib.contextmanager
 def removing(sources: list[str]) -> Iterator[None]:
     """Remove local files once they are stored, unless they have changed meanwhile."""
-    from dfs.transfer.put_plan import scan
     from dfs.transfer.real_local_disk import LOCAL_DISK
+    from dfs.transfer.stores.local import scan
 
     def look() -> set[tuple[str, int, int]]:
         found = (entry for source in sources for entry in scan(LOCAL_DISK, source))

@@ -32,7 +32,7 @@ from dfs.protocol import paths
 from dfs.protocol.errors import InvalidArgument, IsAFolder, NotAFolder, NotFound
 from dfs.protocol.messages.files import IfExists, Status
 from dfs.transfer.progress import Progress
-from dfs.transfer.snapshots import clone
+from dfs.transfer.snapshots import copy_by_snapshot
 
 _URL = re.compile(r"dfs://(?:([^/]*:\d+)(?=/|$))?(.*)", re.DOTALL)
 _CACHING = ("cache_type", "cache_options", "block_size")
@@ -250,7 +250,8 @@ class CairnFileSystem(AbstractFileSystem):  # type: ignore[misc]
         if (status := native.stat(source, exact=False)).is_folder:
             native.mkdir(target)
         elif source != target:
-            native.run(clone(native.client, [status], target, into=False, overwrite=True))
+            work = copy_by_snapshot(native.client, [status], target, into=False, overwrite=True)
+            native.run(work)
 
     def touch(self, path: str, truncate: bool = True, **kwargs: Any) -> None:
         if truncate:

@@ -1,4 +1,4 @@
-"""The port through which put and get reach the user's own files, so the simulator can run them.
+"""The port through which copies reach the user's own files, so that the simulator can run them.
 
 `real_local_disk.py` is its adapter for the machine's disks. Failures are the usual `OSError`s.
 """
@@ -16,7 +16,7 @@ from dfs.protocol.ports import File
 P = ParamSpec("P")
 T = TypeVar("T")
 
-SCRATCH_PREFIX = ".dfs-"  # Of the name that a file or folder has until it is whole.
+SCRATCH_PREFIX = ".dfs-"  # How the name of a file or folder begins until it is whole.
 
 
 class SourceFile(File, Protocol):
@@ -30,12 +30,14 @@ class ScratchFile(File, Protocol):
     """A new file. It may have no name until `keep`, so that even kill -9 leaves nothing behind."""
 
     def keep(self) -> None:
-        """See that it has the name that it was created with, and so outlasts `close`."""
+        """Give it the name that it was created with, so that it still exists after `close`."""
 
 
 class LocalDisk(Protocol):
+    """The file system of the user's machine. All its methods but `run` block."""
+
     async def run(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """Do blocking work away from the event loop. Even if cancelled, this outlasts the work."""
+        """Do blocking work away from the event loop. If cancelled, it still waits for the work."""
 
     def stat(self, path: Path | str, *, follow_links: bool = True) -> os.stat_result: ...
     def names(self, folder: str) -> list[str]: ...
@@ -46,25 +48,33 @@ class LocalDisk(Protocol):
 
     def make_folder(self, path: Path, *, exist_ok: bool) -> None: ...
     def rename(self, path: Path, new_path: Path) -> None:
-        """A file at the new path is replaced."""
+        """Rename a file or folder. A file at the new path is replaced."""
 
     def discard(self, path: Path) -> None:
         """Remove a scratch file or folder, as far as it is there and can be removed."""
 
 
-def kind_of(local: LocalDisk, path: Path, *, follow_links: bool = True) -> int | None:
-    """What is at a path, such as `stat.S_IFDIR`, or None if nothing is."""
+def stat_or_none(
+    disk: LocalDisk, path: Path | str, *, follow_links: bool = True
+) -> os.stat_result | None:
+    """Like `stat`, with None if nothing is at the path. Any other failure is raised."""
     try:
-        return stat.S_IFMT(local.stat(path, follow_links=follow_links).st_mode)
+        return disk.stat(path, follow_links=follow_links)
     except OSError as error:
         if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
             return None
         raise
 
 
+def kind_of(disk: LocalDisk, path: Path | str, *, follow_links: bool = True) -> int | None:
+    """What is at a path, such as `stat.S_IFDIR`, or None if nothing is."""
+    info = stat_or_none(disk, path, follow_links=follow_links)
+    return None if info is None else stat.S_IFMT(info.st_mode)
+
+
 @contextlib.contextmanager
 def naming_local(path: Path | str) -> Iterator[None]:
-    """See that an error of the local disk says which file it is about.
+    """Make an error of the local disk name `path`, unless it names a file of the user's already.
 
     A failed write or close names no file, and a scratch name means nothing to the user.
     """

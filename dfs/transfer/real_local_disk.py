@@ -23,7 +23,7 @@ class _SourceFile(RealFile):
 
 
 class _ScratchFile(RealFile):
-    """On most Linux file systems a file can start without a name. Elsewhere it has one at once."""
+    """A new file, which has no name until `keep` where Linux's O_TMPFILE allows it."""
 
     def __init__(self, path: Path, mode: int) -> None:
         self._path = path
@@ -36,8 +36,9 @@ class _ScratchFile(RealFile):
             super().__init__(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode)
 
     def write(self, offset: int, data: Bytes) -> None:
-        """Linux lets one thread at a time write to a file, and in a virtual machine most of that
-        time can go to getting fresh pages. Reading ahead in the hole gets them without a turn."""
+        # Linux lets only one thread at a time write to a file, and in a virtual machine most of
+        # that time can go to getting fresh memory pages. Asking it to read ahead in the hole gets
+        # the pages before this thread takes its turn.
         if sys.platform == "linux":
             os.posix_fadvise(self.descriptor, offset, len(data), os.POSIX_FADV_WILLNEED)
         super().write(offset, data)
@@ -47,7 +48,7 @@ class _ScratchFile(RealFile):
             try:
                 with contextlib.closing(RealFile("/proc/self/fd")) as ours:
                     os.link(str(self.descriptor), self._path, src_dir_fd=ours.descriptor)
-            except OSError as error:  # It would name the descriptor, not the file.
+            except OSError as error:  # This error names the descriptor, not the file.
                 raise OSError(error.errno, error.strerror, str(self._path)) from error
 
 
@@ -56,7 +57,7 @@ def _can_link_descriptors() -> bool:
 
 
 class RealLocalDisk:
-    """Where a call is made for each of many files, it spares itself the cost of a `Path`."""
+    """The `LocalDisk` port for real. It avoids `Path`, which is slow, where a scan would pay."""
 
     async def run(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         return await in_thread(functools.partial(work, *args, **kwargs))

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from dfs.protocol import paths
 from dfs.protocol.sizes import format_size
-from dfs.transfer.stores import Entry, remote
+from dfs.transfer.stores.remote import remote_store
+from dfs.transfer.stores.store import StoreEntry
 from mapreduce.errors import InvalidJob
 from mapreduce.protocol.spec import MAX_SHIPPED_BYTES
 
@@ -19,7 +20,7 @@ class RemotePath:
 
     def __init__(self, url: str) -> None:
         self._url = url
-        self._store = remote(url)
+        self._store = remote_store(url)
         self.entry = self._store.find(self._store.top)
 
     def contents(self, suffix: str = "") -> Iterator[tuple[str, bytes]]:
@@ -39,7 +40,7 @@ class RemotePath:
             (target / name).write_bytes(data)
 
 
-def _name_within(top: Entry, file: Entry) -> str:
+def _name_within(top: StoreEntry, file: StoreEntry) -> str:
     """A key can be any text, and one such as `../x` is refused here."""
     return "/".join(paths.split(file.path.removeprefix(top.path) or "/"))
 

@@ -7,9 +7,8 @@ from pathlib import Path
 from dfs.client.client import Client
 from dfs.protocol import paths
 from dfs.protocol.errors import Damaged, DfsError, InvalidArgument, NotFound
-from dfs.transfer.get import Get, plan_get
-from dfs.transfer.put import Put
-from dfs.transfer.put_plan import plan_put
+from dfs.transfer.commands import get_local, put_local
+from dfs.transfer.options import CopyOptions
 from simulator.workloads.history import Operation, Tree
 from simulator.world.local_disk import LocalFault, SimLocalDisk
 
@@ -83,10 +82,8 @@ async def _put(client: Client, op: Operation, fault: LocalFault | None) -> None:
     is_folder = "" not in op.tree
     target = paths.parent(op.path) if is_folder else op.path
     with _checking_local_disk(local, source), uploading():
-        plan = await plan_put(
-            client, local, [Path(source)], target, into=is_folder, overwrite=op.kind == "put"
-        )
-        await Put(client, local, None, None, lambda size: None).run(plan)
+        options = CopyOptions(overwrite=op.kind == "put")
+        await put_local(client, local, [Path(source)], target, options, into=is_folder)
 
 
 async def _get(client: Client, path: str, fault: LocalFault | None) -> Tree:
@@ -95,10 +92,7 @@ async def _get(client: Client, path: str, fault: LocalFault | None) -> Tree:
     local = SimLocalDisk({target: b"older"} if overwrite else {}, fault)
     local.make_folder(Path(LOCAL_FOLDER), exist_ok=True)
     with _checking_local_disk(local, target), as_no_effect(NotFound):
-        plans = await plan_get(
-            client, local, [source], Path(target), into=False, overwrite=overwrite
-        )
-        await Get(client, local, overwrite, lambda size: None).run(plans)
+        await get_local(client, local, [source], Path(target), CopyOptions(overwrite), into=False)
     return {name.removeprefix(target): bytes(data) for name, data in local.files.items()}
 
 

@@ -19,7 +19,7 @@ from cli.shared.output import shown_size
 from cli.shell.hadoop import FS_COMMANDS, from_fs_shell, from_program
 from dfs.client.discovery import user_name
 from dfs.protocol.errors import DfsError, InvalidArgument
-from dfs.transfer import put
+from dfs.transfer import engine
 from tests.support import DFS, MIB
 
 
@@ -188,8 +188,10 @@ def test_a_move_removes_only_what_has_been_stored(hdfs, tmp_path, monkeypatch):
     hdfs("-moveFromLocal d @", code=1)
     hdfs("-moveFromLocal . @/here", code=1)
     with monkeypatch.context() as patched:
-        run = put.Put.run
-        patched.setattr(put.Put, "run", lambda *args: (tmp_path / "d/late").touch() or run(*args))
+        run = engine.carry_out
+        patched.setattr(
+            engine, "carry_out", lambda *args: (tmp_path / "d/late").touch() or run(*args)
+        )
         assert "nothing was removed" in hdfs("-moveFromLocal d @/first", code=1)
     hdfs("-moveFromLocal d @/second")
     assert (hdfs("-ls -C @/second"), os.listdir()) == ("@/second/late\n@/second/x\n", [])  # noqa: PTH208

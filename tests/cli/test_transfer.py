@@ -12,9 +12,10 @@ import pytest
 
 import dfs
 from dfs.protocol.messages.cluster import GetClusterStatus
-from dfs.protocol.messages.files import AbortUpload, Status
+from dfs.protocol.messages.files import AbortUpload
 from dfs.transfer import real_local_disk
-from dfs.transfer.get import Plan
+from dfs.transfer.stores.cluster import ClusterStore
+from dfs.transfer.stores.store import StoreEntry
 from tests.support import MIB, noise, wait_for
 
 TREE = {
@@ -161,9 +162,16 @@ def test_no_name_or_link_leads_get_outside_its_target(fs, root, tmp_path):
         fs.get(f"{root}/d", target, overwrite=True)
     fs.get(f"{root}/e", target, overwrite=True)
     assert (read_tree(outside), read_tree(target / "e")) == ({"a": b"old"}, {"a": b"new"})
-    forged = Status(f"{root}/../../escape", "file", 0, 1, 1, 0, "", 0, 0)
-    with pytest.raises(dfs.InvalidArgument):
-        Plan(fs.stat(root), [], target).local(forged, target)
+
+
+def test_no_name_from_the_namenode_leads_get_outside_its_target(fs, root, tmp_path, monkeypatch):
+    async def forged(store, top):
+        return [StoreEntry(f"{root}/../escape", False)]
+
+    monkeypatch.setattr(ClusterStore, "list_tree", forged)
+    with pytest.raises(dfs.InvalidArgument, match="escape"):
+        fs.get(root, tmp_path / "out")
+    assert list(tmp_path.iterdir()) == []
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])

@@ -10,7 +10,10 @@ import pytest
 from boto3.s3.transfer import TransferConfig
 
 import dfs
-from dfs.transfer import stores
+from dfs.transfer.stores.cluster import ClusterStore
+from dfs.transfer.stores.remote import S3Store
+from dfs.transfer.stores.store import PIECE_BYTES
+from dfs.transfer.writers.remote import S3Writer
 from tests.cli.test_transfer import TREE
 from tests.clients.s3 import bucket, s3_server  # noqa: F401
 from tests.support import MIB, noise, serving
@@ -118,12 +121,12 @@ def test_what_is_missing_is_named_and_no_bucket_is_made(fs, root, s3):
 
 
 def test_a_source_that_fails_halfway_leaves_no_object_and_no_parts(fs, root, s3, monkeypatch):
-    def failing(store, entry):
-        yield bytes(stores.PIECE_BYTES)
+    async def failing(store, entry):
+        yield bytes(PIECE_BYTES)
         raise dfs.Damaged("lost")
 
     fs.write_bytes(f"{root}/big", bytes(9 * MIB))
-    monkeypatch.setattr(stores.Cairn, "read", failing)
+    monkeypatch.setattr(ClusterStore, "read_pieces", failing)
     with pytest.raises(dfs.Damaged):
         fs.copy(f"{root}/big", f"{s3.url}/big")
     assert s3.keys() == []
@@ -132,17 +135,15 @@ def test_a_source_that_fails_halfway_leaves_no_object_and_no_parts(fs, root, s3,
 
 def test_bytes_that_are_changed_on_the_way_are_found_out(fs, root, s3, monkeypatch):
     fs.write_bytes(f"{root}/a", b"right")
-    write, replies = stores.S3.write, iter([b"wrong", b"other"])
-    monkeypatch.setattr(
-        stores.S3,
-        "write",
-        lambda store, path, size, pieces, force: write(
-            store, path, size, (piece.upper() for piece in pieces), force
-        ),
-    )
+    write, replies = S3Writer.write_stream, iter([b"wrong", b"other"])
+
+    def spoiling(writer, file, pieces):
+        return write(writer, file, (piece.upper() async for piece in pieces))
+
+    monkeypatch.setattr(S3Writer, "write_stream", spoiling)
     with pytest.raises(dfs.Damaged, match="is not what was sent"):
         fs.copy(f"{root}/a", f"{s3.url}/a")
-    monkeypatch.setattr(stores.S3, "read", lambda store, entry: [next(replies)])
+    monkeypatch.setattr(S3Store, "read", lambda store, entry: (one for one in [next(replies)]))
     with pytest.raises(dfs.DfsError, match="changed while it was being read"):
         fs.copy(f"{s3.url}/a", f"{root}/b")
     assert not fs.exists(f"{root}/b")

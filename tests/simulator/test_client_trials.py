@@ -3,16 +3,16 @@
 import pytest
 
 from dfs.client.uploads import Upload
-from dfs.transfer.drafts import Draft
+from dfs.transfer.partial_files import PartialFile
 from simulator.trials.files import run_trial
 
 
 def name_a_file_before_closing_it(patch):
-    patch(Draft, "publish", lambda draft, overwrite: draft._local.rename(*ends(draft)))
+    patch(PartialFile, "publish", lambda file, overwrite: file._disk.rename(*ends(file)))
 
 
-def ends(draft):
-    return draft._scratch, draft._target
+def ends(file):
+    return file._scratch, file._target
 
 
 def keep_written_chunks_secret(patch):

@@ -14,8 +14,10 @@ from dfs.filesystem import FileSystem
 from dfs.protocol import paths
 from dfs.protocol.errors import DfsError, without_password
 from dfs.protocol.sizes import format_size
-from dfs.transfer import stores
-from dfs.transfer.copies import Copy, Item
+from dfs.transfer.engine import copy_trees
+from dfs.transfer.options import CopyOptions
+from dfs.transfer.plan import CopyItem
+from dfs.transfer.stores.cluster import ClusterStore
 from mapreduce.job import Job
 from mapreduce.protocol.spec import InputFile, JobStatus, SideFile, Submission
 from mapreduce.submit.engines.interface import Engine
@@ -92,11 +94,12 @@ class StagingEngine:
         items = {}
         for number, url in enumerate(urls, start=len(self._copies)):
             place = f"{self._upload.folder}/inputs/{number}"
-            items[url] = Item(*self.storage.found[url], place)
+            items[url] = CopyItem(*self.storage.found[url], place)
         size = format_size(sum(item.entry.size for item in items.values()))
         self._say(f"Copying {size} into the cluster.")
-        Copy(fs, stores.Cairn(fs), overwrite=False).run(list(items.values()))
-        self._copies |= {url: item.place for url, item in items.items()}
+        tops = list(items.values())
+        fs.run(copy_trees(tops, ClusterStore(fs.client), CopyOptions(resumable=True)))
+        self._copies |= {url: item.target_path for url, item in items.items()}
 
     def _deliver(self, result: str, url: str) -> None:
         url = url.rstrip("/")  # With a slash, the result would go into it.

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import IO, NamedTuple, Protocol
 
+from dfs.client.tree_walk import TreeWalk
 from dfs.protocol import paths
 from dfs.protocol.errors import InvalidArgument, IsAFolder, NotFound
 from dfs.protocol.messages.chunks import MAX_CHUNK_BYTES
@@ -55,14 +56,15 @@ def list_inputs(storage: Storage, names: Iterable[str], *, recursive: bool = Tru
             elif _holds_data(storage, entry):
                 passed_over.append(entry.path + "/" * entry.is_folder)
 
-    def files_in(entry: InputEntry, depth: int) -> Iterator[InputEntry]:
-        if not entry.is_folder:
-            yield entry
-        elif depth and not recursive:
-            raise IsAFolder(f"Not a file: {entry.path}; name it as an input of its own")
-        else:
-            for child in visible(storage.children(entry.path)):
-                yield from files_in(child, depth + 1)
+    def files_in(top: InputEntry) -> Iterator[InputEntry]:
+        walk = TreeWalk([top])
+        for entry in walk:
+            if not entry.is_folder:
+                yield entry
+            elif recursive or entry is top:
+                walk.visit_next(visible(storage.children(entry.path)))
+            else:
+                raise IsAFolder(f"Not a file: {entry.path}; name it as an input of its own")
 
     files: list[InputEntry] = []
     for name in names:
@@ -76,7 +78,7 @@ def list_inputs(storage: Storage, names: Iterable[str], *, recursive: bool = Tru
             if hidden := passed_over[before:]:
                 advice = f"{hidden[0]} is hidden or half copied, and is read only if named in full"
             raise NotFound(f"{name}: no such input; {advice}")
-        files += (file for entry in entries for file in files_in(entry, 0))
+        files += (file for entry in entries for file in files_in(entry))
     named = {file.path for file in files}
     listing = Listing(files, [path for path in dict.fromkeys(passed_over) if path not in named])
     if listing.passed_over and not any(file.size for file in files):

@@ -7,7 +7,9 @@ from typing import IO, TYPE_CHECKING, NamedTuple
 
 from dfs.protocol import paths
 from dfs.protocol.errors import AccessDenied, InvalidArgument, NotFound, without_password
-from dfs.transfer import stores
+from dfs.transfer.stores.remote import S3Store
+from dfs.transfer.stores.store import ExternalStore, StoreEntry
+from dfs.transfer.stores.urls import open_url
 from mapreduce.submit.storage.listing import InputEntry, Storage
 from mapreduce.task.inputs.files import as_file
 
@@ -16,8 +18,8 @@ if TYPE_CHECKING:
 
 
 class Found(NamedTuple):
-    store: stores.Store
-    entry: stores.Entry
+    store: ExternalStore
+    entry: StoreEntry
 
 
 class UrlStorage:
@@ -43,14 +45,14 @@ class UrlStorage:
     def literal(self, path: str) -> InputEntry | None:
         if not paths.is_foreign(path):
             return self._inner.literal(path)
-        store, top = stores.locate(self._fs, path)
+        store, top = open_url(path)
         entry = store.find(top)
         return entry and self._noted(_prefix(path, top) + entry.path, Found(store, entry))
 
     def matches(self, pattern: str) -> list[InputEntry]:
         if not paths.is_foreign(pattern):
             return self._inner.matches(pattern)
-        store, top = stores.locate(self._fs, pattern)
+        store, top = open_url(pattern)
         prefix = _prefix(pattern, top)
         return [self._noted(prefix + entry.path, Found(store, entry)) for entry in store.glob(top)]
 
@@ -77,11 +79,11 @@ class UrlStorage:
         """Asked only of an output, whose bucket had better be missed before the job than after."""
         if not paths.is_foreign(path):
             return self._inner.exists(path)
-        store, top = stores.locate(self._fs, path)
+        store, top = open_url(path)
         if store.find(top):
             return True
         with contextlib.suppress(AccessDenied):  # A key may be good for only part of a bucket.
-            if isinstance(store, stores.S3) and not store.find(bucket := top.partition("/")[0]):
+            if isinstance(store, S3Store) and not store.find(bucket := top.partition("/")[0]):
                 raise NotFound(f"{path}: there is no bucket {bucket}; make it first")
         return False
 

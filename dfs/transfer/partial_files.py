@@ -16,37 +16,41 @@ if TYPE_CHECKING:
 
 
 def scratch_beside(path: Path) -> Path:
+    """An unused name in the same folder, from which a rename to `path` is atomic."""
     return path.with_name(f"{SCRATCH_PREFIX}{secrets.token_hex(8)}.part")
 
 
-class Draft:
-    """A file on its way to `target`. Closing it without `publish` leaves nothing behind."""
+class PartialFile:
+    """A new file that replaces `target` at `publish`. Closing it before that leaves nothing."""
 
-    def __init__(self, local: LocalDisk, target: Path) -> None:
-        self._local = local
+    def __init__(self, disk: LocalDisk, target: Path) -> None:
+        self._disk = disk
         self._target = target
         self._scratch = scratch_beside(target)
-        self.file = local.create(self._scratch, like=target)  # A private file stays private.
+        self.file = disk.create(self._scratch, like=target)  # A private file stays private.
         self._is_open = True
 
     def publish(self, *, overwrite: bool) -> None:
-        """Close the file, and only then name it: on NFS or under a quota, it is the close that
-        reports a failed write."""
+        """Give the finished file its name.
+
+        It is closed first, since on NFS or under a quota it is the close that reports a failed
+        write.
+        """
         if overwrite and self._is_target_taken():
             self.file.sync()  # Otherwise a power cut could take both the old and the new.
         self.file.keep()
         self._close_file()
         if not overwrite and self._is_target_taken():
             raise AlreadyExists.unless_forced(self._target)
-        self._local.rename(self._scratch, self._target)
+        self._disk.rename(self._scratch, self._target)
 
     def close(self) -> None:
         with contextlib.suppress(OSError):  # If it is still open, its bytes are not wanted.
             self._close_file()
-        self._local.discard(self._scratch)
+        self._disk.discard(self._scratch)
 
     def _is_target_taken(self) -> bool:
-        return kind_of(self._local, self._target, follow_links=False) is not None
+        return kind_of(self._disk, self._target, follow_links=False) is not None
 
     def _close_file(self) -> None:
         if self._is_open:
@@ -55,12 +59,12 @@ class Draft:
 
 
 @contextlib.contextmanager
-def whole_file(local: LocalDisk, target: Path, *, overwrite: bool) -> Iterator[IO[bytes]]:
-    """A draft to write like any open file. It is published if the block ends without an error."""
-    with naming_local(target), contextlib.closing(Draft(local, target)) as draft:
-        with io.BufferedWriter(_Appending(draft.file)) as output:
+def whole_file(disk: LocalDisk, target: Path, *, overwrite: bool) -> Iterator[IO[bytes]]:
+    """Open a `PartialFile` as an ordinary file. It is published if the block ends normally."""
+    with naming_local(target), contextlib.closing(PartialFile(disk, target)) as partial:
+        with io.BufferedWriter(_Appending(partial.file)) as output:
             yield output
-        draft.publish(overwrite=overwrite)
+        partial.publish(overwrite=overwrite)
 
 
 class _Appending(io.RawIOBase):

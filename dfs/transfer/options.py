@@ -1,0 +1,23 @@
+"""What the caller of a copy can choose."""
+
+from typing import NamedTuple
+
+from dfs.transfer.progress import Progress
+
+
+class CopyOptions(NamedTuple):
+    """How a copy behaves.
+
+    By default, a copy refuses whatever it can before it moves a byte, and its files appear
+    together: all at once in the cluster, and each new folder at once on a local disk.
+
+    A `resumable` copy, as `--resume` and `cp` with a URL make, can be repeated until it is
+    complete. Its files appear one by one, and each is verified. It skips those that are already
+    there with the same bytes, and names what it could not copy only at the end.
+    """
+
+    overwrite: bool = False
+    resumable: bool = False
+    progress: Progress | None = None
+    replication: int | None = None  # This and the next are for new files in the cluster.
+    chunk_size: int | None = None
