@@ -163,8 +163,8 @@ async def test_a_shadow_that_fell_behind_the_checkpoints_loads_afresh(sim):
     assert [await contents(client, f"/{name}") for name in "abc"] == [b"a", b"b", b"c"]
 
 
-@pytest.mark.parametrize("witness", ["nn1", "nn2", "nn2, to a new nn1"])
-async def test_a_database_rolled_back_under_running_namenodes_is_noticed(sim, witness):
+@pytest.mark.parametrize("noticed_by", ["nn1", "nn2", "nn2, to a new nn1"])
+async def test_a_database_rolled_back_under_running_namenodes_is_noticed(sim, noticed_by):
     """As when PostgreSQL fails over to a standby that lags. No chunkserver has heard of the end."""
     client = await up(sim, shadows=1)
     await client.write("/kept", b"one")
@@ -175,8 +175,8 @@ async def test_a_database_rolled_back_under_running_namenodes_is_noticed(sim, wi
     sim.context.log.record(FolderMade("/lost", "someone", parents=False))
     await asyncio.sleep(0.5)
     vars(sim.database).update(vars(older))
-    sim.kill("nn2" if witness == "nn1" else "nn1")
-    if "new" in witness:
+    sim.kill("nn2" if noticed_by == "nn1" else "nn1")
+    if "new" in noticed_by:
         sim.start("nn1")
     await sim.until(lambda: has_warnings(client), "the rollback to be noticed", seconds=10)
     assert [status.path for status in await client.listdir("/")] == ["/kept"]

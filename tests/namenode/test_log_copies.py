@@ -42,17 +42,17 @@ async def test_every_answer_finds_the_change_synced_on_two_racks(sim):
             await asyncio.sleep(sim.timers.suspect_after_seconds)
 
 
-@pytest.mark.parametrize("also_lost", ["nothing", "a keeper's disk", "a keeper's machine"])
+@pytest.mark.parametrize("also_lost", ["nothing", "a copy's disk", "a copy's machine"])
 async def test_files_just_written_outlive_the_namenodes_disk(sim, also_lost):
     client = await up(sim)
     await asyncio.gather(*(client.write(f"/{n:03}", b"%d" % n) for n in range(30)))
-    keeper = next(iter(copies(sim)))
-    if also_lost == "a keeper's disk":
-        sim.cut_power(keeper)
-        sim.machines[keeper].platter = Platter(sim.rng)
+    server = next(iter(copies(sim)))
+    if also_lost == "a copy's disk":
+        sim.cut_power(server)
+        sim.machines[server].platter = Platter(sim.rng)
     await lose_the_database(sim)
-    if also_lost == "a keeper's machine":
-        sim.cut_power(keeper)
+    if also_lost == "a copy's machine":
+        sim.cut_power(server)
     assert (await restore(client)).doubt == ""
     assert await names(client) == [f"/{n:03}" for n in range(30)]
     assert await contents(client, "/029") == b"29"
@@ -61,7 +61,7 @@ async def test_files_just_written_outlive_the_namenodes_disk(sim, also_lost):
 
 
 @pytest.mark.parametrize("how", ["away", "wiped", "rotten"])
-async def test_two_servers_that_cannot_vouch_leave_a_doubt(sim, how):
+async def test_two_servers_that_cannot_be_read_leave_a_doubt(sim, how):
     client = await up(sim)
     await client.write("/a", b"data")
     await asyncio.sleep(1)
@@ -98,8 +98,8 @@ async def test_changes_go_on_while_copies_are_redrafted_after_a_checkpoint(sim, 
     client, write_draft = await up(sim, servers=2), LogCopyWriter._write_draft
     await client.mkdir("/first")
 
-    async def slowly(feed):
-        draft = await write_draft(feed)
+    async def slowly(writer):
+        draft = await write_draft(writer)
         await asyncio.sleep(5)
         return draft
 
@@ -169,7 +169,7 @@ async def test_a_database_that_has_lost_its_very_last_change_is_noticed(sim):
     assert "older copy" in (await describe(client)).warnings[0]
 
 
-async def test_one_server_alone_cannot_vouch_for_the_end(sim):
+async def test_one_server_alone_cannot_prove_the_end(sim):
     client = await up(sim, servers=2)
     await client.write("/a", b"data")
     sim.kill("cs2")
@@ -194,7 +194,7 @@ async def test_after_restarts_changes_wait_for_no_draft_and_can_be_restored(sim,
     client = await up(sim, servers=6)
     await client.mkdir("/0")
     await asyncio.sleep(1)
-    monkeypatch.setattr(LogCopyWriter, "_write_draft", lambda feed: asyncio.Event().wait())
+    monkeypatch.setattr(LogCopyWriter, "_write_draft", lambda writer: asyncio.Event().wait())
     for number in range(1, 4):
         await restart_namenode(sim)
         await client.mkdir(f"/{number}")

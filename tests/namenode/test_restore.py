@@ -240,7 +240,7 @@ async def test_a_rebuilt_host_and_a_busy_client_do_not_found_a_new_cluster(sim, 
     assert (await describe(client)).foreign_servers == []
 
 
-async def test_during_a_hold_an_open_file_is_read_and_not_changed(sim):
+async def test_in_safe_mode_an_open_file_is_read_and_not_changed(sim):
     client = await up(sim)
     for _ in range(4):
         await client.record_append("/log", b"one ")
@@ -320,7 +320,7 @@ async def test_a_shadow_on_a_new_database_does_not_say_there_are_no_files(sim):
         await names(client)
 
 
-async def test_during_a_hold_an_open_chunk_out_of_reach_is_an_error_and_not_empty(sim):
+async def test_in_safe_mode_an_open_chunk_out_of_reach_is_an_error_and_not_empty(sim):
     client = await up(sim, servers=5)
     await client.record_append("/log", b"one ")
     holders = [peer.id for peer in (await client.locate("/log")).chunks[0].replicas]

@@ -35,7 +35,7 @@ async def test_concurrent_writes_do_not_mingle_and_none_is_lost(sim):
     assert list(on_disk(sim, chunk.handle).values()) == [data] * 3
 
 
-async def test_the_copy_is_made_on_the_same_servers_and_the_old_chunk_lingers(sim):
+async def test_the_copy_is_made_on_the_same_servers_and_the_old_chunk_is_kept(sim):
     client = await up(sim, servers=8)
     await client.write("/a", noise(CHUNK))
     before = await client.locate("/a")
