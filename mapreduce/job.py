@@ -127,4 +127,4 @@ def only_sorts_lines(job: type[Job]) -> bool:
     as_lines = job.takes_bytes and job.input_format == job.output_format == "lines"
     mapping = defines(job, "setup", "teardown", "mapper", "block_mapper", "batch_mapper")
     reducing = defines(job, "fold", "combiner", "order_by", "reducer", "output_name")
-    return as_lines and job.total_order and not (mapping or reducing)
+    return as_lines and job.total_order and not (mapping or reducing or job.steps)

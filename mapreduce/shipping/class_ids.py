@@ -17,12 +17,14 @@ _ids: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
 
 
 def id_of(definition: type | FunctionType) -> str:
+    """The id that stands for a class or a function in pickles. The first call makes it up."""
     if definition not in _ids:
         adopt({f"{definition.__qualname__} {os.urandom(16).hex()}": definition})
     return _ids[definition]
 
 
 def adopt(definitions: dict[str, Any]) -> None:
+    """Learn which definition each of these ids stands for."""
     _by_id.update(definitions)
     _ids.update({definition: id for id, definition in definitions.items()})
 
@@ -37,6 +39,7 @@ def with_id(id: str) -> Any:
 
 
 def is_found_by_name(definition: type | FunctionType) -> bool:
+    """Whether pickle could find the definition by its module and its name."""
     place: Any = sys.modules.get(definition.__module__)
     for name in definition.__qualname__.split("."):
         place = getattr(place, "__dict__", {}).get(name)
@@ -44,6 +47,8 @@ def is_found_by_name(definition: type | FunctionType) -> bool:
 
 
 class PicklerWithIds(pickle.Pickler):
+    """Pickles an id in place of each class or function that cannot be found by name."""
+
     def reducer_override(self, value: Any) -> Any:
         if not isinstance(value, type | FunctionType) or value.__module__ == "builtins":
             return NotImplemented

@@ -39,6 +39,7 @@ def variables_set(variables: Mapping[str, str]) -> Iterator[None]:
 
 
 def set_variables(variables: Mapping[str, str | None]) -> None:
+    """Set environment variables. A value of None removes one."""
     for name, value in variables.items():
         if value is None:
             os.environ.pop(name, None)
@@ -49,7 +50,7 @@ def set_variables(variables: Mapping[str, str | None]) -> None:
 
 
 def read_at_start(variables: Mapping[str, str]) -> dict[str, str]:
-    """Those that would come too late for a process that is forked with its libraries loaded."""
+    """The variables that are read when Python or a library loads, and so need a new process."""
     return {name: value for name, value in variables.items() if _READ_AT_START.fullmatch(name)}
 
 
@@ -58,7 +59,7 @@ def describes_the_machine(name: str) -> bool:
 
 
 def digests() -> dict[str, bytes]:
-    """What stands in a task for the variables of this process."""
+    """A digest of each of this process's variables, for a task to compare with its own."""
     return {
         name: _digest(name, value)
         for name, value in os.environ.items()

@@ -51,7 +51,7 @@ def settings(seeded: list[Any]) -> Iterator[DeferredCall]:
 
 
 def assign(module: str, name: str, value: object) -> None:
-    """A library that only the submitter uses may be missing here, and then needs no setting."""
+    """Set an attribute of a library. One that only the submitter has installed is passed over."""
     with contextlib.suppress(ModuleNotFoundError):
         setattr(importlib.import_module(module), name, value)
 
@@ -71,7 +71,7 @@ def _set_csv_up(field_size_limit: int, dialects: dict[str, dict[str, Any]]) -> N
 
 
 def _logger(logger: logging.Logger) -> DeferredCall:
-    """Its level, and its handlers that print. In a task, they print to the attempt's log."""
+    """A call that sets a logger's level and printing handlers. In a task they print to its log."""
     printing = [
         (handler.level, handler.formatter if type(handler.formatter) is logging.Formatter else None)
         for handler in logger.handlers

@@ -1,7 +1,8 @@
-"""Finding a user's job class, and the helper modules that must travel with it.
+"""Loading a user's file, and finding the helper modules that must travel with it.
 
 A job's file is loaded under a private name, and its folder never goes to the front of `sys.path`,
-so a file called `mapreduce.py` or `queue.py` cannot stand in for a module that Cairn needs.
+so a file called `mapreduce.py` or `queue.py` cannot stand in for a module that Cairn needs. The
+helpers that the job imports do win, for as long as it is loaded, so its `cli.py` is its own.
 """
 
 import ast
@@ -37,8 +38,9 @@ def shipped_module(name: str, files: Path) -> Iterator[ModuleType]:
             yield module
 
 
-def load_file(path: Path) -> ModuleType:
-    module = sys.modules[PRIVATE_NAME] = ModuleType(PRIVATE_NAME)
+def load_file(path: Path, name: str = PRIVATE_NAME) -> ModuleType:
+    """Run a user's file as a module of this name, whatever the file is called."""
+    module = sys.modules[name] = ModuleType(name)
     module.__file__ = str(path)
     with _loading(path.name):
         exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
@@ -55,7 +57,7 @@ def _loading(name: str) -> Iterator[None]:
 
 
 def unpickled(body: bytes, module_then: str, module_now: str) -> Any:
-    """Unpickle what may hold the user's classes, whose module has another name in tasks."""
+    """Unpickle something whose classes were in a module that now has another name."""
 
     class Renaming(pickle.Unpickler):
         def find_class(self, module: str, name: str) -> Any:
@@ -85,16 +87,25 @@ def helpers_of(path: Path, home: Path | None = None) -> list[Path]:
 
 
 def sources_in(helper: Path) -> list[Path]:
+    """The Python files of a module or a package."""
     return sorted(helper.rglob("*.py")) if helper.is_dir() else [helper]
 
 
 def imported_names(source: Path) -> Iterator[str]:
-    with contextlib.suppress(SyntaxError, ValueError):  # Importing it will say so, if anyone does.
-        for node in ast.walk(ast.parse(source.read_bytes())):
-            if isinstance(node, ast.Import):
-                yield from (alias.name.partition(".")[0] for alias in node.names)
-            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-                yield node.module.partition(".")[0]
+    """The top-level modules that a file's import statements name."""
+    for node in syntax_nodes(source):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.partition(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            yield node.module.partition(".")[0]
+
+
+def syntax_nodes(source: Path) -> list[ast.AST]:
+    """Every node of a file's syntax tree. One that does not parse has none, and fails on import."""
+    try:
+        return list(ast.walk(ast.parse(source.read_bytes())))
+    except (SyntaxError, ValueError):
+        return []
 
 
 @contextlib.contextmanager

@@ -55,7 +55,7 @@ def libraries_beside(job_module: str) -> list[Path]:
 
 
 def _import_name(name: str) -> str:
-    """`python -m shop.report` runs as `__main__`, and is part of `shop` all the same."""
+    """The name by which a module is imported: `shop.report` for `python -m shop.report`."""
     spec = getattr(sys.modules.get(name), "__spec__", None)
     return spec.name if spec and spec.parent else name
 
@@ -68,7 +68,7 @@ def _root(module: ModuleType) -> Path | None:
 
 @functools.cache
 def _is_library(root: Path) -> bool:
-    """Compiled code cannot go by value, so it counts as a library wherever it lies."""
+    """Whether workers must have it installed. Compiled code cannot go by value, so it counts."""
     return str(root).startswith(_STANDARD_LIBRARY) or _is_installed(root) or _is_compiled(root)
 
 

@@ -25,7 +25,7 @@ from mapreduce.protocol.spec import MAX_SHIPPED_BYTES
 from mapreduce.shipping.class_ids import is_found_by_name
 from mapreduce.shipping.libraries import shared_objects
 from mapreduce.shipping.loading import PRIVATE_NAME
-from mapreduce.shipping.rebuilding import DeferredCall, faithful, instance
+from mapreduce.shipping.rebuilding import DeferredCall, class_recipe, instance_recipe
 from mapreduce.shipping.receiving import module_named
 
 _CACHED_FUNCTION = type(functools.cache(print))
@@ -35,7 +35,7 @@ _registering = threading.Lock()
 
 
 class TooLarge(Exception):
-    pass
+    """The job's pickles have outgrown what may travel with it."""
 
 
 class _BoundedBuffer(io.BytesIO):
@@ -62,7 +62,7 @@ def by_value(names: list[str]) -> Iterator[None]:
 
 
 class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Keeps a record of the code that it has pickled. `own` is what `own_modules` returned."""
+    """Pickles a job by value, and records the code it meets. `own` comes from `own_modules`."""
 
     def __init__(self, own: dict[str, Path | None]) -> None:
         self.buffer = _BoundedBuffer()
@@ -88,6 +88,7 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
         return DeferredCall(module_named, module.__name__, module.__package__, file, is_package)
 
     def reducer_override(self, value: Any) -> Any:
+        """Pickle the values that cloudpickle would refuse, or would rebuild wrongly."""
         if isinstance(value, ModuleType) and self.is_own(value.__name__):
             self.modules_in_use[value.__name__] = value
             return self.copy_of(value).__reduce__()
@@ -105,7 +106,9 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _cached, (value.__wrapped__, value.cache_parameters())
         if isinstance(value, FunctionType) and value.__code__ is _DISPATCHER_CODE:
             return self._dispatcher(value)
-        if (recipe := instance(value, self._travels)) and type(value) not in self.dispatch_table:
+        if (recipe := instance_recipe(value, self._travels)) and type(
+            value
+        ) not in self.dispatch_table:
             return recipe
         reduced = super().reducer_override(value)
         if reduced is NotImplemented:
@@ -114,7 +117,7 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
             self.functions.append(value)
         elif len(reduced) > 2:  # NoneType has a shorter recipe.
             self.classes.append(value)
-            return faithful(value, reduced, self._travels)
+            return class_recipe(value, reduced, self._travels)
         return reduced
 
     def _travels(self, kind: type) -> bool:
@@ -150,6 +153,7 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
         return code.replace(co_filename=name, co_consts=tuple(inner))
 
     def short_name(self, file: str) -> str:
+        """The name of a user's file, relative to the folder that holds its package."""
         path = Path(file).absolute()
         if path == self.own.get(PRIVATE_NAME):
             return path.name
@@ -158,6 +162,7 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def nested_code(code: CodeType) -> Iterator[CodeType]:
+    """A code object, and those of all the functions and classes that are defined in it."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):

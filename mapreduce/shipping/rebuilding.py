@@ -23,7 +23,7 @@ _SET_BY_ENUM = ("_name_", "_value_", "__objclass__", "_sort_order_", "_inverted_
 
 
 class DeferredCall:
-    """Becomes the result of a call when it is unpickled."""
+    """A call that is made when this is unpickled, and whose result takes its place."""
 
     def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
         self._call = function, arguments
@@ -32,8 +32,8 @@ class DeferredCall:
         return self._call
 
 
-def faithful(kind: type, reduced: Any, travels: Callable[[type], bool]) -> tuple[Any, ...]:
-    """An improvement on `reduced`, which is cloudpickle's recipe for the class."""
+def class_recipe(kind: type, reduced: Any, travels: Callable[[type], bool]) -> tuple[Any, ...]:
+    """How to rebuild a class so that it behaves as before. `reduced` is cloudpickle's recipe."""
     if issubclass(kind, msgspec.Struct):  # Its fields cannot be added to an empty class.
         raise TypeError(f"{kind.__name__} is a msgspec.Struct, and not a dataclass")
     make, arguments, state, _, _, fill = reduced
@@ -54,8 +54,8 @@ def faithful(kind: type, reduced: Any, travels: Callable[[type], bool]) -> tuple
     return _made, (make, arguments, hooks), (first, fill, state, members), None, None, _fill
 
 
-def instance(value: Any, travels: Callable[[type], bool]) -> tuple[Any, ...] | None:
-    """A recipe for a value whose own methods pickle would run to ill effect. None for others.
+def instance_recipe(value: Any, travels: Callable[[type], bool]) -> tuple[Any, ...] | None:
+    """How to rebuild a value whose own methods pickle would misuse, or None for any other.
 
     Pickle runs `__new__` again on what that has already made, and asks an empty instance's
     `__getattr__` for `__setstate__`.

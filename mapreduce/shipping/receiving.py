@@ -28,6 +28,8 @@ PYTHON = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.
 
 
 class LoadedJob(NamedTuple):
+    """A job's class and its parameters, ready for a task to run."""
+
     job: type[Job]
     params: dict[str, Any]
 
@@ -43,6 +45,7 @@ class Surroundings(NamedTuple):
     recursion_limit: int
 
     def adopt(self) -> None:
+        """Set this process up as the submitter's was."""
         environment.set_variables({"TZ": self.time_zone})
         sys.argv = self.argv or sys.argv
         decimal.setcontext(self.decimals)
@@ -72,7 +75,7 @@ _replaced: list[ModuleType] = []  # Such as our own __main__, which must not be 
 
 @contextlib.contextmanager
 def received(program: PythonProgram, files: Path) -> Iterator[LoadedJob]:
-    """The job and its parameters. This takes over the process, which must be an attempt's own."""
+    """Rebuild the job and its parameters. This changes the process, so it must be an attempt's."""
     global _files
     _files = files
     if not program.code:  # A journal's job that was accepted with just its source.
@@ -112,7 +115,10 @@ def _finish(trailer: Trailer) -> None:
 
 
 def _explain_missing_names(module: ModuleType, left_behind: dict[str, str]) -> None:
-    """With an AttributeError, `getattr(module, name, default)` would give a wrong answer."""
+    """Make a module fail the job, with the reason, if it is asked for a name that did not travel.
+
+    After a mere AttributeError, `getattr(module, name, default)` would give a wrong answer.
+    """
     own = vars(module).get("__getattr__")
 
     def missing(name: str) -> Any:

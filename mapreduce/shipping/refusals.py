@@ -12,7 +12,7 @@ from mapreduce.shipping.pickler import JobPickler, TooLarge, global_names, neste
 
 
 class _DataPickler(JobPickler):
-    """Stops at code, so that a function is not blamed for a value that it merely uses."""
+    """Pickles data but not code, so that a function is not blamed for a value that it uses."""
 
     def persistent_id(self, value: Any) -> str | None:
         return "code" if isinstance(value, FunctionType | type) else None
@@ -38,6 +38,7 @@ def _reason(error: Exception) -> str:
 
 
 def label(module: ModuleType, name: str) -> str:
+    """How a message names a variable of this module."""
     return name if module.__name__ in SCRIPTS else f"{module.__name__}.{name}"
 
 
@@ -57,6 +58,7 @@ def refusal(failed: JobPickler, params: Mapping[str, Any], error: Exception) -> 
 
 
 def _suspects(failed: JobPickler, params: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """The values that may have made the pickler fail, each with words that say where it is."""
     for function in reversed(failed.functions):
         code, used_by = function.__code__, f"which {function.__qualname__} uses,"
         for name in sorted({name for inner in nested_code(code) for name in global_names(inner)}):

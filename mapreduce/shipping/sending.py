@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 from mapreduce.errors import InvalidJob
 from mapreduce.job import Job
-from mapreduce.shipping import class_ids, environment, libraries, receiving
+from mapreduce.shipping import class_ids, environment, libraries, receiving, users_mapreduce
 from mapreduce.shipping.loading import helpers_of, sources_in
 from mapreduce.shipping.own_code import SCRIPTS, libraries_beside, own_modules, unloaded_own_root
 from mapreduce.shipping.packages import EXAMPLES_PACKAGE
@@ -40,18 +40,23 @@ _SET_BY_IMPORT = {
 
 
 class Shipment(NamedTuple):
+    """A job's code, ready to be sent."""
+
     code: bytes
     python: str  # The kind of interpreter that its bytecode needs, if it has any.
     roots: list[Path]  # Modules and packages whose source goes too, for what a task imports first.
 
 
 def ship(job: type[Job], params: Mapping[str, Any]) -> Shipment:
+    """Pickle a job and its parameters by value. Raises `InvalidJob` if any of it cannot travel."""
     own = own_modules(job.__module__)
     with by_value(list(own)):
         return _Sender(own).send(LoadedJob(job, dict(params)))
 
 
 class _Sender:
+    """Writes the series of pickles for one job."""
+
     def __init__(self, own: dict[str, Path | None]) -> None:
         self._own = own
         self._pickler = JobPickler(own)
@@ -72,6 +77,7 @@ class _Sender:
         edits = [(step, _attributes(step)) for step in built_in]
         self._dump([(loaded, {}), *edits], loaded)
         self._send_edits_to_libraries(top_level)
+        self._send_users_mapreduce()
         self._send_modules(loaded)
         self._send_paths(top_level)
         self._send_calls(*libraries.settings(top_level.seeded))
@@ -108,7 +114,7 @@ class _Sender:
         self._pickler.dump([(call, {}) for call in calls])
 
     def _send_edits_to_libraries(self, top_level: TopLevel) -> None:
-        """Such as `string.punctuation += "£"`."""
+        """Send what top-level code assigned in libraries, as `string.punctuation += "£"` does."""
         for module, name in top_level.assigned:
             value = vars(module)[name]
             if not self._pickler.is_own(module.__name__):
@@ -116,8 +122,13 @@ class _Sender:
                     raise InvalidJob(cannot_travel(label(module, name), why))
                 self._send_calls(DeferredCall(libraries.assign, module.__name__, name, value))
 
+    def _send_users_mapreduce(self) -> None:
+        if forwarder := users_mapreduce.forwarder():
+            package = users_mapreduce.PACKAGE
+            self._send_calls(DeferredCall(libraries.assign, package, "__getattr__", forwarder))
+
     def _send_paths(self, top_level: TopLevel) -> None:
-        """`HERE = Path(__file__).parent` must lead to the side files on any machine."""
+        """Make a global such as `Path(__file__).parent` lead to the job's files on any machine."""
         for module, name in top_level.from_file:
             path, file = vars(module).get(name), vars(module)["__file__"]
             if module.__name__ in self._pickler.modules and isinstance(path, str | Path):
@@ -164,7 +175,7 @@ class _Sender:
             self._follow_source(root)
 
     def _follow_source(self, root: Path) -> None:
-        """A task will be the first to import this, and it may import what the submitter has."""
+        """Send the source of a module that a task will be the first to import, with helpers."""
         roots = {root, *(h for source in sources_in(root) for h in helpers_of(source, root.parent))}
         self._roots |= roots
         self._use_all({found.stem for found in roots})
@@ -178,7 +189,7 @@ class _Sender:
             self._use(name)
 
     def _sendable_values(self, module: ModuleType) -> dict[str, Any]:
-        """The job may never touch the others, so they fail it only if a task asks for one."""
+        """The module's variables that can be pickled. Any other fails only a task that uses it."""
         values = {n: value for n, value in vars(module).items() if n not in _SET_BY_IMPORT}
         if why_not(self._own, values):
             reasons = {name: why_not(self._own, value) for name, value in values.items()}
@@ -186,7 +197,7 @@ class _Sender:
         return {n: v for n, v in values.items() if n not in self._reasons.get(module.__name__, ())}
 
     def _send_parents(self) -> None:
-        """Or importing a module would run its package's `__init__.py` again."""
+        """Send the packages above each module, so that no `__init__.py` runs again in a task."""
         pickler = self._pickler
         for name, module in list(pickler.modules.items()):
             parent = module.__package__ if name in SCRIPTS else name.rpartition(".")[0]
@@ -195,6 +206,7 @@ class _Sender:
                 parent = parent.rpartition(".")[0]
 
     def _left_behind(self, module: ModuleType) -> dict[str, str]:
+        """The error message for each of the module's variables that did not travel."""
         if module.__name__ in self._whole:
             reasons = self._reasons.get(module.__name__, {})
             return {name: cannot_travel(label(module, name), why) for name, why in reasons.items()}
@@ -225,7 +237,7 @@ def _attributes(kind: type) -> dict[str, Any]:
 
 
 def _may_use_any_global(code: CodeType) -> bool:
-    """Whether cloudpickle cannot see which it uses. It does not look into a class's body."""
+    """Whether the code may use globals that cloudpickle cannot see, as a class's body does."""
     is_class_body = "__qualname__" in code.co_names and not code.co_flags & inspect.CO_OPTIMIZED
     looks_up = not _LOOKS_AT_GLOBALS.isdisjoint(global_names(code))
     return is_class_body or looks_up or {"modules", "__name__"} <= set(code.co_names)

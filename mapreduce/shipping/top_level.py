@@ -76,7 +76,7 @@ class TopLevel:
 
 
 def _statements(module: ModuleType) -> Iterator[ast.stmt]:
-    """Those that are in no `if`, loop or function, and so have certainly run."""
+    """The module's top-level statements. Being in no `if` or function, they have certainly run."""
     file = vars(module).get("__file__")
     if isinstance(file, str) and Path(file).is_file():
         yield from _parsed(Path(file).read_bytes())

@@ -16,6 +16,7 @@ BUILT_INS = {
 
 
 def built_in_name(job: type) -> str | None:
+    """The name, such as wordcount, of the built-in job that this class is, if it is one."""
     place = f"{job.__module__}:{job.__name__}"
     return next(
         (name for name, at in BUILT_INS.items() if place == f"{EXAMPLES_PACKAGE}.{at}"), None

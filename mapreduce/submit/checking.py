@@ -54,6 +54,7 @@ _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0"
 
 
 def check_job(job: type[Job]) -> None:
+    """Raise `InvalidJob` if the class has parts that are misspelled, mistyped or in conflict."""
     if not (isinstance(job, type) and issubclass(job, Job)):
         raise InvalidJob(f"{brief(job)} is not a job; pass a subclass of mapreduce.Job")
     _check_kinds(job)
@@ -120,6 +121,7 @@ def check_reducers(reducers: int | None) -> None:
 
 
 def checked_settings(settings: JobSettings) -> JobSettings:
+    """The settings with their encoding's name made standard. Raises if any is invalid."""
     try:
         settings = msgspec.convert(msgspec.structs.asdict(settings), JobSettings)
     except msgspec.ValidationError as error:
@@ -168,6 +170,7 @@ def settled_params(job: type[Job], given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _typed(name: str, text: str, kind: type) -> Any:
+    """Convert the text of a `-p` option to the type that the job declares."""
     try:
         if kind is bool:
             return _TRUTH[text.lower()]

@@ -14,6 +14,7 @@ from dfs.protocol import paths
 from dfs.protocol.errors import AccessDenied
 from mapreduce.errors import InvalidJob
 from mapreduce.job import Job
+from mapreduce.shipping import users_mapreduce
 from mapreduce.shipping.loading import (
     PRIVATE_NAME,
     helpers_of,
@@ -51,7 +52,11 @@ def named_job(name: str) -> Iterator[type[Job]]:
                 f"the built-in ones are {', '.join(BUILT_INS)}"
             )
         try:
-            stack.enter_context(importing_from(path.parent, helpers_of(path)))
+            namesake = users_mapreduce.needed_by(path)
+            helpers = helpers_of(path) + (helpers_of(namesake) if namesake else [])
+            stack.enter_context(importing_from(path.parent, helpers))
+            if namesake:
+                stack.enter_context(users_mapreduce.loaded(namesake))
             stack.enter_context(_private_name_restored())
             loaded = load_file(path)
         except (Exception, SystemExit) as error:
@@ -61,7 +66,7 @@ def named_job(name: str) -> Iterator[type[Job]]:
 
 @contextlib.contextmanager
 def _private_name_restored() -> Iterator[None]:
-    """One job file's `prepare` may run another job file."""
+    """Put back the outer job's module afterwards, since one job's `prepare` may load another."""
     outer = sys.modules.get(PRIVATE_NAME)
     try:
         yield
@@ -84,7 +89,7 @@ def _fetch_code(url: str, path: Path) -> None:
 
 
 def located(source: Path, name: str) -> str:
-    """A name in a job's `files`. If the job's source came from a URL, so does what is beside it."""
+    """Where to find a name in a job's `files`: at a URL, if the job's source came from one."""
     for folder, url in _fetched_from.items():
         if source.is_relative_to(folder) and not re.match(r"[/~]|\w+:/", name):
             scheme, _, rest = url.partition("://")
@@ -93,7 +98,7 @@ def located(source: Path, name: str) -> str:
 
 
 def job_in(module: ModuleType, name: str) -> type[Job]:
-    """The class of that name or, given none, the one that no other builds on."""
+    """The module's job class of that name or, given none, the one that no other builds on."""
     found = {
         alias: value
         for alias, value in vars(module).items()

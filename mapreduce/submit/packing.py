@@ -41,6 +41,7 @@ def pack(
     py_files: Sequence[SideFile],
     with_code: bool,
 ) -> JobSpec:
+    """Describe a job as data. `with_code` is for engines whose tasks run in other processes."""
     steps = list(job.steps or [job])
     if settings.encoding != "utf-8" and steps[0].takes_bytes:
         raise InvalidJob(f"{job.__name__} takes bytes and never decodes; leave out --encoding")
@@ -58,7 +59,10 @@ def pack(
 
 
 def _reducers(job: type[Job], asked: int | None, in_chain: bool) -> int | None:
-    """In a chain, the submitter's number is for the steps that shuffle and name none."""
+    """A step's number of reducers: the submitter's if it gave one, or else the step's own.
+
+    In a chain, the submitter's number is only for steps that shuffle and name none.
+    """
     own = job.reducers if job.reducers is not None or defines(job, *SHUFFLE_PARTS) else 0
     return own if asked is None or (in_chain and own is not None) else asked
 
@@ -103,6 +107,7 @@ def side_files(reference: str, home: Path, *, archive: bool = False) -> list[Sid
 
 
 def checked_files(files: list[SideFile], other_bytes: int = 0) -> list[SideFile]:
+    """The files without repeats. Raises if two share a name, or if the job is too large to send."""
     by_name: dict[str, SideFile] = {}
     for file in files:
         if by_name.setdefault(file.name, file) != file:

@@ -20,7 +20,7 @@ _ARCHIVES = (".zip", ".whl", ".egg")
 
 @contextlib.contextmanager
 def importable(references: Iterable[str]) -> Iterator[list[SideFile]]:
-    """Let this process import them. Yields the files that let a task do the same."""
+    """Let this process import these modules. Yields the files that let a task do the same."""
     files = checked_files([file for reference in references for file in _files(reference)])
     if not files:
         yield []

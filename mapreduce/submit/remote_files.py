@@ -24,7 +24,7 @@ class RemotePath:
         self.entry = self._store.find(self._store.top)
 
     def contents(self, suffix: str = "") -> Iterator[tuple[str, bytes]]:
-        """Each file's name within it, which for a lone file is empty, and its bytes."""
+        """The name and the bytes of each file in the folder. A lone file's name is empty."""
         top = self.entry
         if not top:
             return
@@ -35,17 +35,19 @@ class RemotePath:
             yield _name_within(top, file), b"".join(self._store.read(file))
 
     def save(self, target: Path, suffix: str = "") -> None:
+        """Copy the file or the folder to a local path."""
         for name, data in self.contents(suffix):
             (target / name).parent.mkdir(parents=True, exist_ok=True)
             (target / name).write_bytes(data)
 
 
 def _name_within(top: StoreEntry, file: StoreEntry) -> str:
-    """A key can be any text, and one such as `../x` is refused here."""
+    """The file's name below the folder. A key can be any text, so one such as `../x` is refused."""
     return "/".join(paths.split(file.path.removeprefix(top.path) or "/"))
 
 
 def check_shipped_size(size: int, what: str) -> None:
+    """Raise if this many bytes are too many to travel with a job."""
     if size > MAX_SHIPPED_BYTES:
         raise InvalidJob(
             f"{what} has {format_size(size)}, but at most {format_size(MAX_SHIPPED_BYTES)} travel "

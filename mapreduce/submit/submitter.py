@@ -1,4 +1,7 @@
-"""Running jobs from Python. `dfs run` is a thin layer over this."""
+"""Submitting a job: check it, list its input, pack its code, and hand it to an engine.
+
+`dfs run` is a thin layer over this.
+"""
 
 import contextlib
 import copy
@@ -30,6 +33,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Finished:
+    """What `run` returns for a job that succeeded."""
+
     status: JobStatus
     pairs: list[tuple[Any, Any]]  # The output, if the job was given no path for it.
 
@@ -66,16 +71,16 @@ def run(
         chosen = checked_settings(JobSettings(**settings))
         opened = stack.enter_context(open_engine(engine, master))
         job, code = stack.enter_context(loaded_job(job, chosen, _listed(py_files)))
-        plan = Submitter(opened, _listed(inputs), chosen, _listed(files), code)
+        submitter = Submitter(opened, _listed(inputs), chosen, _listed(files), code)
         target = None if output is None else os.fspath(output)
-        return plan.finish(job, plan.submission(job, target, params or {}, reducers))
+        return submitter.finish(job, submitter.submission(job, target, params or {}, reducers))
 
 
 @contextlib.contextmanager
 def loaded_job(
     job: type[Job] | str, settings: JobSettings, py_files: Iterable[str]
 ) -> Iterator[tuple[type[Job], list[SideFile]]]:
-    """The job's class, with this process set up as its tasks will be, and the `py_files`."""
+    """Load the job's class and its `py_files`, with this process set up as its tasks will be."""
     with contextlib.ExitStack() as stack:
         stack.enter_context(variables_set(checked_settings(settings).env))
         files = stack.enter_context(importable(py_files))
@@ -87,7 +92,7 @@ def _listed(paths: PathLike | Iterable[PathLike]) -> list[str]:
 
 
 class Submitter:
-    """A job that is about to be submitted, as its `prepare` sees it."""
+    """Turns jobs into submissions for one engine and one input. It is the `Plan` of `prepare`."""
 
     def __init__(
         self,
@@ -110,11 +115,12 @@ class Submitter:
         self, job: type[Job], inputs: PathLike | Iterable[PathLike] | None = None, /, **params: Any
     ) -> list[tuple[Any, Any]]:
         """Run another job, by default on the same input, and return its pairs."""
-        plan = copy.copy(self)
-        plan.inputs = _listed(self.inputs if inputs is None else inputs)
-        plan._left_out = LeftOutReport()
-        finished = plan.finish(job, plan.submission(job, None, params, None))
-        for counter, examples in finished.status.examples.items():  # A loop's last round counts.
+        submitter = copy.copy(self)
+        submitter.inputs = _listed(self.inputs if inputs is None else inputs)
+        submitter._left_out = LeftOutReport()
+        finished = submitter.finish(job, submitter.submission(job, None, params, None))
+        # Of a loop's rounds, only the last is reported.
+        for counter, examples in finished.status.examples.items():
             name = f"{job.__name__}.{counter}"
             self._left_out.counters[name] = finished.counters[counter]
             self._left_out.examples[name] = examples
@@ -123,6 +129,7 @@ class Submitter:
     def submission(
         self, job: type[Job], output: str | None, params: Mapping[str, Any], reducers: int | None
     ) -> Submission:
+        """Check the job, let its `prepare` run, and pack it with the list of its input files."""
         check_job(job)
         params = settled_params(job, params)
         output = None if output is None else vacant(self._engine.storage, output)
@@ -144,6 +151,7 @@ class Submitter:
         return Submission(spec, inputs, output, self._left_out)
 
     def finish(self, job: type[Job], submission: Submission) -> Finished:
+        """Run the submission on the engine to its end. Raises `JobFailed` unless it succeeds."""
         status, payloads = self._engine.run(submission, job)
         if status.state != "succeeded":
             raise JobFailed.of(status)

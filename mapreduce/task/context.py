@@ -1,4 +1,4 @@
-"""A running attempt: its orders, its way to the world, and where it has got to."""
+"""What the code of a running attempt is given: its assignment, its I/O and its progress."""
 
 import shutil
 import sys
@@ -18,6 +18,8 @@ SPACE_CHECK_BYTES = 4 << 20
 
 
 class SortedRun(NamedTuple):
+    """Where one sorted run of map output lies on the local disk."""
+
     path: Path
     offset: int
     length: int
@@ -25,20 +27,20 @@ class SortedRun(NamedTuple):
 
 
 class TaskIO(Protocol):
-    """Where an attempt runs: on a worker, or in the submitter's own process."""
+    """How an attempt reads and writes. A worker has one kind, and the local engine another."""
 
-    name: str
-    scheme: str  # What makes one of its paths a URI.
+    name: str  # The machine, for messages.
+    scheme: str  # The prefix that turns one of its paths into a URI.
 
     def read(self, file: InputFile, offset: int, length: int) -> bytes | memoryview: ...
     def write(self, path: str, data: Iterable[bytes]) -> None: ...
     def names(self, folder: str) -> list[str]: ...
     def fetch(self, task: "TaskContext") -> list[SortedRun]:
-        """Bring a reducer's runs within reach, in the same order."""
+        """Bring a reducer's segments to the local disk, and return them in the same order."""
 
 
 class ScratchFolder:
-    """The attempt's folder on the local disk, which it shares with a chunkserver."""
+    """The attempt's folder on the local disk, which it may share with a chunkserver."""
 
     def __init__(self, folder: Path, reserved_bytes: int = 0) -> None:
         self.folder = folder
@@ -46,7 +48,7 @@ class ScratchFolder:
         self._granted_bytes = 0
 
     def claim(self, length: int) -> None:
-        """Ask before writing, so that no shuffle takes the space that is kept for replicas."""
+        """Call this before writing. It fails if the write would take space kept for replicas."""
         if length > self._granted_bytes:
             spare = shutil.disk_usage(self.folder).free - self._reserved_bytes
             if spare < length:
@@ -69,6 +71,8 @@ def interpreter(settings: JobSettings, machine_name: str) -> str:
 
 
 class TaskContext:
+    """One running attempt: what it was told, what it has made so far, and how far it has got."""
+
     def __init__(
         self, spec: JobSpec, assignment: TaskAssignment, io: TaskIO, scratch: ScratchFolder
     ) -> None:
@@ -80,12 +84,12 @@ class TaskContext:
         self.result = AttemptResult()
         self.buffer_bytes = spec.settings.memory_bytes // 3  # Sorting and the user need the rest.
 
-        # Where it is. Failures are reported with these, and any change in them is a sign of life.
+        # Where the attempt is. Errors name this place, and any change here counts as progress.
         self.path = ""
         self.offset: int | None = None
         self.key = NO_KEY
-        self.columns: list[str] = []  # Of the CSV file that is being read.
-        self.records_mapped_in_vain = 0  # The mapper raised, and they were skipped.
+        self.columns: list[str] = []  # The header of the CSV file that is being read.
+        self.records_skipped_by_mapper = 0
         self.note = ""
         self.progress_ticks = 0
         self.done_bytes = 0
@@ -94,16 +98,18 @@ class TaskContext:
         ) + sum(segment.length for segment in assignment.segments)
 
     def advance(self, length: int) -> None:
+        """Count more bytes of input as done."""
         self.done_bytes += length
 
     def place(self) -> str:
+        """Where the attempt is, in words for an error: the key, or the file and offset."""
         if self.key is not NO_KEY:
             return f"key {brief(self.key)}"
         if self.offset is None:
             return self.path
         return f"{self.path}, offset {self.offset}"
 
-    def report(self, counter: str, example: str) -> None:
+    def report_left_out(self, counter: str, example: str) -> None:
         """Count something that was left out of the input, and name it for the job's summary."""
         self.counters[counter] += 1
         left_out.add_example(self.result.examples, counter, example)
@@ -112,7 +118,7 @@ class TaskContext:
         """Skip the current record as bad, if the job allows another."""
         if self.counters[left_out.SKIPPED] >= self.spec.steps[self.assignment.step].max_skipped:
             return False
-        self.report(left_out.SKIPPED, f"{self.place()}: {reason}")
+        self.report_left_out(left_out.SKIPPED, f"{self.place()}: {reason}")
         self.result.left_data_out = True
         print(f"skipped {self.place()}: {reason}", file=sys.stderr)
         return True

@@ -1,7 +1,7 @@
-"""Writing a task's part of the output (MapReduce 4.4).
+"""Writing a task's part of the output.
 
-An attempt writes only in a folder of its own. Nobody sees those files unless the job master picks
-the attempt as its task's winner, so failed and duplicate attempts do no harm.
+An attempt writes only in a folder of its own. Nobody sees those files unless the attempt wins and
+the job commits (MapReduce 3.3), so failed and speculative attempts do no harm.
 """
 
 import re
@@ -29,6 +29,7 @@ _NAME = re.compile(r"[^_./\x00-\x1f][^/\x00-\x1f]*")
 def write_part(
     task: TaskContext, data: Iterable[bytes], compression: str | None = None, name: str = "part"
 ) -> None:
+    """Store one file of output, such as part-00003, in the attempt's folder."""
     name = f"{name}-{task.assignment.index:05d}"
     if compression:
         name, data = name + CODECS[compression].suffixes[0], compressed(data, compression)
@@ -43,7 +44,7 @@ def write_part(
 
 
 def write_pairs(task: TaskContext, job: Job, pairs: Pairs) -> None:
-    """Put out what a reducer, or the mapper of a map-only step, yields."""
+    """Write what a reducer, or the mapper of a map-only step, yields, in the job's format."""
     pairs = _counted(task, pairs)
     if task.assignment.folder is None:
         task.result.payload = _collected(pairs)
@@ -65,6 +66,7 @@ def _counted(task: TaskContext, pairs: Pairs) -> Pairs:
 
 
 def _formatted(pairs: Pairs, line: Format) -> Iterator[bytes]:
+    """The pairs as lines, about a mebibyte at a time."""
     held: list[bytes] = []
     held_bytes = 0
     for data in starmap(line, pairs):
@@ -91,6 +93,7 @@ def _typed(pairs: Pairs) -> Iterator[bytes]:
 
 
 def _collected(pairs: Pairs) -> bytes:
+    """The pairs as one payload, to be returned to the submitter."""
     payload = bytearray()
     for piece in _typed(pairs):
         payload += piece
@@ -100,7 +103,10 @@ def _collected(pairs: Pairs) -> bytes:
 
 
 def _write_named(task: TaskContext, job: Job, pairs: Pairs) -> None:
-    """Names may come in any order, so each gathers in a local file and is stored at the end."""
+    """Write each pair to the file that the job's `output_name` chooses.
+
+    Names may come in any order, so each file is built on the local disk and stored at the end.
+    """
     line = FORMATS[job.output_format]
     numbers: dict[str, int] = {}
     held: defaultdict[int, bytearray] = defaultdict(bytearray)

@@ -20,6 +20,7 @@ Format = Callable[[Any, Any], bytes]
 
 
 def text_line(key: Any, value: Any) -> bytes:
+    """The format "text": the key, a tab and the value."""
     if type(key) is str and type(value) is int and key.isprintable():  # The commonest case.
         return f"{key}\t{value}\n".encode()
     if value is None:
@@ -51,6 +52,7 @@ def _encoded(text: str) -> bytes:
 
 
 def raw_line(key: Any, value: Any) -> bytes:
+    """The format "lines": the key exactly as it is."""
     line = _encoded(key) if isinstance(key, str) else key
     if value is not None or not isinstance(line, bytes) or b"\n" in line or b"\r" in line:
         raise PermanentFailure(
@@ -61,6 +63,7 @@ def raw_line(key: Any, value: Any) -> bytes:
 
 
 def json_line(key: Any, value: Any) -> bytes:
+    """The format "jsonl": an object with the key and the value."""
     try:
         text = _as_json(_JSON, {"key": key, "value": value})
     except TypeError as error:
@@ -96,6 +99,7 @@ def _text_key(key: Any) -> str:
 
 
 def _for_json(value: Any) -> Any:
+    """A stand-in for a value that JSON has no type for."""
     if isinstance(value, bytes):
         return {"base64": base64.b64encode(value).decode()}
     if isinstance(value, set | frozenset):
@@ -114,6 +118,7 @@ def _for_json(value: Any) -> Any:
 
 
 def _for_text(value: Any) -> Any:
+    """The same for the text format, which can write any value."""
     if isinstance(value, bytes):
         return value.decode("utf-8", "surrogateescape")
     try:

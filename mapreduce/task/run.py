@@ -1,30 +1,23 @@
 """Running one attempt. Every engine comes through here."""
 
 import numbers
-from typing import Protocol
 
 from mapreduce.errors import BadRecord, PermanentFailure, brief, printable
 from mapreduce.job import only_sorts_lines
 from mapreduce.protocol.spec import AttemptResult
 from mapreduce.shipping.receiving import LoadedJob
 from mapreduce.task.context import TaskContext
-from mapreduce.task.map_task import PythonTask
+from mapreduce.task.map_task import MapTask
+from mapreduce.task.reduce_task import ReduceTask
 from mapreduce.task.streaming.task import StreamingTask
 
 MAX_COUNTERS = 1000
 
 
-class Program(Protocol):
-    """It has a method for each phase of its steps."""
-
-    def map(self) -> None: ...
-    def reduce(self) -> None: ...
-
-
 def run_task(task: TaskContext, loaded: LoadedJob | None) -> AttemptResult:
-    """`loaded` is a Python job, or None for a Streaming one."""
+    """Do one attempt's work, and return what it made. `loaded` is None for a Streaming job."""
     try:
-        getattr(_program(task, loaded), task.assignment.phase)()
+        _run_phase(task, loaded)
     except BadRecord as error:
         raise PermanentFailure(
             "; ".join([f"{task.place()}: {error}", *getattr(error, "__notes__", [])])
@@ -34,26 +27,27 @@ def run_task(task: TaskContext, loaded: LoadedJob | None) -> AttemptResult:
             error.add_note(f"the file's header names the columns {brief(task.columns, 300)}")
         raise
     if task.assignment.phase == "map":
-        task.result.used_data |= task.counters["map_input_records"] > task.records_mapped_in_vain
+        task.result.used_data |= task.counters["map_input_records"] > task.records_skipped_by_mapper
         task.counters.update(map_input_bytes=task.total_bytes, spills=len(task.result.spills))
     task.result.counters = _checked_counters(task)
     return task.result
 
 
-def _program(task: TaskContext, loaded: LoadedJob | None) -> Program:
+def _run_phase(task: TaskContext, loaded: LoadedJob | None) -> None:
+    """Choose the code that does this attempt's work, and call its method for the phase."""
+    assignment = task.assignment
+    program: object
     if loaded is None:
-        return StreamingTask(task)
-    job = loaded.job
-    if (
-        not job.steps
-        and task.assignment.reducers
-        and task.assignment.folder
-        and only_sorts_lines(job)
-    ):
-        from mapreduce.task.fast.line_sort import LineSort  # Imports Arrow, which is slow.
+        program = StreamingTask(task)
+    elif assignment.reducers and assignment.folder and only_sorts_lines(loaded.job):
+        from mapreduce.task.fast.line_sort import LineSort  # It imports Arrow, which is slow.
 
-        return LineSort(task, job.compression)
-    return PythonTask(task, job, loaded.params)
+        program = LineSort(task, loaded.job.compression)
+    elif assignment.phase == "reduce":
+        program = ReduceTask(task, loaded)
+    else:
+        program = MapTask(task, loaded)
+    getattr(program, assignment.phase)()
 
 
 def _checked_counters(task: TaskContext) -> dict[str, int]:

@@ -18,7 +18,10 @@ from mapreduce.task.inputs.reader import READ_BYTES
 
 
 def unpack(files: list[SideFile], folder: Path, io: TaskIO, scratch: ScratchFolder) -> None:
-    """Make `folder`, unless another attempt has. One that dies halfway leaves only a draft."""
+    """Put the job's files in `folder`, unless another attempt already has.
+
+    An attempt that dies halfway leaves only a draft, so the folder is never incomplete.
+    """
     with folder.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if folder.exists():
@@ -32,6 +35,7 @@ def unpack(files: list[SideFile], folder: Path, io: TaskIO, scratch: ScratchFold
 
 
 def link(folder: Path, working_folder: Path) -> None:
+    """Make an attempt's working folder, with a link to each of the job's files."""
     working_folder.mkdir()
     for path in folder.iterdir():
         (working_folder / path.name).symlink_to(path)

@@ -1,4 +1,5 @@
 """A worker: it runs attempts beside a chunkserver, and serves their map output.
 
-worker (node.py) -> fork server (forks.py) -> one process for each attempt (attempt.py)
+`heartbeats.py` learns what to run, `process_runner.py` has `fork_server.py` start a process for
+each attempt, and that process runs `attempt_process.py`.
 """

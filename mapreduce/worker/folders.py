@@ -2,7 +2,7 @@
 
 JOB/spec            the JobSpec
 JOB/files/          its code and side files
-JOB/ATTEMPT/        assignment, progress, outcome, log, work/ (the working folder), scratch
+JOB/ATTEMPT/        setup, progress, outcome, log, work/ (the working folder), scratch
 JOB/ATTEMPT.out     map output, which outlives the attempt
 """
 
@@ -19,7 +19,7 @@ T = TypeVar("T")
 SPEC = "spec"
 FILES = "files"
 SETUP = "setup"
-STARTING = "starting"  # There while a new interpreter has yet to import Cairn.
+STARTING = "starting"  # This exists while a new interpreter has yet to import Cairn.
 PROGRESS = "progress"
 OUTCOME = "outcome"
 LOG = "log"
@@ -27,6 +27,8 @@ WORK = "work"
 
 
 class AttemptSetup(msgspec.Struct):
+    """What a worker tells the process of one attempt."""
+
     assignment: TaskAssignment
     worker: str
     chunkserver: str
@@ -34,6 +36,7 @@ class AttemptSetup(msgspec.Struct):
 
 
 def map_output(job_folder: Path, attempt: str) -> Path:
+    """Where a map attempt's output is kept once it has ended."""
     return job_folder / f"{attempt}.out"
 
 
@@ -45,9 +48,10 @@ def without_scratch(text: str, attempt_folder: Path) -> str:
 
 
 def put(path: Path, value: object) -> None:
-    """A reader sees all of it or none. Nothing here need survive a crash, so nothing is synced."""
+    """Write a value so that a reader sees all of it or none. It need not survive a crash."""
     write_private_file(path, msgspec.msgpack.encode(value), durable=False)
 
 
 def get(path: Path, kind: type[T]) -> T:
+    """Read a value that `put` wrote."""
     return msgspec.msgpack.decode(path.read_bytes(), type=kind)

@@ -29,6 +29,8 @@ from mapreduce.worker.process_runner import kill_group
 
 
 class ForkServer:
+    """Forks a process for each attempt, and tells the worker when it has exited."""
+
     def __init__(self) -> None:
         self._children: dict[int, str] = {}
         self._signalled, self._signals = os.pipe()
@@ -37,6 +39,7 @@ class ForkServer:
         signal.signal(signal.SIGCHLD, lambda *_: None)
 
     def serve(self) -> None:
+        """Obey the worker's requests until it closes our stdin."""
         unread = b""
         while True:
             if self._signalled in select.select([0, self._signalled], [], [])[0]:
@@ -58,7 +61,8 @@ class ForkServer:
         for module in modules:
             with contextlib.suppress(ImportError):  # The attempt will meet it too, and report it.
                 importlib.import_module(module)
-        gc.freeze()  # Or a child's collector would touch, and so copy, every page that we have.
+        # Without this, a child's garbage collector would touch, and so copy, all our pages.
+        gc.freeze()
         pid = os.fork()
         if not pid:
             self._become_attempt(Path(folder))
@@ -68,6 +72,7 @@ class ForkServer:
         _say("started", folder, pid)
 
     def _become_attempt(self, folder: Path) -> None:
+        """Turn the forked child into an attempt, with its output in its log. Never returns."""
         try:
             os.setpgid(0, 0)
             signal.set_wakeup_fd(-1)
@@ -89,6 +94,7 @@ class ForkServer:
                 kill_group(pid)
 
     def _reap(self) -> None:
+        """Report the attempts that have exited."""
         for pid in list(self._children):
             ended, status = os.waitpid(pid, os.WNOHANG)
             if ended:
@@ -101,7 +107,7 @@ def _say(*words: object) -> None:
 
 
 if __name__ == "__main__":
-    os.closerange(3, 1024)  # Such as the lock that says that the worker is alive.
+    os.closerange(3, 1024)  # Among these is the lock that shows the worker to be alive.
     server = ForkServer()
     try:
         with contextlib.suppress(BrokenPipeError):

@@ -22,13 +22,16 @@ class AttemptRunner(Protocol):
     """What runs attempts: real processes, or the simulator's stand-ins."""
 
     async def run(self, spec: JobSpec, assignment: TaskAssignment) -> AttemptOutcome:
-        """If cancelled, it stops the attempt before it returns."""
+        """Run one attempt to its end. If this is cancelled, the attempt is stopped first."""
 
     def progress(self, assignment: TaskAssignment) -> AttemptProgress: ...
-    async def drop(self, job: str) -> None: ...
+    async def drop(self, job: str) -> None:
+        """Delete all the job's files on this worker, its map output included."""
 
 
 class WorkerNode:
+    """Sends heartbeats to the job master, and starts and stops attempts as it is told."""
+
     def __init__(
         self, host: Host, namenode_url: str, info: WorkerInfo, runner: AttemptRunner
     ) -> None:
@@ -42,6 +45,7 @@ class WorkerNode:
         self.heard_at = -math.inf  # When the job master last answered.
 
     async def run(self) -> None:
+        """Send one heartbeat after another, and obey each answer."""
         try:
             while True:
                 progress = {n: self._runner.progress(o) for n, (o, _) in self._attempts.items()}
@@ -74,15 +78,19 @@ class WorkerNode:
         for assignment in commands.start:
             self._attempts[assignment.attempt] = (
                 assignment,
-                asyncio.create_task(self._attempt(assignment)),
+                asyncio.create_task(self._run_attempt(assignment)),
             )
 
     async def _stop(self, chosen: Callable[[TaskAssignment], bool]) -> None:
         names = [name for name, (assignment, _) in self._attempts.items() if chosen(assignment)]
         await cancel(*(self._attempts.pop(name)[1] for name in names))
 
-    async def _attempt(self, assignment: TaskAssignment) -> None:
-        """It stays on the list until the job master, having had the report, says to stop it."""
+    async def _run_attempt(self, assignment: TaskAssignment) -> None:
+        """Run one attempt, and report its outcome.
+
+        Heartbeats go on listing it until the job master has the report and says to stop it.
+        Otherwise the job master would order it started again.
+        """
         self._host.events.emit("attempt started", task=assignment.attempt)
         outcome = await self._runner.run(self._specs[assignment.job], assignment)
         self._host.events.emit(

@@ -22,7 +22,7 @@ def memory_bytes() -> int:
 
 
 def _limits(name: str) -> Iterator[list[int]]:
-    """Of this process's control group, and of those above it."""
+    """The limits of this name that apply to the process's control group and those above it."""
     lines = MEMBERSHIP.read_text().splitlines() if MEMBERSHIP.exists() else []
     for own in (Path(line.removeprefix("0::/")) for line in lines if line.startswith("0::/")):
         for group in (own, *own.parents):

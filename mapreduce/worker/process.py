@@ -19,6 +19,7 @@ SCRATCH = "scratch"
 
 
 async def serve(config: NodeConfig) -> None:
+    """Run a worker until it is cancelled."""
     host, endpoint = config.host(), config.listen()
     assert config.beside
     info = WorkerInfo(
@@ -29,7 +30,7 @@ async def serve(config: NodeConfig) -> None:
         machine.cores(),
         machine.memory_bytes(),
     )
-    # Only the folders of earlier sessions: the operator may have had a scratch folder here.
+    # Remove only what earlier sessions left. The operator may have had a scratch folder here.
     for old in config.dir.glob(f"{SCRATCH}/{'[0-9a-f]' * len(info.session)}"):
         shutil.rmtree(old, ignore_errors=True)
     root = config.dir.absolute() / SCRATCH / info.session  # The last fork server clears its own.
@@ -43,7 +44,10 @@ async def serve(config: NodeConfig) -> None:
         return None if is_heard else "no job master answers"
 
     async def say_ready() -> None:
-        """A first job should find its workers, but they need not wait for ever for a master."""
+        """Say that the worker is ready once it has joined, or has waited long enough to.
+
+        The first job on a new cluster then finds its workers.
+        """
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(worker.joined.wait(), config.timers.silence_seconds)
         config.ready()

@@ -42,6 +42,8 @@ def kill_group(pid: int) -> None:
 
 @dataclass
 class _Child:
+    """An attempt's process, as far as the fork server has told us of it."""
+
     exited: "asyncio.Future[int]"
     pid: int | None = None
 
@@ -84,6 +86,8 @@ class _ForkServerLink:
 
 
 class ProcessRunner:
+    """Runs each attempt in a process and a folder of its own, below `root`."""
+
     def __init__(
         self, root: Path, info: WorkerInfo, environment: dict[str, str], patience_seconds: float
     ) -> None:
@@ -135,7 +139,7 @@ class ProcessRunner:
         return self._root / assignment.job / assignment.attempt
 
     async def _fork_server(self) -> _ForkServerLink:
-        """Started when first needed, so that a cluster which only stores files pays nothing."""
+        """The fork server. It starts when first needed, so a cluster that runs no job has none."""
         async with self._starting:
             if not self._forks or self._forks.listening.done():
                 process = await asyncio.create_subprocess_exec(
@@ -149,6 +153,7 @@ class ProcessRunner:
             return self._forks
 
     def _outcome(self, assignment: TaskAssignment, status: int) -> AttemptOutcome:
+        """Read how the attempt ended, or explain its crash, and keep its map output."""
         folder = self._folder(assignment)
         log = _log_tail(folder, KEPT_LOG_BYTES)
         if (folder / folders.OUTCOME).exists():

@@ -63,6 +63,7 @@ async def fetch_map_output(client: Client, task: TaskContext) -> list[SortedRun]
 async def _copy(
     client: Client, task: TaskContext, segments: list[Segment], file: File, offset: int
 ) -> None:
+    """Copy segments from one worker to this offset of the local file."""
     worker, end = segments[0].worker, offset + sum(segment.length for segment in segments)
     async with client.open_channel(worker) as channel:
         if gone := await channel.call(FetchMapOutput(task.assignment.job, segments)):
@@ -75,7 +76,7 @@ async def _copy(
 
 
 async def send_segments(root: Path, request: FetchMapOutput, channel: Channel) -> None:
-    """The serving half of the shuffle. The kernel copies the bytes, and the reducer checks them."""
+    """Send a reducer its map output. The kernel copies the bytes, and the reducer checks them."""
     names = [request.job, *(segment.attempt for segment in request.segments)]
     if not all(re.fullmatch(r"job-[\w.-]+", name) for name in names):
         raise InvalidArgument("that is not the name of a job or an attempt")

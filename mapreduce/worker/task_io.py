@@ -1,4 +1,4 @@
-"""An attempt's way to the world, on a worker: the file system, and other workers' map output."""
+"""How an attempt on a worker reads and writes: the file system, and other workers' map output."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -21,6 +21,8 @@ def job_upload(client: Client, path: str) -> tuple[Upload, str]:
 
 
 class WorkerIO:
+    """The `TaskIO` of an attempt that runs on a worker or on a Spark executor."""
+
     scheme = "dfs://"
 
     def __init__(self, name: str, fs: FileSystem, memory_bytes: int) -> None:
@@ -33,7 +35,7 @@ class WorkerIO:
         return self._fs.run(self._fs.client.read_view(file.layout, offset, length))
 
     def write(self, path: str, data: Iterable[bytes]) -> None:
-        """The chunks belong to the job's own upload, so a killed attempt leaves none behind it."""
+        """Store a file inside the job's upload, so that a killed attempt leaves no chunks."""
         fs = self._fs
         upload, name = job_upload(fs.client, path)
         file = fs.client.new_file(name, None, None)
@@ -48,7 +50,7 @@ class WorkerIO:
         return [paths.name(entry.path) for entry in entries]
 
     def fetch(self, task: TaskContext) -> list[SortedRun]:
-        """Copy the reducer's runs into one local file. After that, no worker's death matters."""
+        """Bring a reducer's segments to the local disk, unless Spark already has."""
         if path := task.assignment.prefetched_file:
             return [
                 SortedRun(Path(path), part.offset, part.length) for part in task.assignment.segments

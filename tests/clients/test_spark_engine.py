@@ -22,11 +22,13 @@ from mapreduce.submit.streaming.flags import Flags
 from tests.clients.support import JAVA
 from tests.mapreduce.support import (
     JOBS,
+    NAMESAKES_OUTPUT,
     assert_counts,
     gated_pids,
     is_alive,
     leaving_no_upload,
     prose,
+    write_namesakes,
 )
 from tests.support import KIB, wait_for
 
@@ -247,6 +249,18 @@ def test_the_command_starts_spark_and_is_not_misled_by_a_file_name(
     done = cluster.run("run", "mapreduce.py:WordCount", *options, env=JAVA, cwd=tmp_path)
     assert done.stdout.startswith("spark-1 (WordCount) succeeded")
     assert_counts(fs, f"{root}/out", TEXT)
+
+
+def test_a_job_gets_its_own_files_where_sparks_settings_choose_local_mode(
+    cluster, fs, root, tmp_path
+):
+    write_namesakes(tmp_path)
+    (tmp_path / "spark-defaults.conf").write_text("spark.master local[1]\n")
+    fs.write_bytes(f"{root}/in", b"a\n")
+    options = ["-i", f"{root}/in", "-o", f"{root}/out", "--engine", "spark"]
+    environment = JAVA | {"SPARK_CONF_DIR": str(tmp_path)}
+    cluster.run("run", "job.py", *options, env=environment, cwd=tmp_path)
+    assert fs.read_bytes(f"{root}/out/part-00000").decode() == NAMESAKES_OUTPUT
 
 
 def test_an_interrupt_stops_the_tasks_and_leaves_nothing(cluster, fs, root, text, tmp_path):

@@ -9,6 +9,7 @@ import psutil
 
 from dfs.protocol.paths import UPLOADS
 from mapreduce.protocol.messages import WatchJob
+from mapreduce.shipping.packages import CAIRN_PACKAGES
 from mapreduce.submit.engines.cluster import ClusterEngine
 from tests.support import wait_for
 
@@ -61,3 +62,27 @@ def leaving_no_upload(fs):
     before = uploads()
     yield
     wait_for(lambda: uploads() <= before)
+
+
+NAMESAKES = [name for name in CAIRN_PACKAGES if name != "dfs"]
+NAMESAKES_OUTPUT = "".join(f"my {name}\n" for name in sorted(NAMESAKES))
+
+
+def write_namesakes(folder):
+    """A file with the name of each of Cairn's packages, and a job.py that asks each who it is.
+
+    The job imports some where it is submitted, and the others only in its task.
+    """
+    for name in NAMESAKES:
+        (folder / f"{name}.py").write_text(f"def who(): return 'my {name}'\n")
+    early, late = ", ".join(NAMESAKES[::2]), ", ".join(NAMESAKES[1::2])
+    (folder / "job.py").write_text(
+        f"import {early}\n"
+        "from mapreduce import Job\n"
+        "class Who(Job):\n"
+        "    reducers = 1\n"
+        "    def reducer(self, line, values):\n"
+        f"        import {late}\n"
+        f"        for module in sorted([{early}, {late}], key=lambda module: module.who()):\n"
+        "            yield module.who(), None\n"
+    )

@@ -12,6 +12,7 @@ import msgspec
 
 from dfs.protocol.journal import read_records
 from mapreduce.master.journal import JobRecord
+from mapreduce.task.shuffle.sampling import Boundary, load_boundaries
 from tests.mapreduce.support import output_of
 
 FIXTURE = Path(__file__).parents[1] / "fixtures/job-journals-1"
@@ -39,3 +40,11 @@ def test_their_jobs_are_remembered_and_finished(new_cluster):
         "/streamed": b"-a\t\n-b\t\n",
         "/shouted": b"/A?\n/B?\n/A?\n/A?\n",
     }
+
+
+def test_a_sample_that_an_earlier_release_journalled_still_gives_its_boundaries():
+    payload = (
+        b"\x80\x05\x958\x00\x00\x00\x00\x00\x00\x00]\x8c"
+        b"\x1amapreduce.shuffle.sampling\x8c\x08Boundary\x93C\x01bG?\xe0\x00\x00\x00\x00\x00\x00\x86\x81a."
+    )
+    assert load_boundaries(payload) == [Boundary(b"b", 0.5)]

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 @contextlib.contextmanager
 def open_engine(choice: "str | FileSystem", master: str | None = None) -> Iterator[Engine]:
-    """Each is imported only if chosen: the local engine has no use for an HTTP client."""
+    """Open the engine of this name, or the one on this connection."""
     name = choice if isinstance(choice, str) else "spark" if master else "cluster"
     check_choice(name, master)
     if name == "local":
@@ -55,6 +55,7 @@ def open_engine_on(
 
 
 def check_choice(name: str, master: str | None) -> None:
+    """Raise unless there is such an engine, it is installed, and `master` applies to it."""
     if name not in ("cluster", "local", "spark"):
         raise InvalidJob(f"there is no engine called {name!r}; choose cluster, local or spark")
     if master and name != "spark":

@@ -21,6 +21,8 @@ WATCH_SECONDS = 0.25
 
 
 class ClusterEngine:
+    """The client of the job master."""
+
     needs_code = True
 
     def __init__(self, fs: FileSystem, watch: Watcher | None = None) -> None:
@@ -33,6 +35,7 @@ class ClusterEngine:
         return self._fs.run(self._master.call(request))
 
     def run(self, submission: Submission, job: type[Job] | None) -> tuple[JobStatus, list[bytes]]:
+        """Submit a job and wait for its end. On Ctrl-C the job is killed."""
         request, name = self._request(submission), ""
         try:
             status = self.wait(name := self.call(request))
@@ -47,6 +50,7 @@ class ClusterEngine:
         return status, self.call(messages.CollectPairs(name)) if collected else []
 
     def submit(self, submission: Submission) -> str:
+        """Submit a job, and return its id without waiting."""
         return self.call(self._request(submission))
 
     def start(self, submission: Submission) -> JobStatus:
@@ -54,6 +58,7 @@ class ClusterEngine:
         return self.call(messages.WatchJob(self.submit(submission)))
 
     def wait(self, job: str) -> JobStatus:
+        """Follow a job to its end, and show each status to the watcher."""
         while True:
             status = self.call(messages.WatchJob(job, WATCH_SECONDS))
             self._watch(status)

@@ -11,6 +11,8 @@ Watcher = Callable[[JobStatus], None]
 
 
 class Engine(Protocol):
+    """A place where jobs run."""
+
     needs_code: bool  # Whether tasks run where the job's class is not already loaded.
 
     @property

@@ -34,6 +34,8 @@ HERE = Peer("local", "", "")
 
 
 class LocalIO:
+    """The `TaskIO` of the local engine. Map output needs no fetching, as it is on this disk."""
+
     name = "this machine"
     scheme = "file://"
 
@@ -71,6 +73,8 @@ class LocalIO:
 
 
 class LocalEngine:
+    """Runs a job in the submitter's process, and writes its output to the local disk."""
+
     needs_code = False
 
     def __init__(self) -> None:
@@ -103,6 +107,7 @@ class LocalEngine:
 
 
 def _run_step(step: StepRun, job: type[Job] | None, io: LocalIO, scratch: Path) -> None:
+    """Run the step's tasks one after another, with one attempt each."""
     while not step.finished:
         attempt = step.start(next(iter(step.current_phase().idle.values())), HERE, time.time())
         folder = scratch / attempt.id
@@ -130,6 +135,7 @@ def _loaded(job: type[Job] | None, program: object) -> LoadedJob | None:
 
 
 def _commit(parts: list[Path], staging: Path, submission: Submission) -> None:
+    """Gather the parts in one folder, and rename that to the output path."""
     assert submission.output
     gathered = staging / "output"
     gathered.mkdir()

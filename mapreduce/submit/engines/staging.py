@@ -28,7 +28,7 @@ RESULT_PREFIX = "_result-"  # In the user's home. A job that reads that folder p
 
 
 class StagingEngine:
-    """Wraps an engine that reads and writes only the cluster."""
+    """Lets an engine that reads and writes only the cluster run jobs on files at URLs."""
 
     needs_code = True
 
@@ -62,6 +62,7 @@ class StagingEngine:
         return replace(status, output=without_password(url)), []
 
     def _staged(self, submission: Submission) -> Submission:
+        """Copy the submission's outside files in, and return it with the copies in their place."""
         spec, copies = submission.spec, self._copies
         side = [file.stored for file in spec.files if paths.is_foreign(file.stored or "")]
         listed = {url: list_inputs(self.storage, [url]).files[0].path for url in filter(None, side)}
@@ -102,6 +103,7 @@ class StagingEngine:
         self._copies |= {url: item.target_path for url, item in items.items()}
 
     def _deliver(self, result: str, url: str) -> None:
+        """Copy the result out. If that fails, it is kept, and the error says how to fetch it."""
         url = url.rstrip("/")  # With a slash, the result would go into it.
         advice = f"the result is kept; copy it out with `dfs cp {result} {shlex.quote(url)}`"
         self._say(f"Copying the result to {without_password(url)}.")

@@ -11,6 +11,8 @@ from mapreduce.submit.storage.listing import InputEntry
 
 
 class ClusterStorage:
+    """The `Storage` of the engines that read and write the cluster."""
+
     advice = "see `dfs ls`, or store a local file first with `dfs put`"
 
     def __init__(self, fs: FileSystem) -> None:
@@ -36,6 +38,7 @@ class ClusterStorage:
         return self._fs.exists(path)
 
     def with_side_files_located(self, submission: Submission) -> Submission:
+        """Fix the chunks of each stored side file now, so that every task reads the same bytes."""
         files = [
             replace(file, layout=self._fs.locate(file.stored)) if file.stored else file
             for file in submission.spec.files

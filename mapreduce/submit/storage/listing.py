@@ -13,6 +13,8 @@ from mapreduce.task.inputs.hidden_names import is_marker, is_passed_over
 
 
 class InputEntry(NamedTuple):
+    """A file or a folder in any storage, with what is needed to list and split it."""
+
     path: str
     size: int
     is_folder: bool
@@ -25,7 +27,9 @@ class Storage(Protocol):
     advice: str  # What to try when an input is missing.
 
     def absolute(self, path: str) -> str: ...
-    def literal(self, path: str) -> InputEntry | None: ...
+    def literal(self, path: str) -> InputEntry | None:
+        """The file or folder at exactly this path, which is not taken for a glob."""
+
     def matches(self, pattern: str) -> list[InputEntry]: ...
     def children(self, folder: str) -> list[InputEntry]: ...
     def open(self, path: str) -> IO[bytes]: ...
@@ -39,6 +43,7 @@ class Listing(NamedTuple):
     passed_over: list[str]
 
     def left_out_report(self) -> left_out.LeftOutReport:
+        """The files that were passed over, for the job's summary."""
         report = left_out.LeftOutReport()
         for path in self.passed_over:
             report.add(left_out.FILES, path)
@@ -46,7 +51,10 @@ class Listing(NamedTuple):
 
 
 def list_inputs(storage: Storage, names: Iterable[str], *, recursive: bool = True) -> Listing:
-    """Files in the order named, and by name within a folder or glob. That is the input order."""
+    """The files that these paths, folders and globs stand for, in the job's input order.
+
+    That is the order in which they are named, and by name within a folder or a glob.
+    """
     passed_over: list[str] = []
 
     def visible(entries: list[InputEntry]) -> Iterator[InputEntry]:
@@ -87,6 +95,7 @@ def list_inputs(storage: Storage, names: Iterable[str], *, recursive: bool = Tru
 
 
 def _holds_data(storage: Storage, entry: InputEntry) -> bool:
+    """Whether a hidden file or folder holds any data, and so must be reported as left out."""
     if is_marker(paths.name(entry.path)):
         return False
     if entry.is_folder:

@@ -31,7 +31,7 @@ class LocalStorage:
 
     @property
     def fs(self) -> "FileSystem":
-        """The cluster, which a job on local files never asks for."""
+        """A connection to the cluster, made only once a path calls for it."""
         self._fs = self._fs or dfs.connect()
         return self._fs
 
@@ -68,13 +68,13 @@ class LocalStorage:
         return self.fs.open(path) if _is_in_cluster(path) else Path(path).open("rb")
 
     def exists(self, path: str) -> bool:
-        """Asked only of an output."""
+        """Whether something is at an output path, which must be local."""
         if _is_in_cluster(path):
             raise InvalidArgument(f"{path}: the local engine writes only locally; drop --engine")
         return Path(path).exists()
 
     def located(self, submission: Submission) -> Submission:
-        """With the layout of each file in the cluster, and the path that its tasks would see."""
+        """Add the chunk locations of the input and side files that lie in the cluster."""
         if any(file.stored and _is_in_cluster(file.stored) for file in submission.spec.files):
             submission = self._cluster().with_side_files_located(submission)
 

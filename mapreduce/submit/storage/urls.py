@@ -18,12 +18,14 @@ if TYPE_CHECKING:
 
 
 class Found(NamedTuple):
+    """A file or folder that has been listed, and the store that it is in."""
+
     store: ExternalStore
     entry: StoreEntry
 
 
 class UrlStorage:
-    """A cluster's storage, and beside it whatever a URL can name."""
+    """Extends the cluster's `Storage` to whatever a URL can name."""
 
     def __init__(self, fs: "FileSystem", inner: Storage, *, plain_is_local: bool) -> None:
         self.advice = inner.advice
@@ -76,7 +78,7 @@ class UrlStorage:
         return as_file(store.read(entry))
 
     def exists(self, path: str) -> bool:
-        """Asked only of an output, whose bucket had better be missed before the job than after."""
+        """Whether something is at an output path. A missing bucket is reported before the job."""
         if not paths.is_foreign(path):
             return self._inner.exists(path)
         store, top = open_url(path)
@@ -88,7 +90,8 @@ class UrlStorage:
         return False
 
     def _noted(self, url: str, found: Found) -> InputEntry:
-        """Its name goes to tasks, logs and output, so only the store keeps the password."""
+        """Remember what was found, under its URL without any password, since tasks and logs see
+        that."""
         url = without_password(url)
         self.found[url] = found
         return InputEntry(
@@ -96,7 +99,7 @@ class UrlStorage:
         )
 
     def _list_tree(self, folder: str) -> None:
-        """An object store lists a whole tree as fast as one folder."""
+        """List all that is below a folder, which an object store does as fast as one level."""
         store, top = self.found[folder]
         for entry in store.below(top.path):
             if entry.is_folder:

@@ -72,6 +72,7 @@ class StreamingJob:
         self.warnings += [f"-D {key} has no effect {why}" for key, why in conf.idle_keys().items()]
 
     def submission(self, storage: Storage) -> Submission:
+        """List the input, cut it as Hadoop would, and check that the output path is free."""
         output = vacant(storage, self._flags.all("output")[0])
         recursive = self._conf.flag("mapreduce.input.fileinputformat.input.dir.recursive")
         listing = list_inputs(storage, self._flags.listed("input"), recursive=recursive)
@@ -86,7 +87,7 @@ class StreamingJob:
         return Submission(self._spec, inputs, output, listing.left_out_report())
 
     def _cuts(self, file: InputEntry, goal_bytes: int, storage: Storage) -> Iterator[int]:
-        """Hadoop's splits, since a mapper such as `wc -l` shows where they fall."""
+        """Where Hadoop would split the file, which a mapper such as `wc -l` makes visible."""
         conf = self._conf
         if has_packed_name(file.path) or conf.text("textinputformat.record.delimiter"):
             return
@@ -111,7 +112,10 @@ class StreamingJob:
                     raise (InvalidJob if flag == "file" else MissingSideFile)(str(error)) from None
 
     def _command(self, flag: str) -> str | None:
-        """None stands for the identity."""
+        """The command of a flag as a task must run it, or None for the identity.
+
+        A local script that it names is added to the side files.
+        """
         command = self._flags.one(flag)
         if command is None or (flag, command) == ("reducer", "NONE"):
             return None
@@ -147,11 +151,11 @@ class StreamingJob:
 
 
 class MissingSideFile(NotFound):
-    """Hadoop has an exit code for this alone."""
+    """A file named by `-files` or `-archives` is missing. Hadoop has an exit code for this."""
 
 
 def _conf(flags: Flags) -> Conf:
-    """Files, then `-D`, then the flags that stand for keys: the last word on a key holds."""
+    """The job's keys: from `-conf` files, then `-D`, then flags. A later value wins."""
     settings = [setting for path in flags.all("conf") for setting in _read_xml(path)]
     settings += flags.settings("D")
     settings += [

@@ -52,6 +52,7 @@ class Flags:
             name = self._take(word, waiting)
 
     def _take(self, word: str, waiting: list[str]) -> str:
+        """Record one flag, with its value if it takes one, and return its name."""
         name, joined, value = word.lstrip("-").partition("=")
         if word.startswith("-D") and len(word) > 2:
             name, joined, value = "D", "=", word[2:]
@@ -83,6 +84,7 @@ class Flags:
         ]
 
     def settings(self, name: str) -> Iterator[tuple[str, str]]:
+        """The values of a flag that takes NAME=VALUE, as pairs."""
         for setting in self.all(name):
             key, equals, value = setting.partition("=")
             if not (key and equals):

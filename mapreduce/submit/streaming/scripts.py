@@ -36,7 +36,7 @@ def is_only_here(command: str, shipped: list[SideFile]) -> bool:
 
 
 def check_line_ends(command: str, shipped: list[SideFile]) -> None:
-    """To a shell, and in a #! line, the CR of a Windows line end is part of the last word."""
+    """Refuse a script with Windows line ends if a shell, or its #! line, would trip on them."""
     script, program = script_of(command), split_command(command)[0]
     data = next((f.data for f in shipped if Path(f.name) == Path(script) and not f.archive), b"")
     if b"\r\n" not in data or b"\0" in data:

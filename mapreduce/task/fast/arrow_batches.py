@@ -32,7 +32,10 @@ _MAX_INTEGER = 1 << 63
 def mapped_in_batches(
     task: TaskContext, job: Job, readers: Iterator[RecordReader]
 ) -> Iterator[Pairs]:
-    """A batch has lines of one file only, but the columns of many small files are folded as one."""
+    """Call the job's `batch_mapper` on each block of lines, and yield its pairs.
+
+    A batch has lines of one file only, but the columns of many small files are folded as one.
+    """
     fold = type(job).fold if task.assignment.phase == "map" and task.assignment.reducers else None
     held = _Columns(task, fold)
     for reader in readers:
@@ -73,8 +76,11 @@ def folded_in_batches(
 
 
 def _lines(block: str | bytes) -> Any:
-    """Text may hold lone surrogates, as `surrogateescape` makes. Arrow would refuse to encode
-    those, but carries them well enough, and `_to_python` brings them back."""
+    """The block's lines as an Arrow array.
+
+    Text may hold lone surrogates, as `surrogateescape` makes. Arrow would refuse to encode those,
+    but it can carry their bytes, and `_to_python` brings them back.
+    """
     if isinstance(block, bytes):
         whole = pa.array([block])
     else:
@@ -107,7 +113,7 @@ def _values(values: Any, count: int) -> Any:
 
 
 class _Columns:
-    """Columns of one kind, which wait to be folded together."""
+    """Holds columns of keys and values of one type, until there are enough to fold together."""
 
     def __init__(self, task: TaskContext, fold: Callable[..., Any] | None) -> None:
         self._task = task
@@ -164,6 +170,7 @@ class _Columns:
 
 
 def _foldable(keys: Any, values: Any) -> bool:
+    """Whether Arrow would fold these columns exactly as Python would."""
     if not len(keys) or keys.null_count:
         return False
     if not (keys.type in _KEY_TYPES or pa.types.is_integer(keys.type)):
@@ -178,7 +185,7 @@ def _foldable(keys: Any, values: Any) -> bool:
 
 
 def _pairs(keys: Any, values: Any) -> Pairs:
-    """Python's objects are far larger than Arrow's, so they are made a slice at a time."""
+    """The columns as Python pairs. Those are far larger, so they are made a slice at a time."""
     is_column = isinstance(values, _ARRAYS)
 
     def some(start: int) -> Pairs:

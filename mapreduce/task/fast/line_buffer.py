@@ -45,7 +45,7 @@ class LineBuffer:
         self._count += len(ends)
 
     def sort(self, *, merging: bool = False) -> None:
-        """It is `merging` if the lines are a few sorted runs, which a stable sort makes use of."""
+        """Sort the lines. Pass `merging` if they are a few sorted runs, for which it is faster."""
         self._data += bytes(8)  # So that eight bytes can be read anywhere in the last line.
         starts = np.concatenate(self._starts)
         self._starts.clear()
@@ -79,7 +79,7 @@ class LineBuffer:
                 at = stop
 
     def _heads(self, starts: Numbers) -> Numbers:
-        """Of each line, the eight bytes after those that all share, filled out with zeros."""
+        """For each line, the eight bytes after the prefix that all share, padded with zeros."""
         extremes = pc.min_max(self._lines).as_py().values()
         shared = len(commonprefix([line[:MAX_SKIPPED_BYTES] for line in extremes]))  # noqa: RUF071
         anywhere = np.ndarray(len(self._data) - 7, ">u8", self._data, strides=1)
@@ -93,8 +93,11 @@ class LineBuffer:
 
 
 def _order_of(numbers: Numbers) -> Numbers:
-    """Twice as fast as `argsort`. Each number gives up its low bits for its place, so that a plain
-    sort can move both. That leaves little for a stable sort of the whole numbers to put right."""
+    """The indexes that would sort the numbers, found twice as fast as by `argsort`.
+
+    Each number's low bits are replaced by its index, so that a plain sort moves both. A stable sort
+    of the whole numbers then has little left to put right.
+    """
     low = np.uint64((1 << len(numbers).bit_length()) - 1)
     placed = numbers & ~low | np.arange(len(numbers), dtype=np.uint64)
     placed.sort()
@@ -103,5 +106,5 @@ def _order_of(numbers: Numbers) -> Numbers:
 
 
 def _to_arrow(numbers: Numbers) -> Any:
-    """`pa.array` would first import pandas, if that is installed, which can outlast the task."""
+    """The numbers as an Arrow array. `pa.array` would first import pandas, which is slow."""
     return pa.Array.from_buffers(pa.int64(), len(numbers), [None, pa.py_buffer(numbers)])

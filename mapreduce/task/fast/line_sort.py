@@ -5,7 +5,6 @@ frame is some lines with their LFs, and merging is sorting a little of each run 
 Equal lines cannot be told apart, so even one that fills the input is shared out among reducers.
 """
 
-import pickle
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from itertools import pairwise
@@ -16,15 +15,17 @@ from mapreduce.task.fast.line_buffer import LINE_OVERHEAD_BYTES, LineBuffer
 from mapreduce.task.inputs.lines import lines_of, with_lf
 from mapreduce.task.inputs.reader import readers
 from mapreduce.task.output import write_part
-from mapreduce.task.shuffle.merge import Bodies, fetch_runs
+from mapreduce.task.shuffle.merge import Bodies, open_runs
 from mapreduce.task.shuffle.runs import FRAME_BYTES
-from mapreduce.task.shuffle.sampling import Boundary, sample
+from mapreduce.task.shuffle.sampling import Boundary, load_boundaries, sample
 from mapreduce.task.shuffle.spill import MapOutputFile
 
 MAX_SAMPLED_BYTES = 16 << 10  # Any start of a line serves as a boundary.
 
 
 class LineSort:
+    """The sample, map and reduce tasks of such a job."""
+
     def __init__(self, task: TaskContext, compression: str | None) -> None:
         self._task = task
         self._compression = compression
@@ -57,7 +58,9 @@ class LineSort:
                 yield from lines.bodies(0, len(lines))
 
         def output() -> Bodies:
-            for lines in _merge(fetch_runs(self._task, merged), round_bytes):
+            for lines in _merge(
+                open_runs(self._task, self._task.io.fetch(self._task), merged), round_bytes
+            ):
                 self._task.counters["output_records"] += len(lines)
                 yield from lines.bodies(0, len(lines))
 
@@ -67,19 +70,22 @@ class LineSort:
         task = self._task
         task.counters.update(map_input_records=len(lines), map_output_records=len(lines))
         lines.sort()
-        boundaries = pickle.loads(task.assignment.boundaries) if task.assignment.boundaries else []
+        boundaries = (
+            load_boundaries(task.assignment.boundaries) if task.assignment.boundaries else []
+        )
         cuts = [_cut(lines, boundary) for boundary in boundaries]
         cuts += [len(lines)] * (task.assignment.reducers - len(cuts))
         self._output.spill(lines.bodies(first, end) for first, end in pairwise([0, *cuts]))
 
 
 def _cut(lines: LineBuffer, boundary: Boundary) -> int:
+    """The index in the sorted lines at which the next reducer's share begins."""
     first, end = bisect_left(lines, boundary.key), bisect_right(lines, boundary.key)
     return first + round((end - first) * boundary.share_below)
 
 
 def _merge(runs: list[Bodies], round_bytes: int) -> Iterator[LineBuffer]:
-    """As in `shuffle.merge`, all that lies up to the least of the last lines is safe to sort."""
+    """Merge runs of lines. All that lies up to the least of their last lines is safe to sort."""
     cursors = [(bytearray(), run) for run in runs]
     share = max(round_bytes // max(len(runs), 1), FRAME_BYTES // 2)
     while cursors := [(held, run) for held, run in cursors if _topped_up(held, run, share)]:
@@ -94,13 +100,14 @@ def _merge(runs: list[Bodies], round_bytes: int) -> Iterator[LineBuffer]:
 
 
 def _topped_up(held: bytearray, run: Bodies, share: int) -> bytearray:
-    """Reading early lets each round take much of every run, however many there are."""
+    """Read ahead in a run until `share` bytes are held, so that each round can take many lines."""
     while len(held) < share and (body := next(run, b"")):
         held += body
     return held
 
 
 def _end_of_lines_up_to(bound: bytearray, lines: bytearray) -> int:
+    """The offset after the last line that is no greater than `bound`, by binary search."""
     low, high = 0, len(lines)
     while low < high:
         middle = (low + high) // 2

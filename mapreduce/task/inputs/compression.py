@@ -29,6 +29,8 @@ FORMAT_ERRORS = (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zs
 
 
 class Compressor(Protocol):
+    """What the standard library's compressors have in common."""
+
     def compress(self, data: bytes, /) -> bytes: ...
     def flush(self) -> bytes: ...
 
@@ -107,6 +109,7 @@ _COMPRESSORS: dict[str, Callable[[], Compressor]] = {
 
 
 def compressed(data: Iterable[bytes], codec: str) -> Iterator[bytes]:
+    """The data as one stream of the named format."""
     compressor = _COMPRESSORS[codec]()
     yield from map(compressor.compress, data)
     yield compressor.flush()
@@ -148,8 +151,11 @@ def expanded(path: str, codec: Codec, stored: Iterable[bytes]) -> Iterator[bytes
 
 
 def _drained(stream: Any, data: bytes) -> Iterator[bytes]:
-    """All that `data` lets the stream put out. zlib and LZ4 may ask for input while they still
-    hold output, so a full piece means that there may be more."""
+    """All the output that the stream can give after this input.
+
+    zlib and LZ4 may ask for input while they still hold output, so a full piece means that there
+    may be more.
+    """
     while True:
         piece = stream.decompress(data, EXPANDED_BYTES)
         yield piece

@@ -27,6 +27,8 @@ _COMMENT = re.compile(r'"?#( |#|\r|$)')
 
 
 class CsvLayout(NamedTuple):
+    """How to read one CSV file."""
+
     skipped_lines: int  # Above the header.
     delimiter: str
     quote: str | None
@@ -44,7 +46,7 @@ class CsvLayout(NamedTuple):
 
 
 def is_comment(line: str) -> bool:
-    """`#id,name` is a header, and `#fff,3` a row. A comment has a space or a second # there."""
+    """Whether a line is a comment. `#id,name` and `#fff,3` are not: no space follows the #."""
     return bool(_COMMENT.match(line))
 
 
@@ -55,7 +57,10 @@ def declared_delimiter(first_line: str) -> str | None:
 
 
 class CsvSample:
-    """The first lines of a file, less those that `csv_skip_rows` or a `sep=` line take."""
+    """Works out a file's layout from its first lines.
+
+    Those that `csv_skip_rows` or a `sep=` line account for have been taken off.
+    """
 
     def __init__(self, path: str, lines: list[str], job: type[Job], declared: str | None) -> None:
         self._path = path
@@ -65,6 +70,7 @@ class CsvSample:
         self._padding = self._delimiters + " "
 
     def layout(self) -> CsvLayout:
+        """Find the header and the delimiter. Raises if two readings fit equally well."""
         top = self._past(0, self._is_empty)
         if self._job.csv_skip_rows is not None or self._job.csv_columns:
             return self._from_line(top)._replace(skipped_lines=0)
@@ -82,13 +88,14 @@ class CsvSample:
         return layout
 
     def _past(self, start: int, passes: Callable[[str], bool]) -> int:
+        """The index of the first line from `start` on that does not pass the test."""
         return start + len(list(takewhile(passes, self._lines[start:])))
 
     def _is_empty(self, line: str) -> bool:
         return not line.strip(self._padding)
 
     def _is_title(self, line: str) -> bool:
-        """A spreadsheet pads a title with delimiters, up to the width of the table."""
+        """Whether the line is a comment or a lone value, which a spreadsheet may have padded."""
         return is_comment(line) or not self._delimiters_in(line.rstrip(self._padding))
 
     def _delimiters_in(self, line: str) -> list[str]:
@@ -160,7 +167,7 @@ class CsvSample:
             )
 
     def _check_single_column(self, layout: CsvLayout) -> None:
-        """With one column, a title and an empty line look like a header and a missing value."""
+        """Refuse a file of one column whose first line could be a title or the header."""
         first, *below = self._lines[layout.skipped_lines :] or [""]
         gaps = [self._is_empty(line) for line in below]
         is_double_spaced = all(gaps[::2])
@@ -172,7 +179,7 @@ class CsvSample:
 
 
 def _sniffed_delimiter(lines: list[str], quote: str | None) -> str | None:
-    """None if DuckDB finds no dialect that fits."""
+    """The delimiter that DuckDB finds in these lines, or None if it finds none that fits."""
     import duckdb  # It is slow to import, and few files need it.
 
     # With ignore_errors, DuckDB takes the first line for the header whatever follows it.

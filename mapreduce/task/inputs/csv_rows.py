@@ -28,6 +28,8 @@ Line = tuple[int, str]  # Its offset, and its text with its ending.
 
 
 class CsvRows:
+    """Reads one CSV file for a mapper, and reports every line that it leaves out."""
+
     def __init__(self, task: TaskContext, reader: RecordReader, job: type[Job]) -> None:
         self._task = task
         self._job = job
@@ -38,6 +40,7 @@ class CsvRows:
         csv.field_size_limit(max(csv.field_size_limit(), task.spec.settings.max_record_bytes // 4))
 
     def records(self) -> Records:
+        """Each row's offset, with a dict from the names of the columns to its values."""
         task = self._task
         header = task.columns = list(self._job.csv_columns or [])
         unnamed: list[int] = []
@@ -53,7 +56,7 @@ class CsvRows:
                     del record[""]
                 yield offset, record
             elif not "".join(row).strip():  # Spreadsheets save empty rows.
-                task.report(left_out.EMPTY_ROWS, f"{self._path}, offset {offset}")
+                task.report_left_out(left_out.EMPTY_ROWS, f"{self._path}, offset {offset}")
             elif not header:
                 header += self._checked_header(row)
                 unnamed = [at for at, name in enumerate(header) if not name]  # They share one key.
@@ -94,7 +97,9 @@ class CsvRows:
 
     def _pass_over(self, count: int) -> None:
         for _, text in islice(self._unparsed(), count):
-            self._task.report(left_out.ABOVE_HEADER, f"{self._path}: {brief(text.rstrip())}")
+            self._task.report_left_out(
+                left_out.ABOVE_HEADER, f"{self._path}: {brief(text.rstrip())}"
+            )
             self._has_passed_over_text |= bool(text.strip())
 
     def _unparsed(self) -> Iterator[Line]:
@@ -117,7 +122,7 @@ class CsvRows:
                     offset = taken[0][0]
                     if len(taken) > 1:
                         place = f"{self._path}, offset {offset}: {len(taken)} lines"
-                        self._task.report(left_out.MULTILINE_ROWS, place)
+                        self._task.report_left_out(left_out.MULTILINE_ROWS, place)
                     elif len(row) == 1 and taken[0][1].isspace():
                         row = []  # Unlike a quoted value, a line of spaces is no row.
                     taken.clear()

@@ -8,11 +8,13 @@ from typing import IO, Any
 
 
 def seekable_file(size: int, read: Callable[[int, int], bytes | memoryview]) -> IO[bytes]:
-    """`read` is given an offset and a length that lie within `size`."""
+    """A file object over `read`, which is given offsets and lengths that lie within `size`."""
     return io.BufferedReader(_Ranges(size, read), 1 << 20)
 
 
 class _Ranges(io.RawIOBase):
+    """The raw file behind `seekable_file`."""
+
     def __init__(self, size: int, read: Callable[[int, int], bytes | memoryview]) -> None:
         self._size = size
         self._read = read
@@ -40,10 +42,13 @@ class _Ranges(io.RawIOBase):
 
 
 def as_file(pieces: Iterator[bytes]) -> IO[bytes]:
+    """A file object that reads these pieces in turn."""
     return io.BufferedReader(_Pieces(pieces), 64 << 10)
 
 
 class _Pieces(io.RawIOBase):
+    """The raw file behind `as_file`."""
+
     def __init__(self, pieces: Iterator[bytes]) -> None:
         self._pieces = filter(None, pieces)
         self._rest = memoryview(b"")

@@ -10,10 +10,13 @@ _MARKER = re.compile(
 
 
 def is_passed_over(name: str) -> bool:
-    """Hidden names are, so that one job's output is another's input. So are unfinished copies."""
+    """Whether a job leaves out a file of this name, because it is hidden or half copied.
+
+    Skipping names such as `_SUCCESS` lets one job's output be another's input.
+    """
     return name.startswith(("_", ".")) or name.endswith(_HALF_COPIED)
 
 
 def is_marker(name: str) -> bool:
-    """Whether it is what tools leave beside data, and so not worth a word when it is left out."""
+    """Whether it is a file that tools leave beside data, which is left out without a report."""
     return bool(_MARKER.fullmatch(name))

@@ -66,6 +66,7 @@ def line_blocks(
 
 
 def _line_end(block: bytes, position: int) -> int:
+    """The offset just after the first line end at or after `position`."""
     match = _LINE_END.search(block, position)
     return match.end() if match else len(block)
 
@@ -105,6 +106,7 @@ def _joined(held: list[bytes], last: bytes | memoryview) -> bytes:
 
 
 def too_long(what: str, limit: int) -> str:
+    """The error message for a record that does not fit in a task's memory."""
     return (
         f"{what} is longer than {format_size(limit)}, a sixth of a task's memory; "
         "raise that with --task-memory"

@@ -1,4 +1,4 @@
-"""Reading a piece of input: bytes, then blocks of lines, then records."""
+"""Reading a split: bytes, then blocks of lines, then records (MapReduce 4.4)."""
 
 import codecs
 import json
@@ -37,10 +37,10 @@ def keeps_ascii(encoding: str) -> bool:
 
 
 def readers(task: TaskContext, ranges: Iterable[FileRange]) -> Iterator["RecordReader"]:
-    """A reader for the text of each piece or, if that is an archive, of each file in it."""
+    """A reader for the text of each range or, if that is an archive, of each file in it."""
 
     def leave_out(name: str) -> None:
-        task.report(left_out.FILES, name)
+        task.report_left_out(left_out.FILES, name)
         task.result.left_data_out = True
 
     for file_range in ranges:
@@ -55,7 +55,7 @@ def readers(task: TaskContext, ranges: Iterable[FileRange]) -> Iterator["RecordR
 
 
 def raw_readers(task: TaskContext, ranges: Iterable[FileRange]) -> Iterator["RecordReader"]:
-    """For code that parses whole files itself. Only a name such as .gz has a file expanded."""
+    """Readers for code that parses whole files itself. Only a name such as .gz is expanded."""
     for file_range in ranges:
         name = file_range.file.name
         head, data = peeked(_stored(task, file_range))
@@ -65,10 +65,10 @@ def raw_readers(task: TaskContext, ranges: Iterable[FileRange]) -> Iterator["Rec
 
 
 def _stored(task: TaskContext, file_range: FileRange) -> Iterator[bytes]:
-    """Bytes from the piece's start to the file's end, fetched only as they are asked for.
+    """Bytes from the range's start to the file's end, fetched only as they are asked for.
 
-    What lies past the piece is on another server and only its first line is wanted, so
-    reads there start small.
+    What lies past the range may be on another server, and only its first line is wanted, so reads
+    there start small.
     """
     file, offset, end = file_range.file, file_range.start, file_range.end
     overrun = FIRST_OVERRUN_BYTES
@@ -112,6 +112,7 @@ class RecordReader:
         self._encoding = self._settings.encoding
 
     def blocks(self) -> Iterator[LineBlock]:
+        """The split's lines, many at a time and not yet decoded."""
         data = self._data
         if not keeps_ascii(self._encoding):
             data, self._encoding = self._as_utf8(data, self._encoding), "utf-8"
@@ -131,6 +132,7 @@ class RecordReader:
             raise
 
     def lines(self, as_bytes: bool) -> Iterator[Records]:
+        """The lines of each block, without their endings."""
         for block in self.blocks():
             yield self._lines_of(block, as_bytes)
 
@@ -167,6 +169,7 @@ class RecordReader:
             yield [(offset, bytes(held))]
 
     def whole(self, as_bytes: bool) -> str | bytes:
+        """The whole file as one record."""
         contents = bytearray()
         for data in self._data:
             contents += data
@@ -177,6 +180,7 @@ class RecordReader:
         return block.data if as_bytes else self._decoded(block).removeprefix("\ufeff")
 
     def json_lines(self) -> Records:
+        """The value on each line. A line that is not JSON is a bad record."""
         for lines in self.lines(as_bytes=False):
             for offset, line in lines:
                 try:
@@ -202,12 +206,13 @@ class RecordReader:
             raise self._undecodable(error, block.offset + len(block.data)) from None
 
     def _as_utf8(self, data: Iterator[bytes], encoding: str) -> Iterator[bytes]:
+        """Convert text such as UTF-16, in which line ends cannot be found before decoding."""
         decoder = codecs.getincrementaldecoder(encoding)(self._settings.encoding_errors)
         end = 0
         try:
-            for file_range in data:
-                end += len(file_range)
-                yield decoder.decode(file_range).encode("utf-8", "surrogateescape")
+            for piece in data:
+                end += len(piece)
+                yield decoder.decode(piece).encode("utf-8", "surrogateescape")
             yield decoder.decode(b"", final=True).encode("utf-8", "surrogateescape")
         except UnicodeDecodeError as error:
             raise self._undecodable(error, end) from None

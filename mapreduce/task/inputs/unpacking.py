@@ -90,6 +90,7 @@ def is_plain(path: str, head: bytes) -> bool:
 
 
 def _unreadable(path: str, head: bytes) -> tuple[str, str] | None:
+    """What kind of file it is and what to do about it, if it cannot be read as text."""
     for magic, kind, advice in _UNREADABLE:
         if re.match(magic, head, re.DOTALL):
             return kind, advice
@@ -136,7 +137,7 @@ def members(
 
 
 def peeked(pieces: Iterable[bytes]) -> tuple[bytes, Iterator[bytes]]:
-    """The first bytes, and all the pieces still."""
+    """The first bytes, and an iterator that still gives all the pieces."""
     pieces, taken, head = iter(pieces), [], b""
     for piece in pieces:
         taken.append(piece)
@@ -146,6 +147,8 @@ def peeked(pieces: Iterable[bytes]) -> tuple[bytes, Iterator[bytes]]:
 
 
 def _zip_members(path: str, file: IO[bytes], leave_out: Callable[[str], None]) -> Iterator[Member]:
+    """What each file of a zip archive holds."""
+
     def contents(info: zipfile.ZipInfo) -> Iterator[bytes]:
         if info.flag_bits & 1:
             raise PermanentFailure(f"{path} is an encrypted zip archive; {_UNPACK}")
@@ -170,7 +173,7 @@ def _zip_members(path: str, file: IO[bytes], leave_out: Callable[[str], None]) -
 
 
 def _check_directory(entries: list[zipfile.ZipInfo], file: IO[bytes]) -> None:
-    """`zipfile` says nothing of members that the archive's directory has lost sight of."""
+    """Refuse an archive whose directory misses members, which `zipfile` would silently skip."""
     file.seek(0)
     is_first_listed = min((entry.header_offset for entry in entries), default=None) == 0
     if file.read(4) == b"PK\x03\x04" and not is_first_listed:
@@ -181,6 +184,7 @@ def _check_directory(entries: list[zipfile.ZipInfo], file: IO[bytes]) -> None:
 
 @contextlib.contextmanager
 def _zip_errors(path: str) -> Iterator[None]:
+    """Turn the errors of a damaged archive into one that names it."""
     try:
         yield
     except NotImplementedError as error:

@@ -1,10 +1,8 @@
-"""The map side of the shuffle: gather pairs in memory, and spill them as sorted runs.
+"""The two ways in which a map holds its pairs until it spills them.
 
 Pairs are grouped in a dict as they come. Sorting, hashing and encoding then happen once for each
-distinct key, not once for each pair, which is most of why this is fast.
-
-The loops that add pairs run once for every pair of a job, so they do the least they can. Memory is
-reckoned from the data alone, so every attempt of a task spills at the same places.
+distinct key and not for each pair, which is most of why the shuffle is fast. These loops run for
+every pair of a job, so they are written for speed. `spill.py` has the logic.
 """
 
 import operator
@@ -43,6 +41,7 @@ class GroupingBuffer(MapBuffer):
         return (self._list if self._only is _MIXED else self._count)(pairs, room_bytes)
 
     def _count(self, pairs: Pairs, room_bytes: int) -> int:
+        """Add pairs as counts, for as long as they all have the same value."""
         counts, only = self._held, self._only
         for key, value in pairs:
             if value is not only:
@@ -61,6 +60,7 @@ class GroupingBuffer(MapBuffer):
         return room_bytes
 
     def _list(self, pairs: Pairs, room_bytes: int) -> int:
+        """Add pairs to a list of values for each key."""
         groups = self._held
         shared = None
         for key, value in pairs:
@@ -88,7 +88,7 @@ class GroupingBuffer(MapBuffer):
 
 
 class FoldingBuffer(MapBuffer):
-    """Keeps one value for each key: the sum, least or greatest so far."""
+    """The combiner of a job with a `fold`. Keeps each key's sum, least or greatest value so far."""
 
     def __init__(self, task: TaskContext, partition: Partitioner, fold: Callable[..., Any]) -> None:
         super().__init__(task, partition)

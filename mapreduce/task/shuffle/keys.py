@@ -1,9 +1,9 @@
-"""Keys: which reducer each goes to (MapReduce 4.1), and in what order (4.2).
+"""Keys: the partitioners that choose their reducers (MapReduce 4.1), and their order (4.2).
 
-Equal keys must meet, whichever process sees them. Python's own `hash` differs between processes,
-so keys are hashed through canonical bytes in which all that Python calls equal, such as 1, 1.0
-and True, look alike. Keys are sorted as Python sorts them, so numbers sort as numbers.
-None, which Python compares with nothing, comes before any other key or part of a key.
+Equal keys must reach the same reducer, whichever process sees them. Python's own `hash` differs
+between processes, so keys are hashed through canonical bytes, which are the same for all that
+Python calls equal, such as 1, 1.0 and True. Keys are sorted as Python sorts them, so numbers sort
+as numbers. None, which Python cannot compare, comes before any other key or part of a key.
 """
 
 import numbers
@@ -26,6 +26,7 @@ Partitioner = Callable[[list[Any]], list[list[Any]]]
 
 
 def canonical(key: object) -> bytes:
+    """The bytes by which a key is hashed. Raises if the value cannot be a key."""
     if isinstance(key, str):
         return key.encode("utf-8", "surrogatepass")
     if isinstance(key, bytes):
@@ -50,7 +51,7 @@ def canonical(key: object) -> bytes:
 
 
 def _as_span(key: date | time | timedelta) -> timedelta:
-    """The same for one moment, whatever time zone it is written in."""
+    """A date or time as a distance from a fixed origin, the same in whatever time zone."""
     if isinstance(key, time):
         clock = timedelta(0, key.second, key.microsecond, 0, key.minute, key.hour)
         return clock - (key.utcoffset() or timedelta())
@@ -62,6 +63,7 @@ def _as_span(key: date | time | timedelta) -> timedelta:
 
 
 def unusable(key: object) -> PermanentFailure:
+    """The error for a value that cannot be a key."""
     return PermanentFailure(
         f"{brief(key)} ({type(key).__name__}) cannot be a key or part of one; "
         "use str, bytes, numbers other than NaN, dates, times, None, and tuples of them"
@@ -69,6 +71,7 @@ def unusable(key: object) -> PermanentFailure:
 
 
 def in_order(keys: Iterable[Any]) -> list[Any]:
+    """The keys, sorted. If two cannot be compared, the error names them."""
     keys = list(keys)
     try:
         keys.sort()
@@ -107,12 +110,15 @@ def position(keys: list[Any], key: Any, start: int = 0) -> int:
 
 
 def check_keys(keys: list[Any]) -> None:
+    """Raise if any of these values cannot be a key."""
     if not set(map(type, keys)) <= {str, bytes, int}:
         for key in keys:
             canonical(key)
 
 
 def by_function(choose: Callable[[Any], int], reducers: int) -> Partitioner:
+    """A partitioner that sends each key to reducer `choose(key) mod R`."""
+
     def partition(keys: list[Any]) -> list[list[Any]]:
         if reducers == 1:
             return [keys]
@@ -125,11 +131,12 @@ def by_function(choose: Callable[[Any], int], reducers: int) -> Partitioner:
 
 
 def key_hash(key: Any) -> int:
+    """The default partitioning function, which gives the same number in every process."""
     return crc32c(canonical(key))
 
 
 def by_range(boundaries: list[Any], reducers: int) -> Partitioner:
-    """Reducer n takes the keys from boundary n - 1 up to, but not including, boundary n."""
+    """A partitioner that gives reducer n the keys from boundary n - 1 to just before boundary n."""
 
     def partition(keys: list[Any]) -> list[list[Any]]:
         cuts = [position(keys, boundary) for boundary in boundaries]

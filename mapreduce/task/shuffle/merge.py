@@ -1,9 +1,9 @@
-"""The reduce side of the shuffle: merging sorted runs in bounded memory.
+"""The reduce side of the shuffle: merging sorted runs in bounded memory (MapReduce 3.1, step 5).
 
-The textbook merge pops one record at a time from a heap, which is slow in Python. This one holds
-a batch from each run. Every key below the least of their last keys is then wholly in hand, so all
-of those can be merged at once with a dict and one `sort`. The least last key itself may carry on
-in later batches, so its values are streamed, run by run.
+The textbook merge pops one record at a time from a heap, which is slow in Python. This one holds a
+batch of keys from each run, and looks at the least of their last keys. Every key below that bound
+is wholly in memory, so all of those are merged at once. The bound itself may carry on in later
+batches, so its values are passed on run by run.
 
 Runs are given in input order and always visited in that order, so a key's values keep it.
 """
@@ -20,30 +20,40 @@ MAX_FAN_IN = 64
 BYTES_PER_OPEN_RUN = 8 << 20
 COPIES_OF_A_FRAME = 6  # A huge value makes a huge frame, which is then read, decoded and merged.
 
-Bodies = Iterator[bytes]
+Bodies = Iterator[bytes]  # One run, as the bodies of its frames.
 
 
-class _Cursor:
-    """What is left of a run's current batch. `keys` is empty once the run is."""
+def merged(task: TaskContext, runs: list[SortedRun]) -> Iterator[KeyBatch]:
+    """Merge a reducer's fetched runs into one series of rising keys."""
 
-    def __init__(self, bodies: Bodies) -> None:
-        self._batches = map(decode_batch, bodies)
-        self.keys: list[Any] = []
-        self.groups: list[list[Any]] = []
-        self.at = 0
-        self.take(0)
+    def merge_to_run(some: list[Bodies]) -> Bodies:
+        return chain.from_iterable(map(encode_batch, merge(some)))
 
-    def take(self, stop: int) -> KeyBatch:
-        taken = KeyBatch(self.keys[self.at : stop], self.groups[self.at : stop])
-        self.at = stop
-        if stop == len(self.keys):
-            self.keys, self.groups = next(self._batches, KeyBatch([], []))
-            self.at = 0
-        return taken
+    return merge(open_runs(task, runs, merge_to_run))
+
+
+def open_runs(
+    task: TaskContext, runs: list[SortedRun], merge_some: Callable[[list[Bodies]], Bodies]
+) -> list[Bodies]:
+    """Open the runs. If they are too many for the task's memory, merge neighbours on disk first."""
+    task.counters["shuffle_bytes"] += sum(run.length for run in runs)
+    run_bytes = max(BYTES_PER_OPEN_RUN, COPIES_OF_A_FRAME * task.assignment.largest_frame_bytes)
+    fan_in = min(max(task.spec.settings.memory_bytes // run_bytes, 2), MAX_FAN_IN)
+    passes = 0
+    while len(runs) > fan_in:
+        passes += 1
+        task.total_bytes += sum(run.length for run in runs)
+        writer = RunWriter(task.scratch.folder / f"merged-{passes}", task.scratch.claim)
+        runs = [
+            writer.write(merge_some(_opened(task, runs[start : start + fan_in])))
+            for start in range(0, len(runs), fan_in)
+        ]
+        (task.scratch.folder / f"merged-{passes - 1}").unlink(missing_ok=True)
+    return _opened(task, runs)
 
 
 def merge(runs: Iterable[Bodies]) -> Iterator[KeyBatch]:
-    """Batches of rising keys. The last key of one may be the first of the next."""
+    """Merge open runs into batches of rising keys. One batch's last key may begin the next."""
     cursors = [_Cursor(bodies) for bodies in runs]
     while cursors := [cursor for cursor in cursors if cursor.keys]:
         if len(cursors) == 1:
@@ -65,28 +75,24 @@ def merge(runs: Iterable[Bodies]) -> Iterator[KeyBatch]:
                 yield cursor.take(cursor.at + 1)
 
 
-def merged(task: TaskContext) -> Iterator[KeyBatch]:
-    """All the input of a reduce task."""
-    return merge(fetch_runs(task, lambda runs: chain.from_iterable(map(encode_batch, merge(runs)))))
+class _Cursor:
+    """A position in one run: what is left of its current batch. `keys` is empty at the end."""
 
+    def __init__(self, bodies: Bodies) -> None:
+        self._batches = map(decode_batch, bodies)
+        self.keys: list[Any] = []
+        self.groups: list[list[Any]] = []
+        self.at = 0
+        self.take(0)
 
-def fetch_runs(task: TaskContext, merge_some: Callable[[list[Bodies]], Bodies]) -> list[Bodies]:
-    """The task's runs, with neighbours merged on disk until all can be open at once."""
-    runs = task.io.fetch(task)
-    task.counters["shuffle_bytes"] += sum(run.length for run in runs)
-    run_bytes = max(BYTES_PER_OPEN_RUN, COPIES_OF_A_FRAME * task.assignment.largest_frame_bytes)
-    fan_in = min(max(task.spec.settings.memory_bytes // run_bytes, 2), MAX_FAN_IN)
-    passes = 0
-    while len(runs) > fan_in:
-        passes += 1
-        task.total_bytes += sum(run.length for run in runs)
-        writer = RunWriter(task.scratch.folder / f"merged-{passes}", task.scratch.claim)
-        runs = [
-            writer.write(merge_some(_opened(task, runs[start : start + fan_in])))
-            for start in range(0, len(runs), fan_in)
-        ]
-        (task.scratch.folder / f"merged-{passes - 1}").unlink(missing_ok=True)
-    return _opened(task, runs)
+    def take(self, stop: int) -> KeyBatch:
+        """Take the batch's keys before this index, and move to the next batch if none is left."""
+        taken = KeyBatch(self.keys[self.at : stop], self.groups[self.at : stop])
+        self.at = stop
+        if stop == len(self.keys):
+            self.keys, self.groups = next(self._batches, KeyBatch([], []))
+            self.at = 0
+        return taken
 
 
 def _opened(task: TaskContext, runs: list[SortedRun]) -> list[Bodies]:

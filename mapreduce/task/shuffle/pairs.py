@@ -1,4 +1,4 @@
-"""Taking hold of what the user's code yields."""
+"""Checking the pairs that the user's code yields, copying them, and estimating their size."""
 
 import pickle
 from datetime import date, datetime
@@ -13,6 +13,7 @@ OBJECT_BYTES = 16  # What the allocator and the collector add to an object's own
 
 
 def checked_pair(pair: object) -> tuple[Any, Any]:
+    """The key and the value, or an error that says how to yield a pair."""
     if isinstance(pair, tuple | list) and len(pair) == 2:
         return pair[0], pair[1]
     raise PermanentFailure(
@@ -48,5 +49,6 @@ def snapshot(value: Any) -> tuple[Any, int]:
 
 
 def weight(value: Any) -> int:
+    """About how many bytes of memory the value takes."""
     size: int = value.__sizeof__() + OBJECT_BYTES if type(value) in SCALARS else snapshot(value)[1]
     return size

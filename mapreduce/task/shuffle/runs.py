@@ -33,16 +33,21 @@ MAX_FRAME_VALUES = 16384
 
 
 class KeyBatch(NamedTuple):
+    """Some rising keys, each with a list of values. The shuffle handles keys in batches."""
+
     keys: list[Any]
     groups: list[list[Any]]
 
 
 class _Overflow(Exception):
-    pass
+    """A batch is too large for one frame."""
 
 
 class _FrameBuffer(io.BytesIO):
-    """Stops a pickler early. One large value that many keys share takes its full size for each."""
+    """Stops the pickler as soon as a frame is too large.
+
+    Size cannot be foreseen, because a large value that many keys share is pickled for each.
+    """
 
     def write(self, data: Any) -> int:
         if self.tell() + memoryview(data).nbytes > 4 * FRAME_BYTES:
@@ -51,6 +56,7 @@ class _FrameBuffer(io.BytesIO):
 
 
 def pickled(value: object, buffer: io.BytesIO | None = None) -> bytes:
+    """Pickle keys or values, with an error that tells the user if one cannot be."""
     buffer = buffer or io.BytesIO()
     try:
         try:
@@ -77,6 +83,7 @@ def frame(body: bytes) -> bytes:
 
 
 def read_frames(read: Callable[[int], bytes]) -> Iterator[bytes]:
+    """The body of each frame in a stream, once its checksum has been checked."""
     try:
         while body := read_record(read):
             yield body
@@ -85,7 +92,7 @@ def read_frames(read: Callable[[int], bytes]) -> Iterator[bytes]:
 
 
 def read_run(run: SortedRun, advance: Callable[[int], None] = lambda _: None) -> Iterator[bytes]:
-    """The bodies of a run's frames."""
+    """The bodies of a run's frames. Damage raises `MapOutputLost`, so that the map runs again."""
     offset, end = run.offset, run.offset + run.length
 
     def read(length: int) -> bytes:
@@ -134,7 +141,7 @@ def encode_batch(batch: KeyBatch) -> Iterator[bytes]:
 
 
 class RunWriter:
-    """Appends runs to one file."""
+    """Appends runs to one file. It calls `claim` before it takes any disk space."""
 
     def __init__(self, path: Path, claim: Callable[[int], None]) -> None:
         self._path = path

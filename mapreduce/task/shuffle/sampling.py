@@ -11,20 +11,28 @@ from random import Random
 from typing import Any, NamedTuple
 
 from mapreduce.protocol.spec import SAMPLE_WINDOW_BYTES, FileRange
+from mapreduce.shipping.loading import unpickled
 from mapreduce.task.context import TaskContext
 from mapreduce.task.shuffle.keys import check_keys, in_order, none_first
 from mapreduce.task.shuffle.pairs import weight
 from mapreduce.task.shuffle.runs import pickled
 
 MAX_SAMPLE_BYTES = 8 << 20
+RELEASED_MODULE = (
+    "mapreduce.shuffle.sampling"  # Under this name, older journals pickled `Boundary`.
+)
 
 
 class Boundary(NamedTuple):
+    """The key at which one reducer's range ends and the next one's begins."""
+
     key: Any
-    share_below: float  # Of the records with just this key, for sorts that may divide them.
+    # The share of this key's own records that a sort of lines gives to the lower range.
+    share_below: float
 
 
 def sample(task: TaskContext, keys_of: Callable[[FileRange], Iterable[Any]]) -> None:
+    """Sample the keys of the task's input, and leave the boundaries in its result."""
     rng = Random(0)
     kept: list[Any] = []
     kept_bytes = 0
@@ -42,10 +50,13 @@ def sample(task: TaskContext, keys_of: Callable[[FileRange], Iterable[Any]]) -> 
                     kept = [key for key in kept if rng.random() < 0.5]
                     kept_bytes, thinning = kept_bytes // 2, thinning / 2
     check_keys(kept)
-    task.result.payload = pickled(boundaries(in_order(kept), task.assignment.reducers))
+    task.result.payload = pickled(
+        list(map(tuple, boundaries(in_order(kept), task.assignment.reducers)))
+    )
 
 
 def boundaries(keys: list[Any], reducers: int) -> list[Boundary]:
+    """The keys that cut a sorted sample into an equal share for each reducer."""
     found = []
     for reducer in range(1, reducers if keys else 0):
         at = len(keys) * reducer // reducers
@@ -54,3 +65,8 @@ def boundaries(keys: list[Any], reducers: int) -> list[Boundary]:
         end = bisect_right(keys, rank, key=none_first)
         found.append(Boundary(keys[at], (at - first) / (end - first)))
     return found
+
+
+def load_boundaries(payload: bytes) -> list[Boundary]:
+    """The boundaries that a sample task chose. They are journalled, and so stored as tuples."""
+    return [Boundary(*fields) for fields in unpickled(payload, RELEASED_MODULE, __name__)]

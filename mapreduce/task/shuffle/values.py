@@ -14,7 +14,10 @@ SPOOL_BYTES = 4 << 20
 
 
 class Values:
-    """Each loop goes over all the values, less any that `next` has taken off the front."""
+    """The `values` that a reducer or a combiner is given.
+
+    Each loop goes over all of them, except any that `next` has taken off the front.
+    """
 
     __slots__ = ("_all", "_front", "_taken")
 
@@ -78,7 +81,10 @@ class _Spooled:
 
 
 def grouped(batches: Iterable[KeyBatch], task: TaskContext) -> Iterator[tuple[Any, Values]]:
-    """Each key once, with all its values. A batch's last key waits to see the next batch."""
+    """Each key once, with all its values.
+
+    A batch's last key is held back, since its values may carry on in the next batch.
+    """
     key: Any = None
     waiting: _Spooled | None = None
     for keys, groups in batches:

@@ -20,12 +20,14 @@ _JAVA_DOUBLE = re.compile(
 
 
 class Aggregator(NamedTuple):
+    """One of Hadoop's aggregate types: its work in the reducer, and in the combiner."""
+
     report: Callable[[Values], bytes]
     combine: Callable[[Values], list[bytes]] | None = None  # If not the report itself.
 
 
 def java_double(number: float) -> bytes:
-    """As `Double.toString` writes it."""
+    """The number as Java's `Double.toString` writes it."""
     if not math.isfinite(number):
         return str(Decimal(number)).encode()
     if number == 0 or 1e-3 <= abs(number) < 1e7:
@@ -35,16 +37,17 @@ def java_double(number: float) -> bytes:
 
 
 def _long_sum(values: Values) -> bytes:
+    """The sum, wrapping round at 64 bits as Java's does."""
     return b"%d" % ((sum(map(int, values)) + 2**63) % 2**64 - 2**63)
 
 
 def _java_sum(numbers: Iterable[float]) -> float:
-    """One addition after another. From Python 3.12 on, `sum` makes up for their rounding."""
+    """The sum as Java rounds it. From Python 3.12 on, `sum` is more exact than that."""
     return reduce(add, numbers, 0.0)
 
 
 def _parse_double(text: bytes) -> float:
-    """As `Double.parseDouble` reads it, which takes `1.5f` and refuses `inf` and `1_000`."""
+    """Parse a number as Java does, which takes `1.5f` and refuses `inf` and `1_000`."""
     if not text.strip(b"0123456789.-"):  # The usual case, which the two read alike.
         return float(text)
     match = _JAVA_DOUBLE.fullmatch(text)

@@ -80,6 +80,8 @@ class BadConf(InvalidJob):
 
 
 class Conf:
+    """A job's `-D` keys. Each accessor applies the default, and checks the value."""
+
     def __init__(self, given: Mapping[str, str]) -> None:
         self.given = {NEW_NAMES.get(key, key): value for key, value in given.items()}
 
@@ -109,19 +111,21 @@ class Conf:
         return hadoop_class(name)
 
     def keys_only(self, key: str) -> bool:
+        """Whether this key asks for lines that hold a record's key alone."""
         text = self.text(key).lower()
         if text not in ("text", "keyonlytext"):
             raise InvalidJob(f"{key}={text} is not supported; use text or keyonlytext")
         return text == "keyonlytext"
 
     def compression(self) -> str | None:
+        """The name of the output's codec, or None if it is not to be compressed."""
         if not self.flag("mapreduce.output.fileoutputformat.compress"):
             return None
         codec = self.java_class("mapreduce.output.fileoutputformat.compress.codec")
         return _COMPRESSION.get(codec, "deflate")
 
     def under_all_names(self) -> dict[str, str]:
-        """What a task finds in its environment, before the names are made safe."""
+        """Every key's value, under its new and its old name, for a task's environment."""
         values = {key: default for key, (_, default) in KEYS.items() if default} | self.given
         return values | {old: values[new] for old, new in NEW_NAMES.items() if new in values}
 

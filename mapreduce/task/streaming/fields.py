@@ -26,7 +26,7 @@ class KeyField(NamedTuple):
     flags: str = ""
 
     def cut(self, key: bytes, separator: bytes) -> bytes | None:
-        """None if the key ends before the range begins."""
+        """This range of the key, or None if the key ends before it begins."""
         fields = key.split(separator)
 
         def start_of(field: int) -> int:
@@ -41,6 +41,7 @@ class KeyField(NamedTuple):
 
 
 def parse_options(options: str) -> list[KeyField]:
+    """The key fields that options such as `-k1,1 -k2,2nr` name."""
     fields, shared = [], ""
     for word in re.sub(r"-k\s+", "-k", options).split():
         if word in ("-n", "-r", "-nr", "-rn"):
@@ -57,6 +58,7 @@ def parse_options(options: str) -> list[KeyField]:
 
 
 def java_hash(units: Iterable[int], start: int) -> int:
+    """The hash that Java gives strings and byte arrays, as an unsigned 32-bit number."""
     for unit in units:
         start = (31 * start + unit) & 0xFFFFFFFF
     return start
@@ -97,6 +99,7 @@ def comparator(conf: Conf) -> Callable[[bytes], Any] | None:
 
 
 def _rank(field: bytes | None, flags: str) -> tuple[Any, ...]:
+    """What one field of a key sorts by, given its flags: n for numeric, r for reverse."""
     reverse = "r" in flags
     if field is None:
         return (1 if reverse else -1,)

@@ -35,7 +35,10 @@ def read_until_exit(process: "subprocess.Popen[bytes]", pipe: IO[bytes]) -> Iter
 def write_until_exit(
     process: "subprocess.Popen[bytes]", pipe: IO[bytes], data: Iterable[bytes]
 ) -> Iterator[None]:
-    """Yields after each write. Raises `BrokenPipeError` if the program does not take it all."""
+    """Write the data to the pipe, and yield after each write.
+
+    Raises `BrokenPipeError` if the program exits before it has taken all of it.
+    """
     os.set_blocking(pipe.fileno(), False)
     with selectors.DefaultSelector() as selector:
         selector.register(pipe, selectors.EVENT_WRITE)
@@ -50,7 +53,7 @@ def write_until_exit(
 
 
 def _gathered(pieces: Iterable[bytes]) -> Iterator[bytes]:
-    """A reducer's input comes a key at a time, which would be too many system calls."""
+    """Join small pieces, since a system call for each of a reducer's keys would be too many."""
     held: list[bytes] = []
     held_bytes = 0
     for piece in pieces:

@@ -19,6 +19,8 @@ VALUES_PER_JOIN = 1024
 
 
 class LineFormat(NamedTuple):
+    """How the lines on one of a program's pipes are divided into key and value."""
+
     separator: bytes
     key_fields: int = 1
     keys_only: bool = False
@@ -31,6 +33,7 @@ class LineFormat(NamedTuple):
 
     @classmethod
     def out_of(cls, conf: Conf, stage: str) -> "LineFormat":
+        """How the stdout of a "map" or "reduce" program is parsed into records."""
         return cls(
             conf.separator(f"stream.{stage}.output.field.separator") or b"\t",
             conf.number(f"stream.num.{stage}.output.key.fields", least=1),

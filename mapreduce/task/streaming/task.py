@@ -32,6 +32,8 @@ Blocks = Iterator[Iterable[Record]]  # Records, many at a time.
 
 
 class StreamingTask:
+    """Runs the map or the reduce task of a Streaming job."""
+
     def __init__(self, task: TaskContext) -> None:
         assert isinstance(task.spec.program, StreamingProgram)
         self._task = task
@@ -50,7 +52,9 @@ class StreamingTask:
 
     def map(self) -> None:
         task, mapper = self._task, self._program.mapper
-        blocks = self._through(mapper, "map", self._mapper_stdin()) if mapper else self._input()
+        blocks = (
+            self._piped_through(mapper, "map", self._mapper_stdin()) if mapper else self._input()
+        )
         if not task.assignment.reducers:
             self._write(blocks, "map" if mapper else None)
             task.counters["map_output_records"] += task.counters["output_records"]
@@ -61,7 +65,9 @@ class StreamingTask:
 
     def reduce(self) -> None:
         reducer = self._program.reducer
-        blocks = self._reduced(reducer, merged(self._task), final=True)
+        blocks = self._reduced(
+            reducer, merged(self._task, self._task.io.fetch(self._task)), final=True
+        )
         if (
             not self._task.assignment.segments
         ):  # Hadoop starts the reducer, and drops what it prints.
@@ -71,6 +77,7 @@ class StreamingTask:
     # Input
 
     def _mapper_stdin(self) -> Iterator[bytes]:
+        """The bytes that the mapper is fed: the split's lines, or its keys and values."""
         conf, into = self._conf, LineFormat.into(self._conf, "map")
         values_only = self._input_format == "TextInputFormat"
         if conf.text("stream.map.input.ignoreKey"):
@@ -91,6 +98,7 @@ class StreamingTask:
         return readers(self._task, self._task.assignment.ranges)
 
     def _input(self) -> Blocks:
+        """The split as records, divided into key and value as the input format says."""
         tab = self._conf.separator("mapreduce.input.keyvaluelinerecordreader.key.value.separator")
         for lines in chain.from_iterable(
             reader.delimited(self._delimiter) if self._delimiter else reader.lines(as_bytes=True)
@@ -107,6 +115,7 @@ class StreamingTask:
     # so the shuffle's key is (reducer, rank), and its value is the whole record.
 
     def _for_shuffle(self, records: Iterable[Record], reducer: int | None = None) -> Pairs:
+        """The records as the shuffle's pairs."""
         rank, reducers = self._rank, self._task.assignment.reducers
         if not rank:
             return records
@@ -121,6 +130,7 @@ class StreamingTask:
         return int(key[0]) if self._rank else self._hash(key) % self._task.assignment.reducers
 
     def _unranked(self, batch: KeyBatch) -> KeyBatch:
+        """Undo `_for_shuffle`, so that the batch has the records' own keys and values."""
         if not self._rank:
             return batch
         plain = KeyBatch([], [])
@@ -141,18 +151,19 @@ class StreamingTask:
         return KeyBatch(keys, [groups[key] for key in keys])
 
     def _reduced(self, command: str | None, batches: Iterable[KeyBatch], *, final: bool) -> Blocks:
+        """Pass sorted batches through the reducer (`final`) or the combiner."""
         batches = map(self._unranked, batches)
         if command == AGGREGATE:
             keys = grouped(batches, self._task) if final else _groups(batches)
             return (aggregated(key, values, final=final) for key, values in keys)
-        groups = self._followed(batches) if final else _groups(batches)
+        groups = self._counted_groups(batches) if final else _groups(batches)
         if not command:
             return (zip(repeat(key), values) for key, values in groups)
         into = LineFormat.into(self._conf, "reduce")
         stdin = chain.from_iterable(starmap(into.write_group, groups))
-        return self._through(command, "reduce", stdin)
+        return self._piped_through(command, "reduce", stdin)
 
-    def _followed(self, batches: Iterable[KeyBatch]) -> Iterator[tuple[bytes, list[bytes]]]:
+    def _counted_groups(self, batches: Iterable[KeyBatch]) -> Iterator[tuple[bytes, list[bytes]]]:
         """The groups, counted, and with the task's place kept up to date."""
         task = self._task
         for keys, groups in batches:
@@ -162,12 +173,14 @@ class StreamingTask:
 
     # Programs and output
 
-    def _through(self, command: str, stage: str, stdin: Iterable[bytes]) -> Blocks:
+    def _piped_through(self, command: str, stage: str, stdin: Iterable[bytes]) -> Blocks:
+        """Run a program on this input, and parse what it prints."""
         strict = self._conf.flag("stream.non.zero.exit.is.failure")
         printed = UserProgram(self._task, command, self._environment, strict).run(stdin)
         return map(LineFormat.out_of(self._conf, stage).parse, printed)
 
     def _write(self, blocks: Blocks, printed_by: str | None) -> None:
+        """Store the task's part. `printed_by` is the stage whose program made the records."""
         task, conf = self._task, self._conf
         keys_only = bool(printed_by) and conf.keys_only(f"stream.{printed_by}.output")
         out = LineFormat(

@@ -48,6 +48,8 @@ def split_command(command: str) -> list[str]:
 
 
 class UserProgram:
+    """One run of a Streaming job's mapper, combiner or reducer, as a child process."""
+
     def __init__(
         self, task: TaskContext, command: str, environment: dict[str, str], strict: bool
     ) -> None:
@@ -63,7 +65,7 @@ class UserProgram:
             assert process.stdout and process.stderr
             feeding = threads.submit(self._feed, process, stdin)
             watching = threads.submit(
-                self._watch, as_file(read_until_exit(process, process.stderr))
+                self._read_stderr, as_file(read_until_exit(process, process.stderr))
             )
             try:
                 printed = read_until_exit(process, process.stdout)
@@ -77,7 +79,7 @@ class UserProgram:
                 process.stdout.close()
             feeding.result()
             watching.result()
-        self._judge(process.returncode)
+        self._check_exit_status(process.returncode)
 
     def _start(self) -> "subprocess.Popen[bytes]":
         name, *arguments = split_command(self._command)
@@ -112,7 +114,8 @@ class UserProgram:
             for _ in write_until_exit(process, pipe, data):
                 self._task.progress_ticks += 1
 
-    def _watch(self, stderr: IO[bytes]) -> None:
+    def _read_stderr(self, stderr: IO[bytes]) -> None:
+        """Apply the program's `reporter:` lines, and copy its other lines to the attempt's log."""
         task = self._task
         while data := stderr.readline(MAX_STDERR_LINE_BYTES):
             task.progress_ticks += 1
@@ -127,7 +130,8 @@ class UserProgram:
                 self._stderr.append(line)
                 print(line, file=sys.stderr)
 
-    def _judge(self, status: int) -> None:
+    def _check_exit_status(self, status: int) -> None:
+        """Raise if the program failed. A grep that found nothing exits with 1, and has not."""
         name = Path(split_command(self._command)[0]).name
         if status == 0 or not self._strict or (status == 1 and _GREP.fullmatch(name)):
             return
@@ -144,7 +148,7 @@ class UserProgram:
 
 
 def _is_users_python(program: str) -> bool:
-    """Installed tools that happen to be written in Python keep their own interpreters."""
+    """Whether it is a Python script of the user's. An installed tool keeps its own interpreter."""
     if Path(program).is_absolute() and not program.endswith(".py"):
         return False
     with Path(program).open("rb") as file:

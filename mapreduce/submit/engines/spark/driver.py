@@ -1,6 +1,6 @@
-"""The submitter's side of a job on Spark: plan each step, have Spark run it, and publish.
+"""The submitter's side of a job on Spark: plan each step, have Spark run it, and commit.
 
-As under the job master, attempts write inside an upload that the job owns, and one rename reveals
+As under the job master, attempts write inside an upload that the job owns, and one rename commits
 the winners' files. If this process dies, the namenode finds the upload abandoned and drops it.
 """
 
@@ -37,6 +37,8 @@ _numbers = itertools.count(1)
 
 
 class SparkEngine:
+    """Runs a job's tasks on Spark's executors, with its input and output in the cluster."""
+
     needs_code = True
 
     def __init__(self, fs: FileSystem, master: str | None, watch: Watcher | None = None) -> None:
@@ -55,7 +57,7 @@ class SparkEngine:
         fs.run(upload.begin(submission.output))
         try:
             with spark_context(self._master) as spark:
-                _Steps(fs, run, spark, self._watch).compute()
+                _SparkJob(fs, run, spark, self._watch).compute()
             if submission.output:
                 self._commit(upload, run, submission.output)
             status = run.status("succeeded", ended=time.time())
@@ -74,7 +76,9 @@ class SparkEngine:
             raise JobFailed(str(output_exists(output))) from None
 
 
-class _Steps:
+class _SparkJob:
+    """Runs the steps of one job, with a Spark action for each phase."""
+
     def __init__(self, fs: FileSystem, run: JobRun, spark: SparkContext, watch: Watcher) -> None:
         self._fs = fs
         self._run = run
@@ -119,6 +123,7 @@ class _Steps:
     def _run_phase(
         self, step: StepRun, phase: PhaseRun, action: Callable[[], list[SparkOutcome]]
     ) -> None:
+        """Wait for the action that runs a phase, and record each task's winner in the step."""
         run, began = self._run, time.monotonic()
 
         def show(activity: Activity) -> None:
@@ -145,7 +150,7 @@ class _Steps:
 
 
 def _assignments(step: StepRun, phase: PhaseRun) -> list[TaskAssignment]:
-    """The executor adds an attempt's number, and the segments that Spark has brought it."""
+    """An assignment for each task. The executor adds the attempt's number and its segments."""
     return [
         replace(step.assignment_for(task, f"{step.job}.{task.name}"), segments=[])
         for task in phase.tasks

@@ -48,6 +48,8 @@ class Parcel(NamedTuple):
 
 
 class SparkOutcome(NamedTuple):
+    """How an attempt ended, and on which of Spark's hosts."""
+
     machine: str
     outcome: AttemptOutcome
 
@@ -60,13 +62,16 @@ class SparkTasks:
     spec: "Broadcast[JobSpec]"
 
     def run(self, assignment: TaskAssignment) -> SparkOutcome:
-        """An attempt that neither feeds the shuffle nor reads it."""
+        """Run an attempt that neither feeds the shuffle nor reads it."""
         return _executor(self.target).run(self.spec.value, _numbered(assignment))
 
     def map(
         self, assignment: TaskAssignment
     ) -> Iterator[tuple[int, Parcel | tuple[int, SparkOutcome]]]:
-        """Parcels for each reducer. The outcome goes the same way, to one partition more."""
+        """Run a map attempt, and yield its output as parcels, keyed by reducer.
+
+        Its outcome goes the same way, to one extra partition that the driver reads.
+        """
         executor, assignment = _executor(self.target), _numbered(assignment)
         done = executor.run(self.spec.value, assignment)
         assert done.outcome.result
@@ -87,6 +92,7 @@ class SparkTasks:
     def reduce(
         self, assignments: list[TaskAssignment], parcels: Iterable[tuple[int, Parcel]]
     ) -> list[SparkOutcome]:
+        """Put a reducer's parcels together in a local file, and run a reduce attempt on that."""
         executor, assignment = (
             _executor(self.target),
             _numbered(assignments[_context().partitionId()]),
@@ -112,7 +118,10 @@ def _context() -> Any:
 
 
 def _numbered(assignment: TaskAssignment) -> TaskAssignment:
-    """Spark's `attemptNumber` starts again when a stage is retried. This number never recurs."""
+    """The assignment, with a number for this attempt that never recurs.
+
+    Spark's `attemptNumber` would not do, as it starts again when a stage is retried.
+    """
     suffix = f".{_context().taskAttemptId() + 1}"
     folder = assignment.folder and assignment.folder + suffix
     return replace(assignment, attempt=assignment.attempt + suffix, folder=folder)
@@ -124,8 +133,11 @@ def _executor(target: ClientConfig) -> "_Executor":
 
 
 class _Executor:
-    """Lasts as long as Spark's Python worker. When that is killed, as the loser of a race is,
-    the fork server kills the attempt and removes `root`."""
+    """Runs attempts for as long as one of Spark's Python workers lives.
+
+    When that is killed, as the loser of a race is, the fork server kills the attempt and removes
+    `root`.
+    """
 
     def __init__(self, target: ClientConfig) -> None:
         disks = os.environ["SPARK_LOCAL_DIRS"].split(",")
@@ -147,6 +159,7 @@ class _Executor:
         return SparkOutcome(self.peer.id, replace(outcome, log=""))
 
     async def _attempt(self, spec: JobSpec, assignment: TaskAssignment) -> AttemptOutcome:
+        """Run one attempt, and stop it if it makes no progress for the task timeout."""
         if self._job not in ("", assignment.job):  # Nobody tells an executor that a job has ended.
             await self._processes.drop(self._job)
         self._job = assignment.job

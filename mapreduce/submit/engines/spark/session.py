@@ -1,4 +1,4 @@
-"""The submitter's line to Spark: finding its context, and waiting for an action on it."""
+"""The submitter's connection to Spark: finding its context, and waiting for an action on it."""
 
 import atexit
 import contextlib
@@ -19,14 +19,18 @@ from pyspark.errors import PySparkRuntimeError
 
 from dfs.protocol.errors import Unavailable
 from mapreduce.errors import InvalidJob, JobFailed
+from mapreduce.shipping.environment import variables_set
 from mapreduce.submit.engines.spark.executor import FAILURE_MARK
 
 T = TypeVar("T")
 
 WATCH_SECONDS = 0.25
+MARK_KEY = "spark.cairn.started"  # A setting by which we know a context that we have just started.
 
 
 class Activity(NamedTuple):
+    """How many of an action's tasks Spark has finished, and how many it is running."""
+
     done: int
     running: int
 
@@ -37,43 +41,71 @@ def spark_context(master: str | None) -> Iterator[SparkContext]:
 
     Whatever Spark raises meanwhile comes out as `JobFailed`.
     """
-    context = SparkContext._active_spark_context or _new_context(master)
-    if master not in (None, context.master):
+    context = _get_or_start(master)
+    url = _master_of(context)
+    if master not in (None, url):
         raise InvalidJob(
-            f"this program already uses Spark at {context.master}, and can use only one; "
+            f"this program already uses Spark at {url}, and can use only one; "
             f"stop that SparkContext to use {master}"
         )
     try:
         yield context
     except Py4JError as error:
         cause = _cause(error)
-        with contextlib.suppress(Py4JError, ConnectionError):  # The JVM may be gone altogether.
-            if context._jsc.sc().isStopped():
-                context.stop()  # So that the next job starts another.
-                cause = f"Spark at {context.master} did not answer, or ended the application"
+        if _has_ended(context):
+            cause = f"Spark at {url} did not answer, or ended the application"
+            with contextlib.suppress(Py4JError, ConnectionError):  # The JVM may be gone too.
+                context.stop()  # The next job will then start another.
         raise JobFailed(cause) from None
 
 
-def _new_context(master: str | None) -> SparkContext:
-    conf = SparkConf().setAppName("cairn").set("spark.ui.showConsoleProgress", "false")
-    if master:
-        conf.setMaster(master)
-    on_interrupt = signal.getsignal(signal.SIGINT)
+def _get_or_start(master: str | None) -> SparkContext:
+    """The running context, left as it is, or else a new one that is set up for Cairn's tasks."""
+    # In local mode the `python3` on the PATH may not have Cairn, and this interpreter does.
+    use_our_python = _is_local(master) and "PYSPARK_PYTHON" not in os.environ
+    on_interrupt, mark = signal.getsignal(signal.SIGINT), uuid.uuid4().hex
     try:
-        context = SparkContext(conf=conf)
-    except (Py4JError, PySparkRuntimeError) as error:
+        with variables_set({"PYSPARK_PYTHON": sys.executable} if use_our_python else {}):
+            context = SparkContext.getOrCreate(_conf(master).set(MARK_KEY, mark))
+        conf = context.getConf()
+    except (Py4JError, PySparkRuntimeError, ConnectionError) as error:
         raise Unavailable(
             f"Spark did not start ({_cause(error)}); check --master, and that Java is installed"
         ) from None
-    atexit.register(context.stop)
+    if conf.get(MARK_KEY, "") != mark:
+        return context
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGINT, on_interrupt)  # PySpark's would call the JVM in mid-call.
-    if str(context.master).startswith("local") and "PYSPARK_PYTHON" not in os.environ:
-        context.pythonExec = sys.executable  # The `python3` on the PATH may not have Cairn.
-    context.environment["PYTHONSAFEPATH"] = "1"  # The current folder may hold a mapreduce.py.
-    if not context.getConf().contains("spark.log.level"):
-        context.setLogLevel("OFF")  # Or each failed attempt prints pages of Java's stack.
+    if not conf.contains("spark.log.level"):
+        context.setLogLevel("OFF")  # Otherwise each failed attempt prints pages of Java's stack.
+    if not master and _is_local(url := _master_of(context)) and "PYSPARK_PYTHON" not in os.environ:
+        context.stop()  # Spark's own settings chose local mode, too late to name an interpreter.
+        return _get_or_start(url)
+    atexit.register(context.stop)
     return context
+
+
+def _conf(master: str | None) -> SparkConf:
+    conf = SparkConf().setAppName("cairn").set("spark.ui.showConsoleProgress", "false")
+    conf.setExecutorEnv("PYTHONSAFEPATH", "1")  # The current folder may hold a mapreduce.py.
+    return conf.setMaster(master) if master else conf
+
+
+def _master_of(context: SparkContext) -> str:
+    return str(context.getConf().get("spark.master"))
+
+
+def _is_local(master: str | None) -> bool:
+    return (master or "").startswith("local")
+
+
+def _has_ended(context: SparkContext) -> bool:
+    """Whether Spark has stopped the application. PySpark has no call that asks, so we try one."""
+    try:
+        _ = context.defaultParallelism
+    except (Py4JError, ConnectionError):
+        return True
+    return False
 
 
 def awaited(
@@ -106,7 +138,7 @@ def _activity(context: SparkContext, group: str) -> Activity:
 
 
 def _cause(error: Exception) -> str:
-    """What matters in Spark's pages of stack trace."""
+    """The line that matters in Spark's pages of stack trace."""
     text = str(error)
     if ours := re.search(f'{FAILURE_MARK}(".*")', text):
         return str(json.loads(ours[1]))
