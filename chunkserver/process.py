@@ -8,7 +8,7 @@ from chunkserver.store import Limits
 from dfs.protocol.errors import DiskTroubleKind
 from dfs.protocol.tasks import gather_or_cancel
 from dfs.runtime.disk import RealDisk
-from dfs.runtime.host import NodeConfig
+from dfs.runtime.node_config import NodeConfig
 
 
 async def serve(config: NodeConfig) -> None:

@@ -21,9 +21,9 @@ from dfs.protocol.tasks import cancel
 from dfs.protocol.timers import FAST_TIMERS, Timers
 from dfs.runtime import descriptors, tls
 from dfs.runtime.disk import make_private_folder
-from dfs.runtime.host import NodeConfig
-from dfs.runtime.http_client import parse_url
 from dfs.runtime.keys import Keys
+from dfs.runtime.node_config import NodeConfig
+from dfs.runtime.urls import parse_url
 
 GRACE_SECONDS = 3.0  # How long calls under way may go on once the node is asked to stop.
 

@@ -19,7 +19,8 @@ from dfs.protocol.errors import DfsError
 from dfs.protocol.messages.cluster import RegisterService
 from dfs.protocol.tasks import gather_or_cancel, wait_for_event
 from dfs.runtime.disk import write_private_file
-from dfs.runtime.host import NodeConfig
+from dfs.runtime.doors import serve_gateway
+from dfs.runtime.node_config import NodeConfig
 from gateway.context import GatewayContext
 from gateway.dashboard.app import make_dashboard
 from gateway.discovery import SERVICE
@@ -93,7 +94,8 @@ async def serve(config: NodeConfig) -> None:
         context.host.events.emit("gateway started", url=url)
         config.ready()
         await gather_or_cancel(
-            _announce_forever(context, url), endpoint.serve_gateway(app, _refuse)
+            _announce_forever(context, url),
+            serve_gateway(endpoint, config.namenode_url, app, _refuse),
         )
 
 

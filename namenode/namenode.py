@@ -10,11 +10,11 @@ from collections.abc import Awaitable
 from typing import Any
 
 from dfs.protocol.auth import Principal
+from dfs.protocol.dispatch import Route
 from dfs.protocol.errors import NotActive, Unavailable
 from dfs.protocol.messages.cluster import LogPosition, ReportLogPosition
-from dfs.protocol.ports import Host, Routes
+from dfs.protocol.ports import Host
 from dfs.protocol.tasks import gather_or_cancel, result_or_error
-from dfs.protocol.tracing import followed
 from namenode import answering
 from namenode.active import ActiveNamenode
 from namenode.context import NamenodeContext
@@ -54,9 +54,10 @@ class Namenode:
         self.role = Role(host, store, url)
         self.service: ActiveNamenode | None = None  # While it is active.
         self.trouble = ""  # Why the database could not be used at the last try, if so.
-        self.routes: Routes = {
-            row.request: followed(host, functools.partial(self._answer, row)) for row in TABLE
-        }
+        self.routes = [
+            Route(row.request, functools.partial(self._answer, row), row.rules.mutates, row.http)
+            for row in TABLE
+        ]
 
     @property
     def position(self) -> int:

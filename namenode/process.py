@@ -12,8 +12,9 @@ from urllib.parse import quote
 from dfs.protocol.errors import DfsError, DiskTroubleKind
 from dfs.protocol.messages.cluster import ClusterStatus
 from dfs.protocol.tasks import gather_or_cancel
-from dfs.runtime.host import NodeConfig
+from dfs.runtime.doors import serve_calls
 from dfs.runtime.monitor import Monitor
+from dfs.runtime.node_config import NodeConfig
 from namenode.log.compactor import compact_apart
 from namenode.log.databases import Database, database_at
 from namenode.log.sql import SqlLogStore
@@ -22,7 +23,8 @@ from namenode.namenode import Namenode
 
 
 async def serve(config: NodeConfig) -> None:
-    # A commit's thread needs the interpreter many times over, and a busy loop would starve it.
+    # The thread that commits to the database needs the interpreter's lock many times for each
+    # commit. By default, a busy event loop would make it wait 5 ms each time.
     sys.setswitchinterval(0.0005)
     url = config.database or f"sqlite:///{quote(str(config.dir / DATABASE_FILE))}"
     database = database_at(url, config.timers.role_lease_seconds)
@@ -35,7 +37,7 @@ async def serve(config: NodeConfig) -> None:
         _monitor(config.monitor, node, database)
         config.ready()
         try:
-            await gather_or_cancel(node.run(), endpoint.serve_calls(node.routes))
+            await gather_or_cancel(node.run(), serve_calls(endpoint, node.routes, "Cairn namenode"))
         finally:
             with contextlib.suppress(DfsError, TimeoutError):
                 async with asyncio.timeout(config.timers.heartbeat_seconds):
@@ -43,6 +45,8 @@ async def serve(config: NodeConfig) -> None:
 
 
 def _monitor(monitor: Monitor, node: Namenode, database: Database) -> None:
+    """Tell the monitor when this namenode is not ready, and which figures it exports."""
+
     def obstacle() -> str | None:
         if trouble := node.role.stall() or (node.service and node.service.full_disk.trouble()):
             return trouble

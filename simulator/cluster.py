@@ -162,7 +162,7 @@ class SimCluster:
         store = SimLogStore(self.database, machine.process, self.rng)
         node = Namenode(host, store, machine.name, policies=self._policies)
         self.namenodes[machine.name] = node
-        self.fabric.serve_http(machine.process, node.routes, CREDENTIALS.token)
+        self.fabric.serve_calls(machine.process, host, node.routes)
         await node.run()
 
     async def _run_chunkserver(self, host: Host, machine: Machine) -> None:

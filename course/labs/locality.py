@@ -24,7 +24,7 @@ from mapreduce.protocol.spec import (
     StepSpec,
     Submission,
 )
-from simulator.cluster import CREDENTIALS, NAMENODE, Machine, SimCluster
+from simulator.cluster import NAMENODE, Machine, SimCluster
 from simulator.trials.jobs import MASTER
 from simulator.workloads.pretend_worker import AttemptFaults, add_workers
 from simulator.world.disk import SimDisk
@@ -121,7 +121,7 @@ async def _run_master(
 ) -> None:
     master = JobMaster(host, SimDisk(machine.platter, machine.process), NAMENODE, policy)
     await master.load()
-    cluster.fabric.serve_http(machine.process, master.routes, CREDENTIALS.token)
+    cluster.fabric.serve_calls(machine.process, host, master.routes)
     await master.run(MASTER)
 
 

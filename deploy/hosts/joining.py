@@ -29,8 +29,8 @@ from dfs.protocol.errors import (
 )
 from dfs.runtime import certificates, tls
 from dfs.runtime.disk import write_private_file
-from dfs.runtime.http_client import parse_url
 from dfs.runtime.sockets import split_address
+from dfs.runtime.urls import parse_url
 
 DEFAULT_ROLES = ("chunkserver", "worker")
 DEFAULT_DATA = Path("/var/lib/cairn")

@@ -17,6 +17,8 @@ MAX_SECRET_BYTES = 64 << 10
 
 
 class Credentials(msgspec.Struct, frozen=True):
+    """What a caller offers: the token, and the name under which it acts."""
+
     token: str
     user: str
 
@@ -31,6 +33,7 @@ class Principal(msgspec.Struct, frozen=True):
 
 
 def authenticate(offered: Credentials, token: str) -> Principal:
+    """Say who is calling, or raise `AccessDenied` unless the offered token matches ours."""
     if not any(
         ours and hmac.compare_digest(theirs.encode(), ours.encode())
         for theirs in offered.token.split(",", MAX_TOKENS - 1)

@@ -1,7 +1,9 @@
-"""Calls over framed TCP, the transport for everything that carries file data.
+"""Channels: connections to chunkservers and workers, for everything that may carry file data.
 
-A connection opens with a `Hello` that holds the token, then carries one call at a time. A call is
-a request frame and a reply frame; either side may put further frames or raw bytes between them.
+After the greeting (`greeting.py`), a channel carries one call at a time, so that raw bytes can go
+straight between a socket and a file. A call is a request frame and a reply frame, and either side
+may put further frames or raw bytes between them.
+
 An empty frame means "still working", so silence means a dead peer, however slow its disk. A server
 sends those only while it is getting somewhere: if its disk hangs, it sends an error.
 """
@@ -10,72 +12,33 @@ import asyncio
 import contextlib
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
-from dfs.protocol import frames
-from dfs.protocol.auth import Credentials, authenticate
-from dfs.protocol.errors import DfsError, ProtocolError, Unreachable, as_dfs_error
+from dfs.protocol import frames, greeting
+from dfs.protocol.auth import Credentials
+from dfs.protocol.dispatch import Dispatcher, Route
+from dfs.protocol.errors import DfsError, Unreachable
+from dfs.protocol.framed_stream import FramedStream
 from dfs.protocol.ports import Host, Stream
 from dfs.protocol.requests import (
     Peer,
     Request,
-    decode,
-    decode_reply,
-    encode,
-    encode_reply,
-    request_decoder,
-    tag_of,
 )
 from dfs.protocol.tasks import cancel
-from dfs.protocol.tracing import followed
 
 T = TypeVar("T")
 
-MAX_HELLO_BYTES = 4096
 MAX_IDLE_CHANNELS_PER_PEER = 16
 MAX_SIGNS_OF_LIFE = 600  # One each heartbeat, so ten minutes' worth with the default timers.
-IDLE_SECONDS = 300.0
 
 Handlers = Mapping[type, Callable[[Any, "Channel"], Awaitable[object]]]
 
 
-class Hello(Request[None], tag="Hello"):
-    credentials: Credentials
-    server: str  # Ports change hands across restarts, so the caller says whom it expects.
+class Channel(FramedStream):
+    """One connection to a chunkserver or a worker. Its `stream` carries the raw bytes."""
 
-
-class Channel:
-    """A stream, seen as frames."""
-
-    def __init__(self, stream: Stream) -> None:
-        self.stream = stream
-        self.credentials: Credentials | None = None  # Those in its `Hello`.
-
-    async def send(self, request: Request[Any]) -> None:
-        await self.stream.send(frames.frame(encode(request.traced())))
-
-    async def reply(self, outcome: object) -> None:
-        await self.stream.send(frames.frame(encode_reply(outcome)))
-
-    async def receive(self, max_bytes: int = frames.MAX_BODY_BYTES) -> bytes:
-        header = await self.receive_bytes(frames.HEADER.size)
-        length, checksum = frames.parse_header(header, max_bytes)
-        return frames.check_body(await self.receive_bytes(length), checksum)
-
-    async def receive_bytes(self, length: int) -> bytes:
-        buffer = bytearray(length)
-        await self.stream.receive_into(memoryview(buffer))
-        return bytes(buffer)
-
-    async def reply_to(self, request: Request[T]) -> T:
-        while not (body := await self.receive()):
-            pass
-        return decode_reply(request, body)
-
-    async def call(self, request: Request[T]) -> T:
-        await self.send(request)
-        return await self.reply_to(request)
+    stream: Stream
+    credentials: Credentials | None = None  # On the calling side, those that it was opened with.
 
 
 class Channels:
@@ -133,7 +96,7 @@ class Channels:
         channel = Channel(await host.network.connect(peer.address, host.timers.silence_seconds))
         channel.credentials = host.credentials
         try:
-            await channel.call(Hello(host.credentials, peer.id))
+            await channel.call(greeting.Hello(host.credentials, peer.id))
         except BaseException:
             channel.stream.close()
             raise
@@ -141,17 +104,16 @@ class Channels:
 
 
 class ChannelServer:
-    """The answering side. What a handler in `routes` returns is sent as the reply. One in
-    `senders` has the channel to itself, and sends its own reply and the raw bytes after it."""
+    """The answering side of channels.
+
+    What a handler in `routes` returns is sent as the reply. One in `senders` has the channel to
+    itself, and sends its own reply and the raw bytes after it.
+    """
 
     def __init__(self, host: Host, routes: Handlers, senders: Handlers) -> None:
         self._host = host
-        self._routes = {kind: followed(host, handler) for kind, handler in routes.items()}
-        self._senders = {kind: followed(host, handler) for kind, handler in senders.items()}
-        self._requests = request_decoder([*routes, *senders])
-        self._hellos = request_decoder([Hello])
-        # Surrounds each call, given its name. It may turn the call away.
-        self.around: Callable[[str], AbstractContextManager[object]] = contextlib.nullcontext
+        self._senders = senders
+        self.dispatcher = Dispatcher(host, [Route(*row) for row in {**routes, **senders}.items()])
         # Raises if the node's work has come to a stand, so that callers need not wait for it.
         self.check_progress: Callable[[], None] = lambda: None
 
@@ -159,40 +121,37 @@ class ChannelServer:
         """Answer calls until the caller leaves or one fails."""
         channel = Channel(stream)
         try:
-            credentials = await self._greet(channel)
+            credentials = await greeting.accept(self._host, channel, is_shared=False)
             while True:
-                stream.silence_seconds = IDLE_SECONDS
-                request = decode(await channel.receive(), self._requests)
+                stream.silence_seconds = greeting.IDLE_SECONDS
+                request = self.dispatcher.decode(await channel.receive())
                 stream.silence_seconds = self._host.timers.silence_seconds
-                authenticate(credentials, self._host.credentials.token)  # It may have been retired.
-                with self.around(tag_of(request)):
-                    if sender := self._senders.get(type(request)):
-                        await sender(request, channel)
-                    else:
-                        await self._answer(request, channel)
+                self.dispatcher.authenticate(credentials)
+                if type(request) in self._senders:
+                    await self.dispatcher.run(request, channel)
+                else:
+                    await self._answer(request, channel)
         except OSError as error:
-            if isinstance(error, ProtocolError):
-                self._host.events.emit("connection refused", str(error))
-            with contextlib.suppress(Unreachable):
-                await channel.reply(as_dfs_error(error))
+            await greeting.send_last_error(self._host, channel, error)
         finally:
             stream.close()
 
     async def _answer(self, request: Request[Any], channel: Channel) -> None:
-        """Once begun, the work is finished even if the caller has left."""
+        """Run a handler to its end, even if the caller leaves, and then send its reply."""
         loop, delay = asyncio.get_running_loop(), self._host.timers.silence_seconds / 3
         signs: list[asyncio.Task[None]] = []
         timer = loop.call_later(
             delay, lambda: signs.append(loop.create_task(self._show_life(channel)))
         )
         try:
-            outcome = await self._routes[type(request)](request, channel)
+            outcome = await self.dispatcher.run(request, channel)
         finally:
             timer.cancel()
             await cancel(*signs)
         await channel.reply(outcome)
 
     async def _show_life(self, channel: Channel) -> None:
+        """Send empty frames while a slow call gets somewhere, and an error if it does not."""
         with contextlib.suppress(Unreachable):
             for _ in range(MAX_SIGNS_OF_LIFE):
                 try:
@@ -203,19 +162,3 @@ class ChannelServer:
                     return
                 await channel.stream.send(frames.frame(b""))
                 await asyncio.sleep(self._host.timers.heartbeat_seconds)
-
-    async def _greet(self, channel: Channel) -> Credentials:
-        channel.stream.silence_seconds = self._host.timers.silence_seconds
-        try:
-            async with asyncio.timeout(
-                self._host.timers.silence_seconds
-            ):  # Even for one that trickles in.
-                hello = decode(await channel.receive(MAX_HELLO_BYTES), self._hellos)
-        except TimeoutError:
-            raise Unreachable(f"{self._host.name} waited too long for a greeting") from None
-        assert isinstance(hello, Hello)
-        authenticate(hello.credentials, self._host.credentials.token)
-        if hello.server != self._host.name:
-            raise Unreachable(f"{hello.server}'s old address now belongs to {self._host.name}")
-        await channel.reply(None)
-        return hello.credentials

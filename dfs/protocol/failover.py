@@ -26,31 +26,33 @@ _ASK_ANOTHER = (WrongCluster, NotActive, Unreachable, ProtocolError)
 
 
 def split_urls(urls: str) -> list[str]:
-    """Several stand in one text, with commas between."""
+    """The URLs in a text that has commas between them, each once and without a final slash."""
     return list(dict.fromkeys(filter(None, (url.strip().rstrip("/") for url in urls.split(",")))))
 
 
 class ActiveNamenodeFinder:
+    """Sends a call to whichever namenode will answer it, and remembers which one did."""
+
     def __init__(self) -> None:
         self._last = ""
 
     async def call(self, urls: list[str], send: Callable[[str], Awaitable[T]], pause: float) -> T:
-        """Gives up once each has failed, since waiting for longer is the caller's choice."""
+        """Return the first answer. Raise once every URL has failed: the caller may try again."""
         first = self._last if self._last in urls else urls[0]
         failures: dict[str, DfsError] = {}
-        doubt = asyncio.Event()
+        ask_the_others = asyncio.Event()
 
         async def ask(url: str) -> T:
             if url != first:
-                await wait_for_event(doubt, pause)
+                await wait_for_event(ask_the_others, pause)
             while True:
                 try:
                     reply = await send(url)
                 except _ASK_ANOTHER as error:
                     failures[url] = error
                     if len(failures) == len(urls):
-                        raise _together([failures[url] for url in urls]) from None
-                    doubt.set()
+                        raise _combined([failures[url] for url in urls]) from None
+                    ask_the_others.set()
                     await asyncio.sleep(pause)
                 else:
                     self._last = url
@@ -64,7 +66,8 @@ class ActiveNamenodeFinder:
             await cancel(*tasks)
 
 
-def _together(failures: list[DfsError]) -> DfsError:
+def _combined(failures: list[DfsError]) -> DfsError:
+    """One error that tells of all the namenodes' errors."""
     message = "; ".join(map(str, failures))
     if all(isinstance(failure, Untrusted) for failure in failures):
         return Untrusted(message)

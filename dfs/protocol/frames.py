@@ -2,7 +2,8 @@
 
     "CN" | protocol version (2) | body length (4) | CRC32C of the body (4) | body
 
-The header is judged before the body is read, so nonsense never causes a large allocation.
+The header is judged before the body is read, so nonsense never causes a large allocation. It
+is the same in every protocol version, so that any two releases can tell that they differ.
 """
 
 import struct
@@ -24,6 +25,11 @@ def frame(body: bytes) -> bytes:
 def parse_header(header: bytes, max_body_bytes: int = MAX_BODY_BYTES) -> tuple[int, int]:
     """Return the length and the checksum of the body that follows."""
     magic, version, length, checksum = HEADER.unpack(header)
+    if header.startswith(b"HTTP/"):
+        raise ProtocolError(
+            f"it answers only HTTP, as a namenode of protocol version 1 does, and this is version "
+            f"{PROTOCOL_VERSION}; check the URL, and run the same release of Cairn on both sides"
+        )
     if magic != MAGIC:
         raise ProtocolError("malformed frame: this port speaks Cairn's framed protocol")
     if version != PROTOCOL_VERSION:

@@ -5,12 +5,12 @@ code runs on `dfs.runtime` and under the simulator. To wait they use `asyncio.sl
 follows whichever event loop they run on.
 """
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from random import Random
-from typing import Any, NamedTuple, ParamSpec, Protocol, TypeVar
+from typing import NamedTuple, ParamSpec, Protocol, TypeVar
 
-from dfs.protocol.auth import Credentials, Principal
+from dfs.protocol.auth import Credentials
 from dfs.protocol.events import EventLog
 from dfs.protocol.failover import ActiveNamenodeFinder, split_urls
 from dfs.protocol.requests import Request
@@ -21,11 +21,10 @@ T = TypeVar("T")
 
 Bytes = bytes | bytearray | memoryview
 
-# What an HTTP server offers: for each kind of request, the coroutine that answers it.
-Routes = Mapping[type, Callable[[Any, Principal], Awaitable[object]]]
-
 
 class Clock(Protocol):
+    """A machine's clocks. Each can mislead in its own way, so the code says which it means."""
+
     def now(self) -> float:
         """Seconds that only rise, for measuring periods within one process."""
 
@@ -53,6 +52,8 @@ class File(Protocol):
 
 
 class Space(NamedTuple):
+    """The size of a disk, and how much of it is free."""
+
     capacity_bytes: int
     free_bytes: int
 
@@ -62,7 +63,7 @@ class Disk(Protocol):
     folder is. Failures are the usual `OSError`s."""
 
     async def run(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """Do blocking work away from the event loop. Even if cancelled, this outlasts the work."""
+        """Do blocking work away from the event loop. Even if cancelled, wait for it to end."""
 
     def open(self, name: str, *, writable: bool = False) -> File: ...
     def create(self, name: str) -> File:
@@ -78,7 +79,7 @@ class Disk(Protocol):
     def space(self) -> Space: ...
 
 
-class Stream(Protocol):
+class MessageStream(Protocol):
     """One TCP connection. A broken or stalled one raises `Unreachable`."""
 
     silence_seconds: float  # How long it may stall.
@@ -86,6 +87,15 @@ class Stream(Protocol):
     async def send(self, data: Bytes) -> None: ...
     async def receive_into(self, buffer: memoryview) -> None:
         """Fill the whole buffer."""
+
+    async def receive_available(self) -> bytes:
+        """Return whatever has arrived. Until something has, wait without any time limit."""
+
+    def close(self) -> None: ...
+
+
+class Stream(MessageStream, Protocol):
+    """A connection that can also move bulk bytes to and from files."""
 
     async def send_range(self, file: File, offset: int, length: int) -> None:
         """Send part of a file. Raises `Damaged` if the file is too short or cannot be read."""
@@ -101,22 +111,24 @@ class Stream(Protocol):
     def is_idle(self) -> bool:
         """Whether it is still open, with nothing waiting to be read."""
 
-    def close(self) -> None: ...
-
 
 class Network(Protocol):
-    async def call(
-        self, url: str, request: Request[T], credentials: Credentials, timeout_seconds: float
-    ) -> T:
-        """Make one control call, over HTTP."""
+    """How a process reaches the others."""
 
-    async def connect(self, address: str, silence_seconds: float) -> Stream: ...
+    def call(
+        self, url: str, request: Request[T], credentials: Credentials, timeout_seconds: float
+    ) -> Awaitable[T]:
+        """Call a namenode or a job master, once, over a shared connection (`call_client.py`)."""
+
+    async def connect(self, address: str, silence_seconds: float) -> Stream:
+        """Open a connection of the caller's own, to a chunkserver or a worker."""
+
     async def close(self) -> None: ...
 
 
 @dataclass
 class Host:
-    """One process's share of the world."""
+    """All that one process has of the world: its name, its ports and its events."""
 
     name: str
     credentials: Credentials
@@ -129,7 +141,7 @@ class Host:
     _finder: ActiveNamenodeFinder = field(default_factory=ActiveNamenodeFinder)
 
     async def call(self, url: str, request: Request[T], timeout_seconds: float | None = None) -> T:
-        """`url` can be those of several namenodes, with commas between."""
+        """Make one call. Given several namenodes' URLs, with commas between, find the active."""
         urls, seconds = split_urls(url) or [url], timeout_seconds or self.timers.silence_seconds
 
         def send(to: str) -> Awaitable[T]:
@@ -140,4 +152,5 @@ class Host:
         return await self._finder.call(urls, send, self.timers.heartbeat_seconds / 2)
 
     def new_id(self) -> str:
+        """A random id that no other process will make, for a request, an upload or a session."""
         return self.rng.randbytes(12).hex()

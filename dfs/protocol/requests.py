@@ -9,7 +9,7 @@ import msgspec
 from dfs.protocol.errors import DfsError, Failure, ProtocolError
 from dfs.protocol.events import TRACE, Trace
 
-PROTOCOL_VERSION = 1
+PROTOCOL_VERSION = 2
 
 R = TypeVar("R")
 T = TypeVar("T")
@@ -18,13 +18,14 @@ T = TypeVar("T")
 class Request(msgspec.Struct, Generic[R], tag="untagged", tag_field="request", kw_only=True):
     """`class Stat(Request[Status], tag="Stat")` declares a call that is answered with a `Status`.
 
-    The tag names the call on the wire, in metrics and in traces, so the class can be renamed.
+    The tag names the call on the wire, in its URL, in metrics and in traces, so the class can
+    be renamed.
     """
 
     trace: Trace | msgspec.UnsetType = msgspec.UNSET  # Sent only for `--explain`.
 
     def traced(self) -> Self:
-        """The request, marked with the operation that its sender is following, if any."""
+        """Mark the request with the operation that is being traced, if any. See `tracing.py`."""
         self.trace = TRACE.get() or msgspec.UNSET
         return self
 
@@ -33,16 +34,25 @@ def tag_of(request: Request[Any] | type[Request[Any]]) -> str:
     return str(request.__struct_config__.tag)
 
 
+def answer_type(kind: type) -> Any:
+    """The `Status` of a class that is declared as a `Request[Status]`."""
+    return get_args(vars(kind)["__orig_bases__"][0])[0]
+
+
 class Answer(msgspec.Struct, Generic[R], array_like=True, tag="ok"):
+    """The reply to a call that succeeded."""
+
     value: R
 
 
 class Rejection(msgspec.Struct, array_like=True, tag="error"):
+    """The reply to a call that failed. Every release encodes it alike."""
+
     failure: Failure
 
 
 class Peer(msgspec.Struct, frozen=True, order=True):
-    """A server that speaks framed TCP."""
+    """A chunkserver or a worker: who it is, and where to open a channel to it."""
 
     id: str
     address: str
@@ -88,6 +98,5 @@ def decode_reply(request: Request[R], body: bytes) -> R:
 
 @functools.cache
 def _reply_decoder(kind: type) -> "msgspec.msgpack.Decoder[Any]":
-    declared = vars(kind)["__orig_bases__"][0]  # Such as `Request[Status]`.
     answer: Any = Answer
-    return msgspec.msgpack.Decoder(answer[get_args(declared)[0]] | Rejection)
+    return msgspec.msgpack.Decoder(answer[answer_type(kind)] | Rejection)

@@ -23,14 +23,16 @@ Handler = Callable[[Any, C], Awaitable[object]]
 
 ASKED, ANSWERED = "asked", "answered"
 LISTED_ITEMS = 4
-_UNTOLD = ("trace", "request_id", "age_seconds", "session_token", "checksums", "handle", "path")
+_NOT_SHOWN = ("trace", "request_id", "age_seconds", "session_token", "checksums", "handle", "path")
 
 
 def followed(host: Host, handler: Handler[C]) -> Handler[C]:
+    """Wrap a handler, so that it emits events for a request that is being traced."""
+
     async def follow(request: Request[Any], context: C, trace: Trace) -> object:
         fields = msgspec.structs.asdict(request)
         told: dict[str, Any] = {
-            name: _brief(value) for name, value in fields.items() if name not in _UNTOLD
+            name: _brief(value) for name, value in fields.items() if name not in _NOT_SHOWN
         }
         told |= {"request": tag_of(request), "by": trace.node}
 
@@ -61,7 +63,7 @@ def followed(host: Host, handler: Handler[C]) -> Handler[C]:
 
 
 def _brief(value: object) -> str | int | float:
-    """A field in a few words. File data is never among them."""
+    """Describe a field in a few words. File data is never shown."""
     match value:
         case str() | int() | float():
             return value

@@ -18,19 +18,21 @@ LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")  # A host's names at the end 
 
 
 class Pair(NamedTuple):
-    """Both as PEM text."""
+    """A certificate and its private key, both as PEM text."""
 
     certificate: str
     key: str
 
 
 def make_authority() -> Pair:
+    """Make a new CA, which signs itself."""
     key, name = ec.generate_private_key(ec.SECP256R1()), _name(f"Cairn CA {secrets.token_hex(4)}")
     draft = _draft(name, key, CA_DAYS, is_ca=True).issuer_name(name)
     return _pair(draft.sign(key, hashes.SHA256()), key)
 
 
 def issue(authority: Pair, address: str, days: float = HOST_DAYS) -> Pair:
+    """Make a host's key, and a certificate for its address that the CA signs."""
     try:
         ca = x509.load_pem_x509_certificate(authority.certificate.encode())
         signer = serialization.load_pem_private_key(authority.key.encode(), None)

@@ -42,6 +42,7 @@ def is_shortage(error: OSError) -> bool:
 
 
 def note_shortage() -> None:
+    """Record that a descriptor could not be had, so that /readyz says so for a moment."""
     global _short_until
     _short_until = time.monotonic() + SHORTAGE_SECONDS
 
@@ -55,7 +56,7 @@ def explanation(subject: str = "") -> str:
 
 
 def obstacle() -> str | None:
-    """For /readyz: says so if a descriptor cannot be had, or could not a moment ago."""
+    """The reason for /readyz, if a descriptor cannot be had, or could not a moment ago."""
     try:
         os.close(os.open(os.devnull, os.O_RDONLY))
     except OSError as error:

@@ -13,6 +13,8 @@ from dfs.runtime.threads import in_thread
 
 
 class Keys:
+    """A node's secrets as they are now, and the files that they come from."""
+
     def __init__(
         self,
         credentials: Credentials,
@@ -30,7 +32,7 @@ class Keys:
         self._read()
 
     def client_environment(self, namenode_url: str) -> dict[str, str]:
-        """For a child process that is to be a client. An empty value counts as none."""
+        """The variables that make a child process a client. An empty one counts as unset."""
         return {
             "DFS_URL": namenode_url,
             "DFS_TOKEN": "" if self.token_file else self.credentials.token,
@@ -41,7 +43,7 @@ class Keys:
         }
 
     async def watch_forever(self, host: Host) -> None:
-        """A file that is missing or makes no sense leaves the last good keys in use."""
+        """Take up changes to the files. One that is missing or damaged changes nothing."""
         complaint = ""
         while True:
             await asyncio.sleep(host.timers.heartbeat_seconds)

@@ -13,7 +13,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 from urllib.parse import parse_qs
 
 import msgspec
@@ -21,14 +21,15 @@ import msgspec
 from dfs.protocol.auth import Credentials, authenticate, monitor_token
 from dfs.protocol.errors import AccessDenied, DfsError, Unreachable
 from dfs.protocol.events import Event
+from dfs.protocol.ports import Host
 from dfs.protocol.requests import PROTOCOL_VERSION
 from dfs.runtime import descriptors
+from dfs.runtime.http_headers import Page
+from dfs.runtime.keys import Keys
 from dfs.runtime.vitals import VITALS_PATH, Vitals, ask_all
 
 if TYPE_CHECKING:
     from prometheus_client import Metric
-
-    from dfs.runtime.host import NodeConfig
 
 PATHS = ("/healthz", "/readyz", "/metrics", VITALS_PATH)
 BOOT_ID = Path("/proc/sys/kernel/random/boot_id")  # The same in every container on one machine.
@@ -36,15 +37,18 @@ BOOT_ID = Path("/proc/sys/kernel/random/boot_id")  # The same in every container
 Reading = Callable[[], float | Mapping[str, float]]
 
 
-class Page(NamedTuple):
-    status: int
-    body: bytes
-    media_type: str = "text/plain; charset=utf-8"
-
-
 class Monitor:
-    def __init__(self, config: "NodeConfig") -> None:
-        self._config = config
+    """Keeps a node's health and figures, serves them as pages, and winds the node down."""
+
+    def __init__(
+        self, host: Host, keys: Keys, role: str, rack: str, folder: Path, beside: str | None
+    ) -> None:
+        self._host = host
+        self._keys = keys
+        self._role = role
+        self._rack = rack
+        self._folder = folder
+        self._beside = beside
         self._checks: list[Callable[[], str | None]] = [descriptors.obstacle]
         self._gauges: list[tuple[str, str, Reading, str]] = []
         self._events: Counter[str] = Counter()
@@ -53,12 +57,12 @@ class Monitor:
         self._under_way = 0
         self._stopping = False
         self.members: Callable[[], dict[str, str]] = dict  # See `Vitals`.
-        config.host().events.listeners.append(self._count)
+        self._host.events.listeners.append(self._count)
         self.gauge("ready", "1 if /readyz says so.", lambda: not self._obstacle())
         self.gauge("calls_under_way", "Calls being answered.", lambda: self._under_way)
         self.gauge("disk_free_bytes", "Free on its disk.", lambda: self._space()[1])
         self.gauge("disk_size_bytes", "The size of its disk.", lambda: self._space()[0])
-        if config.keys.context:
+        if self._keys.context:
             meaning = "When its certificate, or the CA, runs out."
             self.gauge("certificate_expiry_timestamp_seconds", meaning, self._expiry)
 
@@ -74,7 +78,7 @@ class Monitor:
     def call(self, name: str) -> Iterator[None]:
         """Count a call while it lasts. A node that is stopping takes no more."""
         if self._stopping:
-            raise Unreachable(f"{self._config.id} is stopping")
+            raise Unreachable(f"{self._host.name} is stopping")
         began, outcome = time.monotonic(), "ok"
         self._under_way += 1
         try:
@@ -90,13 +94,14 @@ class Monitor:
     async def wind_down(self, seconds: float) -> None:
         """Turn new calls away, and give those under way this long to finish."""
         self._stopping = True
-        self._config.host().events.emit("stopping", calls=self._under_way)
+        self._host.events.emit("stopping", calls=self._under_way)
         deadline = time.monotonic() + seconds
         while self._under_way and time.monotonic() < deadline:  # noqa: ASYNC110
             await asyncio.sleep(0.01)
 
     async def page(self, path: str, query: str, offered: Credentials) -> Page:
-        token = self._config.credentials.token
+        """Answer a request for one of `PATHS`."""
+        token = self._host.credentials.token
         try:
             authenticate(
                 offered, token if path == VITALS_PATH else f"{token},{monitor_token(token)}"
@@ -117,11 +122,15 @@ class Monitor:
         return Page(404, b"there are /healthz, /readyz and /metrics\n")
 
     def collect(self) -> Iterator["Metric"]:
-        """This makes it a collector, to prometheus-client."""
+        """The node's metrics. prometheus-client calls this, by this name."""
         from prometheus_client import core
 
-        config = self._config
-        about = {"id": config.id, "role": config.role, "rack": config.rack, "release": release()}
+        about = {
+            "id": self._host.name,
+            "role": self._role,
+            "rack": self._rack,
+            "release": release(),
+        }
         yield core.InfoMetricFamily("cairn_node", "Which node this is.", about)
         events = core.CounterMetricFamily("cairn_events", "Events in its log.", labels=["what"])
         for what, count in self._events.items():
@@ -158,37 +167,38 @@ class Monitor:
         return next(filter(None, (check() for check in self._checks)), None)
 
     def _space(self) -> tuple[int, int]:
-        usage = shutil.disk_usage(self._config.dir)
+        usage = shutil.disk_usage(self._folder)
         return usage.total, usage.free
 
     def _expiry(self) -> float:
         from dfs.runtime.certificates import expiry
 
-        return expiry(self._config.keys.certificate, self._config.keys.ca)
+        return expiry(self._keys.certificate, self._keys.ca)
 
     async def _vitals(self, reach: list[str]) -> Vitals:
-        config = self._config
-        scheme = config.namenode_url.partition("//")[0]  # So under TLS, only nodes hear from us.
-        answers = await ask_all(config.host(), [url for url in reach if url.startswith(scheme)])
+        """Describe this node, and try to reach the nodes at these URLs from here."""
+        # Under TLS only nodes of this cluster can answer, so the token goes to no one else.
+        scheme = "https:" if self._keys.context else "http:"
+        answers = await ask_all(self._host, [url for url in reach if url.startswith(scheme)])
         capacity_bytes, free_bytes = self._space()
         with descriptors.spares_lent():
-            version, disk = release(), _disk(config.dir)
-            expires = self._expiry() if config.keys.context else None
+            version, disk = release(), _disk(self._folder)
+            expires = self._expiry() if self._keys.context else None
         return Vitals(
-            id=config.id,
-            role=config.role,
+            id=self._host.name,
+            role=self._role,
             release=version,
             protocol=PROTOCOL_VERSION,
             time=time.time(),
             obstacle=self._obstacle(),
-            folder=str(config.dir),
+            folder=str(self._folder),
             disk=disk,
             capacity_bytes=capacity_bytes,
             free_bytes=free_bytes,
             certificate_expires=expires,
-            tokens=len(config.credentials.token.split(",")),
+            tokens=len(self._host.credentials.token.split(",")),
             members=self.members(),
-            beside=config.beside,
+            beside=self._beside,
             unreachable={url: str(a) for url, a in answers.items() if isinstance(a, DfsError)},
         )
 
@@ -198,5 +208,6 @@ def release() -> str:
 
 
 def _disk(folder: Path) -> str:
+    """A name for the file system that a folder is on, which no other machine's has."""
     machine = BOOT_ID.read_text().strip() if sys.platform == "linux" else socket.gethostname()
     return f"{machine}/{folder.stat().st_dev}"

@@ -1,29 +1,21 @@
-"""The network port: control calls over HTTP, and streams over TCP.
+"""The network port on TCP: shared connections for calls, and streams for bulk bytes.
 
 A client that can reach only the gateway has both relayed by it; `relay.py` is the other end.
 """
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Awaitable
 from typing import TypeVar
-from urllib.parse import quote, unquote
 
 from dfs.protocol.auth import Credentials
-from dfs.protocol.channels import Channel
-from dfs.protocol.errors import ProtocolError
+from dfs.protocol.call_client import CallClient
+from dfs.protocol.framed_stream import FramedStream
 from dfs.protocol.ports import Stream
-from dfs.protocol.requests import PROTOCOL_VERSION, Request, decode_reply, encode, tag_of
+from dfs.protocol.requests import Request
 from dfs.runtime import tls
-from dfs.runtime.http_client import HttpClient, Reply, parse_url
+from dfs.runtime.urls import ca_for, parse_url
 
 T = TypeVar("T")
-
-CALL_PATH = f"/cairn/v{PROTOCOL_VERSION}"
-MEDIA_TYPE = "application/vnd.cairn+msgpack"
-USER_HEADER = "cairn-user"
-MAX_HEAD_BYTES = 64 << 10  # A request's line and headers.
-RELAY_HEADER = "cairn-relay-to"
-RELAY_SECONDS_HEADER = "cairn-relay-seconds"
 
 
 class Relay(Request[None], tag="Relay"):
@@ -33,70 +25,53 @@ class Relay(Request[None], tag="Relay"):
     address: str
 
 
-def credential_headers(credentials: Credentials) -> dict[str, str]:
-    return {
-        "authorization": f"Bearer {quote(credentials.token, errors='replace')}",
-        USER_HEADER: quote(credentials.user, errors="replace"),
-    }
-
-
-def header_credentials(header: Callable[[str], str]) -> Credentials:
-    token = header("authorization").removeprefix("Bearer ")
-    return Credentials(unquote(token), unquote(header(USER_HEADER)))
-
-
 class RealNetwork:
+    """Connects straight to each node, with TLS if there is a `ca`."""
+
+    gateway_url = ""
+
     def __init__(self, ca: str = "") -> None:
+        tls.client_context(ca)  # A bad CA is refused at once.
         self.ca = ca
-        self._http = HttpClient(ca)
+        self._calls = CallClient(self._dial)
 
-    async def call(
+    def call(
         self, url: str, request: Request[T], credentials: Credentials, timeout_seconds: float
-    ) -> T:
-        path, headers = f"{CALL_PATH}/{tag_of(request)}", credential_headers(credentials)
-        reply = await self.exchange(url, path, encode(request), headers, timeout_seconds)
-        if reply.media_type != MEDIA_TYPE:
-            raise ProtocolError(
-                f"{url} answered with HTTP {reply.status}, not as this release of Cairn"
-            )
-        return decode_reply(request, reply.body)
-
-    async def exchange(
-        self, url: str, path: str, body: bytes, headers: dict[str, str], timeout_seconds: float
-    ) -> Reply:
-        """POST the body or, if it is empty, GET."""
-        headers = headers | {"content-type": MEDIA_TYPE}
-        return await self._http.request(url, path, body, headers, timeout_seconds)
+    ) -> Awaitable[T]:
+        return self._calls.call(url, request, credentials, timeout_seconds)
 
     async def connect(self, address: str, silence_seconds: float) -> Stream:
         return await tls.connect(address, silence_seconds, self.ca)
 
     async def close(self) -> None:
-        self._http.close()
+        await self._calls.close()
+
+    async def _dial(self, url: str, credentials: Credentials, silence_seconds: float) -> Stream:
+        stream = await tls.connect(parse_url(url).address, silence_seconds, ca_for(url, self.ca))
+        stream.address = url
+        return stream
 
 
 class RelayedNetwork(RealNetwork):
-    """Everything goes to the gateway, which passes it on."""
+    """Connects only to the gateway, which passes each connection on."""
 
     def __init__(self, ca: str, gateway_url: str, credentials: Credentials) -> None:
         super().__init__(ca)
-        self._url = gateway_url
+        self.gateway_url = gateway_url
         self._credentials = credentials
 
-    async def exchange(
-        self, url: str, path: str, body: bytes, headers: dict[str, str], timeout_seconds: float
-    ) -> Reply:
-        onward = {RELAY_HEADER: quote(url), RELAY_SECONDS_HEADER: str(timeout_seconds)}
-        # A little longer than the gateway waits, so that the error names the node at fault.
-        return await super().exchange(self._url, path, body, headers | onward, timeout_seconds + 1)
-
     async def connect(self, address: str, silence_seconds: float) -> Stream:
-        url = parse_url(self._url)
-        ca = self.ca if url.scheme == "https" else ""
-        stream = await tls.connect(url.address, silence_seconds, ca)
+        return await self._relay(address, self._credentials, silence_seconds)
+
+    async def _dial(self, url: str, credentials: Credentials, silence_seconds: float) -> Stream:
+        return await self._relay(parse_url(url).address, credentials, silence_seconds)
+
+    async def _relay(self, address: str, credentials: Credentials, seconds: float) -> Stream:
+        url = self.gateway_url
+        stream = await tls.connect(parse_url(url).address, seconds, ca_for(url, self.ca))
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(stream.close)
-            await Channel(stream).call(Relay(self._credentials, address))
+            await FramedStream(stream).call(Relay(credentials, address))
             on_failure.pop_all()
         stream.address = f"{address} (through the gateway)"
         return stream

@@ -1,203 +1,176 @@
-"""The gateway's end of a `RelayedNetwork`: calls and streams passed on to the cluster's nodes.
+"""The gateway's end of a `RelayedNetwork`: connections passed on to the cluster's nodes.
 
-It relays only for a holder of the token, and only to addresses that the cluster itself lists. The
-node at the far end checks the caller's token again, and sees the caller's name.
+It relays only for a holder of the token, and only to addresses that the cluster itself lists. It
+does not look into what it relays: the node at the far end greets the caller, and checks its token.
 """
 
 import asyncio
 import contextlib
 import math
-from collections.abc import Callable
-from typing import TYPE_CHECKING, cast
+from collections.abc import Callable, Iterable
 from urllib.parse import unquote
 
 import fastapi
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from dfs.protocol import frames
+from dfs.protocol import greeting
 from dfs.protocol.auth import authenticate
-from dfs.protocol.channels import IDLE_SECONDS, MAX_HELLO_BYTES
 from dfs.protocol.errors import DfsError, ProtocolError, Unreachable
+from dfs.protocol.framed_stream import FramedStream
 from dfs.protocol.messages.cluster import GetClusterStatus
-from dfs.protocol.requests import decode, encode_reply, request_decoder
+from dfs.protocol.ports import Host
+from dfs.protocol.requests import request_decoder
 from dfs.protocol.tasks import cancel, result_or_error
 from dfs.runtime import sockets, tls, vitals
-from dfs.runtime.http_server import answering, check_version, offered_credentials, read_body
-from dfs.runtime.network import (
-    RELAY_HEADER,
-    RELAY_SECONDS_HEADER,
-    RealNetwork,
-    Relay,
-    credential_headers,
-)
-from dfs.runtime.streams import PIECE_BYTES
+from dfs.runtime.http_headers import RELAY_HEADER, RELAY_SECONDS_HEADER
+from dfs.runtime.http_server import internal_error, offered_credentials
+from dfs.runtime.monitor import Monitor
+from dfs.runtime.network import Relay
+from dfs.runtime.transports import TransportStream
+from dfs.runtime.urls import parse_url
 
-if TYPE_CHECKING:
-    from dfs.runtime.host import NodeConfig
-
-PREFIX = "/cairn/"
-MAX_CALL_SECONDS = 3600.0
-LOOK_UP_SECONDS = 0.2  # The least time between two askings for the cluster's addresses.
+MAX_VITALS_SECONDS = 3600.0
+LOOK_UP_SECONDS = 0.2  # The least time between two requests for the cluster's addresses.
 KNOWN_SECONDS = 60.0  # After this long they are asked for even if the one wanted is among them.
 
 # Given a path, the answer that its callers understand while the gateway stops, if not a plain 503.
 Refusal = Callable[[str, DfsError], fastapi.Response | None]
-_Ends = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+
+_FIRST_FRAMES = request_decoder([Relay, greeting.Hello])
 
 
 class Relayer:
-    def __init__(self, config: "NodeConfig") -> None:
-        self._config = config
-        self._host = config.host()
-        self._scheme = config.namenode_url.partition(":")[0]
-        self._urls: set[str] = set()
+    """Passes on the connections, and the requests for vitals, that are meant for other nodes."""
+
+    def __init__(self, host: Host, monitor: Monitor, namenode_url: str, ca: str) -> None:
+        self._host = host
+        self._monitor = monitor
+        self._namenode_url = namenode_url
+        self._ca = ca
+        self._scheme = namenode_url.partition(":")[0]
+        self._namenodes = _normalized(namenode_url.split(","))
+        self._nodes: set[str] = set()
         self._looked_up_at = -math.inf
         self._looking_up = asyncio.Lock()
-        self._relays = request_decoder([Relay])
 
-    def before(self, app: ASGIApp, refuse: Refusal | None) -> ASGIApp:
-        """Put the relay in front of the gateway's own application."""
-        calls = answering(self._pass_call)
+    def in_front_of(self, app: ASGIApp, refusal: Refusal) -> ASGIApp:
+        """Add the relaying of vitals to the gateway's application, and count its requests."""
 
         async def route(scope: Scope, receive: Receive, send: Send) -> None:
-            if scope["path"].startswith(PREFIX):
-                return await calls(scope, receive, send)
+            if scope["path"] == vitals.VITALS_PATH:
+                try:
+                    answer = await self._pass_vitals(fastapi.Request(scope))
+                except DfsError as error:
+                    answer = internal_error(error)
+                return await answer(scope, receive, send)
             with contextlib.ExitStack() as counted:
                 try:
-                    counted.enter_context(self._config.monitor.call("web"))
+                    counted.enter_context(self._monitor.call("web"))
                 except Unreachable as error:
-                    refusal = (refuse and refuse(scope["path"], error)) or _try_later(error)
-                    return await refusal(scope, receive, send)
+                    answer = refusal(scope["path"], error) or _try_later(error)
+                    return await answer(scope, receive, send)
                 return await app(scope, receive, send)
 
         return route
 
-    async def pass_stream(self, transport: asyncio.Transport, start: bytes) -> None:
-        near = _adopt(transport, start)
+    async def pass_stream(self, near: TransportStream) -> None:
+        """Connect a caller to the node that its first frame names, until one of them leaves."""
+        caller = FramedStream(near)
         try:
-            far = await self._open(near[0])
+            first = await greeting.receive_first(self._host, caller, _FIRST_FRAMES)
+            if not isinstance(first, Relay):
+                raise ProtocolError("that is the gateway; give it as --gateway or DFS_GATEWAY")
+            with self._monitor.call("relay"):
+                far = await self._connect(first.address)
         except DfsError as error:
-            _reply(near[1], error)
-        else:
-            _reply(near[1], None)
-            with contextlib.ExitStack() as ending:
-                ending.callback(far[1].transport.abort)
-                await _join(near, far)
-        near[1].close()  # What is buffered goes first.
-        with contextlib.suppress(OSError):
-            await asyncio.wait_for(near[1].wait_closed(), tls.GREETING_SECONDS)
+            await greeting.send_last_error(self._host, caller, error)
+            return
+        try:
+            await caller.reply(None)
+            await _copy_both_ways(near, far)
+        finally:
+            far.abort()
 
-    async def _pass_call(self, http: fastapi.Request) -> fastapi.Response:
-        credentials, path = offered_credentials(http), http.scope["path"]
+    async def _pass_vitals(self, http: fastapi.Request) -> fastapi.Response:
+        credentials = offered_credentials(http)
         authenticate(credentials, self._host.credentials.token)
         try:
             url = unquote(http.headers[RELAY_HEADER])
-            seconds = min(MAX_CALL_SECONDS, float(http.headers[RELAY_SECONDS_HEADER]))
+            seconds = min(MAX_VITALS_SECONDS, float(http.headers[RELAY_SECONDS_HEADER]))
         except (KeyError, ValueError):
-            raise ProtocolError(
-                "that is the gateway; give it as --gateway or DFS_GATEWAY"
-            ) from None
-        if path == vitals.VITALS_PATH:
-            path, body = f"{path}?{http.url.query}", b""
-        else:
-            check_version(path)
-            if not path.split("/", 3)[3].isidentifier():
-                raise ProtocolError("no such call")
-            body = await read_body(http)
-        network = cast(RealNetwork, self._host.network)
-        with self._config.monitor.call("relay"):
-            await self._check_is_ours(url)
-            reply = await network.exchange(
-                url, path, body, credential_headers(credentials), seconds
-            )
-        return fastapi.Response(reply.body, reply.status, media_type=reply.media_type or None)
+            raise ProtocolError("a request to be relayed must say where to, and how long") from None
+        with self._monitor.call("relay"):
+            await self._require_node(url)
+            page = await vitals.fetch(self._host, url, http.url.query, credentials, seconds)
+        return fastapi.Response(page.body, page.status, media_type=page.media_type or None)
 
-    async def _open(self, reader: asyncio.StreamReader) -> _Ends:
-        try:
-            async with asyncio.timeout(tls.GREETING_SECONDS):
-                header = await reader.readexactly(frames.HEADER.size)
-                length, checksum = frames.parse_header(header, MAX_HELLO_BYTES)
-                body = frames.check_body(await reader.readexactly(length), checksum)
-        except DfsError:
-            raise
-        except (OSError, EOFError):
-            raise ProtocolError("malformed frame: it was cut short") from None
-        request = decode(body, self._relays)
-        assert isinstance(request, Relay)
-        authenticate(request.credentials, self._host.credentials.token)
-        await self._check_is_ours(f"{self._scheme}://{request.address}")
-        (host, port), ca = sockets.split_address(request.address), self._config.keys.ca
-        if not ca:
-            tls.check_may_be_clear(host)
+    async def _connect(self, address: str) -> TransportStream:
+        await self._require_node(url := f"{self._scheme}://{address}")
+        node, far = parse_url(url), TransportStream(address)
         try:
             async with asyncio.timeout(self._host.timers.suspect_after_seconds):
-                return await asyncio.open_connection(
-                    host,
-                    port,
-                    ssl=tls.client_context(ca) if ca else None,
-                    limit=PIECE_BYTES,
+                await asyncio.get_running_loop().create_connection(
+                    lambda: far,
+                    node.host,
+                    node.port,
+                    ssl=tls.client_context(self._ca) if self._ca else None,
                 )
         except OSError as error:
-            raise sockets.unreachable(request.address, error) from None
+            raise sockets.unreachable(address, error) from None
+        return far
 
-    async def _check_is_ours(self, url: str) -> None:
-        """While no namenode answers, what was last heard stands."""
-        host, namenodes = self._host, self._config.namenode_url
-        if url in namenodes.split(","):
+    async def _require_node(self, url: str) -> None:
+        """Raise unless the cluster lists this URL, or did when a namenode last answered."""
+        host, wanted = self._host, _normalized([url])
+        if wanted & self._namenodes:
             return
-        if url not in self._urls or host.clock.now() - self._looked_up_at > KNOWN_SECONDS:
+        if not wanted & self._nodes or host.clock.now() - self._looked_up_at > KNOWN_SECONDS:
             async with self._looking_up:
                 if host.clock.now() - self._looked_up_at > LOOK_UP_SECONDS:
-                    status = await result_or_error(
-                        host.call(namenodes, GetClusterStatus(), vitals.ASK_SECONDS)
-                    )
-                    if not isinstance(status, DfsError):
-                        self._urls = set(await vitals.directory(host, namenodes, status))
-                    self._looked_up_at = host.clock.now()
-        if url not in self._urls:
+                    await self._look_up_nodes()
+        if not wanted & self._nodes:
             raise Unreachable(f"the gateway does not relay to {url}: it is no node of this cluster")
+
+    async def _look_up_nodes(self) -> None:
+        host, url = self._host, self._namenode_url
+        status = await result_or_error(host.call(url, GetClusterStatus(), vitals.ASK_SECONDS))
+        if not isinstance(status, DfsError):
+            self._nodes = _normalized(await vitals.directory(host, url, status))
+        self._looked_up_at = host.clock.now()
+
+
+def _normalized(urls: Iterable[str]) -> set[str]:
+    """The URLs in one spelling, without any to which the token may not be sent."""
+    found = set()
+    for url in urls:
+        with contextlib.suppress(DfsError):
+            found.add(f"{parse_url(url).scheme}://{parse_url(url).address}")
+    return found
 
 
 def _try_later(error: DfsError) -> fastapi.Response:
     return fastapi.Response(f"{error}\n", 503, {"retry-after": "1"}, "text/plain")
 
 
-def _reply(writer: asyncio.StreamWriter, result_or_error: DfsError | None) -> None:
-    if not writer.is_closing():
-        writer.write(frames.frame(encode_reply(result_or_error)))
-
-
-def _adopt(transport: asyncio.Transport, start: bytes) -> _Ends:
-    reader = asyncio.StreamReader(PIECE_BYTES)
-    protocol = asyncio.StreamReaderProtocol(reader)
-    transport.set_protocol(protocol)
-    protocol.connection_made(transport)
-    reader.feed_data(start)
-    if transport.is_closing():
-        protocol.connection_lost(None)
-    else:
-        transport.resume_reading()
-    return reader, asyncio.StreamWriter(transport, protocol, reader, asyncio.get_running_loop())
-
-
-async def _join(near: _Ends, far: _Ends) -> None:
-    """Copy both ways until one end leaves, or both have long been silent."""
+async def _copy_both_ways(near: TransportStream, far: TransportStream) -> None:
+    """Return when one end leaves, or when both have long been silent."""
     loop = asyncio.get_running_loop()
     moved_at = loop.time()
 
-    async def pump(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def copy(source: TransportStream, target: TransportStream) -> None:
         nonlocal moved_at
-        with contextlib.suppress(OSError):
-            while (data := await reader.read(PIECE_BYTES)) and not writer.is_closing():
+        target.silence_seconds = greeting.IDLE_SECONDS
+        with contextlib.suppress(Unreachable):
+            while True:
+                data = await source.receive_available()
                 moved_at = loop.time()
-                writer.write(data)
-                await writer.drain()
+                await target.send(data)
 
-    pumps = [loop.create_task(pump(a[0], b[1])) for a, b in ((near, far), (far, near))]
+    copies = [loop.create_task(copy(near, far)), loop.create_task(copy(far, near))]
     try:
-        while (left := moved_at + IDLE_SECONDS - loop.time()) > 0:
-            done, _ = await asyncio.wait(pumps, timeout=left, return_when=asyncio.FIRST_COMPLETED)
+        while (left := moved_at + greeting.IDLE_SECONDS - loop.time()) > 0:
+            done, _ = await asyncio.wait(copies, timeout=left, return_when=asyncio.FIRST_COMPLETED)
             if done:
                 return
     finally:
-        await cancel(*pumps)
+        await cancel(*copies)

@@ -1,4 +1,7 @@
-"""Just enough HTTP for a port that has no web server behind it: one request a connection."""
+"""Just enough HTTP for the monitor's pages where no web server runs: one request a connection.
+
+Chunkservers and workers use it, and so does any node that is out of file descriptors.
+"""
 
 import asyncio
 import http.client
@@ -6,8 +9,8 @@ import io
 from typing import NamedTuple
 
 from dfs.runtime import tls
-from dfs.runtime.monitor import Monitor, Page
-from dfs.runtime.network import MAX_HEAD_BYTES, header_credentials
+from dfs.runtime.http_headers import MAX_HEAD_BYTES, Page, header_credentials
+from dfs.runtime.monitor import Monitor
 from dfs.runtime.streams import SocketStream
 
 TOO_LONG = Page(400, b"the request's headers are too long or too many\n")
@@ -29,11 +32,14 @@ async def answer_get(stream: SocketStream, monitor: Monitor) -> None:
     page = TOO_LONG
     if head := await read_head(stream):
         page = await monitor.page(head.path, head.query, header_credentials(head.header))
-    await send_page(stream, page)
+    await stream.send(page_bytes(page))
 
 
 async def read_head(stream: SocketStream) -> Head | None:
-    """The stream's first four bytes have been peeked at, and are not read again."""
+    """Read a request's head, or return None if it is too long.
+
+    The stream's first four bytes have been peeked at, so the method is left out of what is read.
+    """
     head, buffer = b"", memoryview(bytearray(4096))
     async with asyncio.timeout(tls.GREETING_SECONDS):
         while b"\r\n\r\n" not in head and len(head) <= MAX_HEAD_BYTES:
@@ -48,8 +54,9 @@ async def read_head(stream: SocketStream) -> Head | None:
     return Head(path, query, headers) if len(head) <= MAX_HEAD_BYTES else None
 
 
-async def send_page(stream: SocketStream, page: Page) -> None:
-    await stream.send(
+def page_bytes(page: Page) -> bytes:
+    """The response as it is sent, as the last on its connection."""
+    return (
         f"HTTP/1.1 {page.status} {http.client.responses[page.status]}\r\nconnection: close\r\n"
         f"content-type: {page.media_type}\r\ncontent-length: {len(page.body)}\r\n\r\n".encode()
         + page.body

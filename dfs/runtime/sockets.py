@@ -22,6 +22,7 @@ Serve = Callable[[socket.socket], Awaitable[None]]
 
 
 def unreachable(address: str, error: OSError) -> Unreachable:
+    """Put a failure of the network into words that name the address and the cause."""
     if isinstance(error, ssl.SSLCertVerificationError):
         cause = error.verify_message.rstrip(".")
         return Untrusted(f"cannot reach {address}: its certificate is refused ({cause})")

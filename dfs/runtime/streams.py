@@ -7,6 +7,7 @@ where the kernel does the copying and Python runs once a mebibyte.
 import asyncio
 import contextlib
 import errno
+import functools
 import os
 import select
 import socket
@@ -25,9 +26,12 @@ T = TypeVar("T")
 
 PIECE_BYTES = 1 << 20  # A whole number of checksum blocks, and small enough to stay in cache.
 BULK_BYTES = 256 << 10  # From here up, a thread is worth its cost.
+AVAILABLE_BYTES = 64 << 10  # The most that `receive_available` returns at once.
 
 
 class SocketStream:
+    """The stream port, on a socket that does not block."""
+
     def __init__(self, connection: socket.socket, address: str) -> None:
         connection.setblocking(False)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -60,7 +64,17 @@ class SocketStream:
             buffer = buffer[await self.receive_some(buffer) :]
         return None
 
+    async def receive_available(self) -> bytes:
+        data, self._unread = self._unread, b""
+        while not data:
+            if not self._has_buffered_bytes():
+                await self._watch()
+            if (count := self._try(self._socket.recv_into, self._scratch)) is not None:
+                data = bytes(self._scratch[: self._progress(count)])
+        return data
+
     async def receive_some(self, buffer: memoryview) -> int:
+        """Receive at least one byte into the buffer, and return how many."""
         while (count := self._try(self._socket.recv_into, buffer)) is None:
             await self._readable()
         return self._progress(count)
@@ -99,13 +113,23 @@ class SocketStream:
         return await self._bulk(relay, forward)
 
     def is_idle(self) -> bool:
-        return not self._ready(select.POLLIN, 0)
+        return not (self._has_buffered_bytes() or self._ready(select.POLLIN, 0))
 
     def close(self) -> None:
         self._unwatch()
         self._socket.close()
 
+    @functools.cached_property
+    def _scratch(self) -> memoryview:
+        return memoryview(bytearray(AVAILABLE_BYTES))
+
+    def _has_buffered_bytes(self) -> bool:
+        """Whether bytes wait to be read that the kernel no longer has, as with TLS they can."""
+        return False
+
     async def _bulk(self, work: Callable[[], T], other: "SocketStream | None" = None) -> T:
+        """Run a blocking transfer in a thread. Cancelling it shuts the sockets that it uses."""
+
         def interrupt() -> None:
             for stream in filter(None, (self, other)):
                 stream._shut()
@@ -158,12 +182,18 @@ class SocketStream:
         return count
 
     async def _readable(self) -> None:
-        """The socket stays with the loop between waits, which spares system calls on each."""
+        await self._wait(self._watch(), select.POLLIN)
+
+    def _watch(self) -> "asyncio.Future[bool]":
+        """A future that is done once the socket can be read.
+
+        The socket stays with the loop between waits, which spares system calls on each.
+        """
         self._reading = self._loop.create_future()
         if not self._watched:
             self._watched = True
             self._loop.add_reader(self._socket.fileno(), self._on_readable)
-        await self._wait(self._reading, select.POLLIN)
+        return self._reading
 
     def _on_readable(self) -> None:
         if self._reading.done():
@@ -199,6 +229,7 @@ class SocketStream:
         return bool(poller.poll(seconds * 1000))
 
     def _progress(self, count: int) -> int:
+        """Pass on the count of a read, unless it is 0, which means the end of the stream."""
         if not count:
             raise Unreachable(f"{self.address} closed the connection")
         return count

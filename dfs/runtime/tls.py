@@ -20,14 +20,13 @@ from dfs.runtime import sockets
 from dfs.runtime.sockets import unreachable
 from dfs.runtime.streams import PIECE_BYTES, SocketStream
 
-GREETING_SECONDS = (
-    Timers().silence_seconds
-)  # For a caller's handshake, and again for its first request.
+# How long a caller has for its handshake, and then again for its first request.
+GREETING_SECONDS = Timers().silence_seconds
 
 
 @functools.cache
 def client_context(ca: str) -> ssl.SSLContext:
-    """Accepts a server whose certificate names its address, and is signed by this PEM text."""
+    """How a caller checks a node: its certificate must name its address, and be this CA's."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.minimum_version = ssl.TLSVersion.TLSv1_3
     try:
@@ -39,6 +38,7 @@ def client_context(ca: str) -> ssl.SSLContext:
 
 
 def server_context(cert_file: Path) -> ssl.SSLContext:
+    """How a node proves who it is, given a file with its certificate and key."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.minimum_version = ssl.TLSVersion.TLSv1_3
     context.num_tickets = 0  # Connections are kept, not resumed.
@@ -59,6 +59,7 @@ def is_loopback(host: str) -> bool:
 
 
 def check_may_be_clear(host: str) -> None:
+    """Raise unless the token may go to this host without TLS."""
     if not is_loopback(host):
         raise AccessDenied(
             f"{host} is not on loopback, so the token may go there only over TLS; "
@@ -67,13 +68,13 @@ def check_may_be_clear(host: str) -> None:
 
 
 class TlsStream(SocketStream):
-    """Bulk bytes still go through a blocking loop in a thread, but must pass through memory."""
+    """A stream under TLS. Bulk bytes must pass through memory, to be encrypted there."""
 
     _socket: ssl.SSLSocket
 
     def __init__(self, connection: ssl.SSLSocket, address: str) -> None:
         super().__init__(connection, address)
-        # The loop sends signs of life while a thread receives, and OpenSSL allows one at a time.
+        # The loop can send while a thread receives, and OpenSSL allows one at a time.
         self._turn = threading.Lock()
 
     async def shake_hands(self) -> None:
@@ -85,8 +86,9 @@ class TlsStream(SocketStream):
             except ssl.SSLWantWriteError:
                 await self._writable()
 
-    def is_idle(self) -> bool:
-        return not self._socket.pending() and super().is_idle()
+    def _has_buffered_bytes(self) -> bool:
+        with self._turn:
+            return bool(self._socket.pending())
 
     def _pass_on(self, piece: memoryview, file: File, offset: int) -> None:
         self._send_all(piece)
@@ -113,7 +115,7 @@ class TlsStream(SocketStream):
 
 
 async def connect(address: str, silence_seconds: float, ca: str) -> SocketStream:
-    """A stream over which the token may be sent."""
+    """Open a stream over which the token may be sent: under TLS, or else to loopback."""
     host, _ = sockets.split_address(address)
     if not ca:
         check_may_be_clear(host)
@@ -146,6 +148,7 @@ async def serve_stream(
     serve: Callable[[SocketStream], Awaitable[None]],
     context: ssl.SSLContext | None,
 ) -> None:
+    """Shake hands if there is TLS, hand the connection to `serve`, and then close it."""
     try:
         async with asyncio.timeout(GREETING_SECONDS):
             stream = await _stream(connection, "the caller", context, None)
@@ -158,7 +161,7 @@ async def serve_stream(
 async def _stream(
     connection: socket.socket, address: str, context: ssl.SSLContext | None, server: str | None
 ) -> SocketStream:
-    """`server` is the name that the other end must prove. None means that we are the server."""
+    """Make a stream of a socket. `server` is the name that the other end must prove, if any."""
     with contextlib.ExitStack() as on_failure:
         on_failure.enter_context(connection)
         if context:

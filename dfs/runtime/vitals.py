@@ -5,23 +5,33 @@ The question is a plain GET and the answer JSON, so that they outlive any protoc
 
 from collections.abc import Sequence
 from typing import cast
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 import msgspec
 
+from dfs.protocol.auth import Credentials
 from dfs.protocol.errors import AccessDenied, DfsError, ProtocolError
 from dfs.protocol.messages.cluster import ClusterStatus, ServerStatus
 from dfs.protocol.ports import Host
-from dfs.protocol.requests import Request, decode_reply
+from dfs.protocol.requests import Rejection, decode
 from dfs.protocol.tasks import map_concurrently, result_or_error
-from dfs.runtime.network import MEDIA_TYPE, RealNetwork, credential_headers
+from dfs.runtime.http_headers import (
+    INTERNAL_ERROR_TYPE,
+    INTERNAL_PREFIX,
+    RELAY_HEADER,
+    RELAY_SECONDS_HEADER,
+    Page,
+)
+from dfs.runtime.network import RealNetwork
 
-VITALS_PATH = "/cairn/vitals"
+VITALS_PATH = f"{INTERNAL_PREFIX}vitals"
 ASK_SECONDS = 4.0
 MAX_ASKED_AT_ONCE = 64
 
 
 class Vitals(msgspec.Struct, kw_only=True):
+    """What a node says about itself, for `dfs doctor`."""
+
     id: str
     role: str
     release: str
@@ -39,29 +49,46 @@ class Vitals(msgspec.Struct, kw_only=True):
     unreachable: dict[str, str] = {}  # Of the URLs that it was asked to try, with the cause.
 
 
-class _Brief(Request[None], tag="_Brief"):
-    """Stands for the request when a gateway answers in a node's place, with an error."""
-
-
 async def ask(host: Host, url: str, reach: Sequence[str] = ()) -> Vitals:
-    """`reach` are the URLs of other nodes, which this one is to try in its turn."""
-    path = f"{VITALS_PATH}?{urlencode({'reach': reach}, doseq=True)}"
+    """Get one node's vitals. `reach` are the URLs of others, which it is to try in its turn."""
     seconds = ASK_SECONDS * (2 + len(reach) // MAX_ASKED_AT_ONCE if reach else 1)
-    headers = credential_headers(host.credentials)
-    reply = await cast(RealNetwork, host.network).exchange(url, path, b"", headers, seconds)
-    if reply.media_type == MEDIA_TYPE:
-        decode_reply(_Brief(), reply.body)
-    if reply.status == 403:
+    query = urlencode({"reach": reach}, doseq=True)
+    page = await fetch(host, url, query, host.credentials, seconds)
+    if page.media_type == INTERNAL_ERROR_TYPE:  # A gateway has answered in the node's place.
+        raise decode(page.body, msgspec.msgpack.Decoder(Rejection)).failure.error()
+    if page.status == 403:
         raise AccessDenied(f"{url} refused the token")
     try:
-        return msgspec.json.decode(reply.body, type=Vitals)
-    except ValueError:
+        return msgspec.json.decode(page.body, type=Vitals)
+    except (ValueError, msgspec.DecodeError):
         raise ProtocolError(f"{url} does not answer as this release of Cairn") from None
+
+
+async def fetch(host: Host, url: str, query: str, credentials: Credentials, seconds: float) -> Page:
+    """Get a node's page of vitals, through the gateway if this host reaches nodes only so."""
+    from dfs.runtime import http_client  # Most nodes are never asked to reach another.
+
+    network, headers = cast(RealNetwork, host.network), {}
+    if network.gateway_url:
+        headers = {RELAY_HEADER: quote(url), RELAY_SECONDS_HEADER: str(seconds)}
+        # A little longer than the gateway waits, so that the error names the node at fault.
+        url, seconds = network.gateway_url, seconds + 1
+    reply = await http_client.request(
+        "GET",
+        url,
+        f"{VITALS_PATH}?{query}",
+        credentials,
+        ca=network.ca,
+        timeout_seconds=seconds,
+        headers=headers,
+    )
+    return Page(reply.status_code, reply.content, reply.headers.get("content-type", ""))
 
 
 async def ask_all(
     host: Host, urls: Sequence[str], reach: Sequence[str] = ()
 ) -> dict[str, Vitals | DfsError]:
+    """By URL, each node's vitals, or why it gave none."""
     answers = await map_concurrently(
         urls, lambda url: result_or_error(ask(host, url, reach)), limit=MAX_ASKED_AT_ONCE
     )

@@ -3,6 +3,7 @@
 This is the caller's side of `access.py`. It runs in `dfs ui` and in demos, not in the gateway.
 """
 
+import asyncio
 from http import HTTPStatus
 
 import msgspec
@@ -30,18 +31,20 @@ def sign_in_link(url: str, credentials: Credentials, ca: str = "") -> str:
     The ticket follows the #, so that the browser puts it in no request line.
     """
     from dfs.client.loop_thread import LoopThread
-    from dfs.runtime.network import RealNetwork, credential_headers
+    from dfs.runtime import http_client
 
-    network, background = RealNetwork(ca), LoopThread()
+    asking = http_client.request(
+        "POST", url, "/api/tickets", credentials, ca=ca, timeout_seconds=ASK_SECONDS
+    )
+    loop = LoopThread()  # The caller's own thread may be running a loop already.
     try:
-        headers = credential_headers(credentials)
-        reply = background.run(network.exchange(url, "/api/tickets", b"{}", headers, ASK_SECONDS))
+        reply = loop.run(asking)
     except Unreachable as error:
         raise NoCluster(f"no gateway answers: {error}; see `dfs cluster status`") from None
     finally:
-        background.close(network.close())
-    if reply.status == HTTPStatus.UNAUTHORIZED:
+        loop.close(asyncio.sleep(0))
+    if reply.status_code == HTTPStatus.UNAUTHORIZED:
         raise DfsError(f"the gateway at {url} refused the token; set DFS_TOKEN to the cluster's")
-    if reply.status != HTTPStatus.OK:
-        raise DfsError(f"{url} answered with HTTP {reply.status}, not as a running gateway")
-    return f"{url}/#ticket={msgspec.json.decode(reply.body)}"
+    if reply.status_code != HTTPStatus.OK:
+        raise DfsError(f"{url} answered with HTTP {reply.status_code}, not as a running gateway")
+    return f"{url}/#ticket={msgspec.json.decode(reply.content)}"

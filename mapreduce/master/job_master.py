@@ -9,11 +9,11 @@ import asyncio
 from msgspec.structs import replace
 
 from dfs.protocol.auth import Principal
+from dfs.protocol.dispatch import Route
 from dfs.protocol.errors import AlreadyExists, DfsError, NotFound, Unavailable
 from dfs.protocol.messages.cluster import RegisterService
-from dfs.protocol.ports import Disk, Host, Routes
+from dfs.protocol.ports import Disk, Host
 from dfs.protocol.tasks import Locks, cancel, gather_or_cancel, result_or_error
-from dfs.protocol.tracing import followed
 from mapreduce.master.heartbeats import WorkerHandlers
 from mapreduce.master.journal import FOLDER, JobAccepted, JobEnded, JobJournal
 from mapreduce.master.lifecycle import JobLifecycle
@@ -49,16 +49,17 @@ class JobMaster:
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._last_number = 0
         workers = WorkerHandlers(self.state, self._running)
-        self.routes: Routes = {
-            messages.SubmitJob: followed(host, self._submit),
-            messages.WatchJob: self._watch,
-            messages.ListJobs: followed(host, self._list),
-            messages.KillJob: self._kill,
-            messages.ReadJobLogs: self._read_logs,
-            messages.CollectPairs: self._collect,
-            messages.WorkerHeartbeat: workers.heartbeat,
-            messages.ReportOutcome: workers.report_outcome,
-        }
+        # The table of requests. Both doors, frames and HTTP, are made from it.
+        self.routes = [
+            Route(messages.SubmitJob, self._submit, mutates=True),
+            Route(messages.WatchJob, self._watch, http=True, traced=False),
+            Route(messages.ListJobs, self._list, http=True),
+            Route(messages.KillJob, self._kill, mutates=True, http=True, traced=False),
+            Route(messages.ReadJobLogs, self._read_logs, http=True, traced=False),
+            Route(messages.CollectPairs, self._collect, traced=False),
+            Route(messages.WorkerHeartbeat, workers.heartbeat, mutates=True, traced=False),
+            Route(messages.ReportOutcome, workers.report_outcome, mutates=True, traced=False),
+        ]
 
     async def load(self) -> None:
         """Rebuild the jobs from their journals.

@@ -2,7 +2,8 @@
 
 from dfs.protocol.tasks import gather_or_cancel
 from dfs.runtime.disk import RealDisk
-from dfs.runtime.host import NodeConfig
+from dfs.runtime.doors import serve_calls
+from dfs.runtime.node_config import NodeConfig
 from mapreduce.master.job_master import JobMaster
 
 
@@ -20,4 +21,6 @@ async def serve(config: NodeConfig) -> None:
     )
     with config.listen() as endpoint:
         config.ready()
-        await gather_or_cancel(master.run(endpoint.url), endpoint.serve_calls(master.routes))
+        await gather_or_cancel(
+            master.run(endpoint.url), serve_calls(endpoint, master.routes, "Cairn job master")
+        )

@@ -8,7 +8,7 @@ from functools import partial
 
 from dfs.protocol.channels import ChannelServer
 from dfs.protocol.tasks import gather_or_cancel
-from dfs.runtime.host import NodeConfig
+from dfs.runtime.node_config import NodeConfig
 from mapreduce.protocol.messages import FetchMapOutput, WorkerInfo
 from mapreduce.worker import machine
 from mapreduce.worker.heartbeats import WorkerNode

@@ -1,7 +1,8 @@
 """mkdir and stat, over 16 connections.
 
 One load generator serves both systems. It sends requests that were written beforehand, one at a
-time on each connection, and the replies are checked once the clock has stopped.
+time on each connection, and the replies are checked once the clock has stopped. To Cairn it
+sends the very bytes that the library does: a greeting, and then numbered frames.
 """
 
 import asyncio
@@ -19,56 +20,90 @@ import uvloop
 from benchmarks import hdfs
 from benchmarks.harness import Bench, Cairn, report, timed
 from dfs.filesystem import FileSystem
+from dfs.protocol import frames
 from dfs.protocol.auth import Credentials
+from dfs.protocol.greeting import Hello
 from dfs.protocol.messages.files import MAX_BATCH, MakeFolder, Stat
+from dfs.protocol.multiplexer import CALL_NUMBER
 from dfs.protocol.requests import Request, decode_reply, encode
 from dfs.protocol.tasks import map_concurrently
-from dfs.runtime.http_client import parse_url
-from dfs.runtime.network import CALL_PATH, credential_headers
+from dfs.runtime.urls import parse_url
 
 CONNECTIONS = 16
 SINGLES = 20_000  # A round. The first, which does not count, lets Java compile what it runs.
+SINGLE_TARGETS = {"mkdir": 6_000, "stat": 22_000}
 BATCHED = 100_000
 BATCHED_TARGET = 30_000
 
 
 class _Connection(asyncio.Protocol):
-    def __init__(self, requests: Iterator[bytes], bodies: list[bytes]) -> None:
-        self._requests, self._bodies, self._body = requests, bodies, b""
-        self._parser = httptools.HttpResponseParser(self)
+    """Sends the next request whenever a reply has come. A subclass knows where a reply ends."""
+
+    def __init__(self, requests: Iterator[bytes], replies: list[bytes]) -> None:
+        self._requests, self._replies, self._reply = requests, replies, b""
         self.closed = asyncio.Event()
-
-    def connection_made(self, transport: Any) -> None:
-        self._transport = transport
-        self._ask()
-
-    def data_received(self, data: bytes) -> None:
-        self._parser.feed_data(data)
-
-    def on_body(self, piece: bytes) -> None:
-        self._body += piece
-
-    def on_message_complete(self) -> None:
-        self._bodies.append(self._body)
-        self._body = b""
-        self._ask()
 
     def connection_lost(self, error: Exception | None) -> None:
         self.closed.set()
 
     def _ask(self) -> None:
+        self._reply = b""
         if request := next(self._requests, None):
             self._transport.write(request)
         else:
             self._transport.close()
 
 
-def _load(url: str, requests: list[bytes], is_right: Callable[[bytes], bool]) -> float:
+class _HttpConnection(_Connection):
+    def connection_made(self, transport: Any) -> None:
+        self._transport, self._parser = transport, httptools.HttpResponseParser(self)
+        self._ask()
+
+    def data_received(self, data: bytes) -> None:
+        self._parser.feed_data(data)
+
+    def on_body(self, piece: bytes) -> None:
+        self._reply += piece
+
+    def on_message_complete(self) -> None:
+        self._replies.append(self._reply)
+        self._ask()
+
+
+class _FramedConnection(_Connection):
+    def __init__(self, hello: Hello, requests: Iterator[bytes], replies: list[bytes]) -> None:
+        super().__init__(requests, replies)
+        self._hello, self._is_greeted = hello, False
+
+    def connection_made(self, transport: Any) -> None:
+        self._transport = transport
+        transport.write(frames.frame(encode(self._hello)))
+
+    def data_received(self, data: bytes) -> None:
+        self._reply += data
+        header, body = self._reply[: frames.HEADER.size], self._reply[frames.HEADER.size :]
+        if not body or len(body) < (declared := frames.parse_header(header))[0]:
+            return
+        frames.check_body(body, declared[1])
+        if self._is_greeted:
+            self._replies.append(body[CALL_NUMBER.size :])
+        else:
+            decode_reply(self._hello, body)
+            self._is_greeted = True
+        self._ask()
+
+
+def _load(
+    url: str,
+    connect: Callable[..., _Connection],
+    requests: list[bytes],
+    is_right: Callable[[bytes], bool],
+) -> float:
     where, waiting, bodies = parse_url(url), iter(requests), list[bytes]()
 
     async def converse(_: int) -> None:
         _, connection = await asyncio.get_running_loop().create_connection(
-            lambda: _Connection(waiting, bodies), where.host, where.port
+            lambda: connect(waiting, bodies), where.host, where.port
         )
         await connection.closed.wait()
 
@@ -79,12 +114,6 @@ def _load(url: str, requests: list[bytes], is_right: Callable[[bytes], bool]) ->
     for body in bodies:
         assert is_right(body), body
     return seconds
-
-
-def _written(line: str, headers: dict[str, str], body: bytes = b"") -> bytes:
-    fields = {"host": "127.0.0.1", "content-length": len(body), **headers}
-    head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
-    return f"{line} HTTP/1.1\r\n{head}\r\n".encode() + body
 
 
 # Each way in makes the folders or looks them up, and returns the seconds that it took.
@@ -98,27 +127,27 @@ def _webhdfs(url: str, credentials: str, verb: str, folders: list[str]) -> float
         reply = json.loads(body)
         return reply["boolean"] if verb == "mkdir" else reply["FileStatus"]["type"] == "DIRECTORY"
 
-    return _load(url, [_written(line, {}) for line in lines], is_right)
+    head = "HTTP/1.1\r\nhost: 127.0.0.1\r\ncontent-length: 0\r\n\r\n"
+    return _load(url, _HttpConnection, [f"{line} {head}".encode() for line in lines], is_right)
 
 
 def _native(cairn: Cairn, verb: str, folders: list[str]) -> float:
-    headers = credential_headers(Credentials(cairn.token(), getpass.getuser()))
+    hello = Hello(Credentials(cairn.token(), getpass.getuser()))
     calls: list[Request[Any]] = [
         MakeFolder(path, True, request_id=uuid.uuid4().hex) if verb == "mkdir" else Stat([path])
         for path in folders
     ]
-    line = f"POST {CALL_PATH}/{type(calls[0]).__name__}"
 
     def is_right(body: bytes) -> bool:
         reply = decode_reply(calls[0], body)
         return reply is None if verb == "mkdir" else reply[0].is_folder
 
-    requests = [_written(line, headers, encode(call)) for call in calls]
-    return _load(cairn.config().url, requests, is_right)
+    requests = [frames.frame(CALL_NUMBER.pack(n) + encode(call)) for n, call in enumerate(calls)]
+    return _load(cairn.config().url, partial(_FramedConnection, hello), requests, is_right)
 
 
 def _library(fs: FileSystem, batch: int, verb: str, folders: list[str]) -> float:
-    """One process, with 16 coroutines on one client."""
+    """One process, with 16 coroutines on one client, and so on one connection."""
 
     async def look(paths: Sequence[str]) -> None:
         assert all(found and found.is_folder for found in await fs.client.stat_all(paths))
@@ -161,13 +190,15 @@ def single_calls(bench: Bench) -> None:
         for verb, rates in _rates(bench, SINGLES, ways):
             theirs = rates["hdfs"]
             figures = f"Cairn {rates['native']:,.0f}, {hdfs.NAME}'s WebHDFS {theirs:,.0f}"
-            report(f"{verb} a second", figures, target="ahead", met=rates["native"] > theirs)
+            target = SINGLE_TARGETS[verb]
+            is_met = rates["native"] >= target and rates["native"] > theirs
+            report(f"{verb} a second", figures, target=f"{target:,}, and ahead", met=is_met)
             report("  from the Python library", f"{rates['library']:,.0f}")
             report("  through Cairn's WebHDFS gateway", f"{rates['gateway']:,.0f}")
 
 
 def batched_calls(bench: Bench) -> None:
-    """mkdir and stat in batches of 1,000 on 16 connections, from the Python library."""
+    """mkdir and stat in batches of 1,000, 16 at a time, from the Python library."""
     with bench.cluster() as cairn, cairn.connect() as fs:
         for verb, rates in _rates(bench, BATCHED, {"batches": partial(_library, fs, MAX_BATCH)}):
             rate, target = rates["batches"], f"{BATCHED_TARGET:,}"

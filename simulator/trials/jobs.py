@@ -36,7 +36,7 @@ from mapreduce.protocol.spec import (
     Submission,
 )
 from simulator.checkers.job_output import check_output
-from simulator.cluster import CREDENTIALS, Machine, SimCluster
+from simulator.cluster import Machine, SimCluster
 from simulator.faults.injector import FaultInjector
 from simulator.trials.result import TrialResult
 from simulator.workloads.pretend_worker import DOOMED, AttemptFaults, PretendRunner, add_workers
@@ -114,7 +114,7 @@ class _JobTrial:
         await master.load()
         self._master = master
         host.events.listeners.append(self._aim_crash)
-        self._cluster.fabric.serve_http(machine.process, master.routes, CREDENTIALS.token)
+        self._cluster.fabric.serve_calls(machine.process, host, master.routes)
         await master.run(MASTER)
 
     def _aim_crash(self, event: Event) -> None:

@@ -2,34 +2,29 @@
 
 What is sent over a cut link is held, as TCP would hold it, and arrives late when the link heals.
 Messages are really encoded and decoded, so nodes never share an object.
+
+Calls to a namenode or a job master go through the real client and server of shared connections.
 """
 
 import asyncio
 import contextlib
 import functools
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from random import Random
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from dfs.protocol import frames
-from dfs.protocol.auth import Credentials, authenticate
+from dfs.protocol import call_server, frames
+from dfs.protocol.auth import Credentials
+from dfs.protocol.call_client import CallClient
 from dfs.protocol.checksums import block_checksums
-from dfs.protocol.errors import Damaged, DfsError, Unreachable
-from dfs.protocol.ports import Bytes, File, Routes, Stream
-from dfs.protocol.requests import (
-    Request,
-    decode,
-    decode_reply,
-    encode,
-    encode_reply,
-    request_decoder,
-)
+from dfs.protocol.dispatch import Dispatcher, Route
+from dfs.protocol.errors import Damaged, Unreachable
+from dfs.protocol.ports import Bytes, File, Host, Stream
+from dfs.protocol.requests import Request
 from simulator.world.loop import Process, VirtualLoop
 
 T = TypeVar("T")
-
-_decoder = functools.cache(lambda kind: request_decoder([kind]))
 
 
 class Fabric:
@@ -41,15 +36,17 @@ class Fabric:
         self.loss = self.lateness = self.repetition = 0.0  # The chance of each, for one message.
         self.bugs: list[BaseException] = []
         self._cut: dict[tuple[str, str], list[Callable[[], None]]] = {}
-        self._http: dict[str, tuple[Process, Routes, str]] = {}
-        self._framed: dict[str, tuple[Process, Callable[[Stream], Awaitable[None]]]] = {}
+        self._servers: dict[str, tuple[Process, Callable[[Stream], Awaitable[None]]]] = {}
         self._streams: dict[Process, dict[SimStream, None]] = {}
 
-    def serve_http(self, process: Process, routes: Routes, token: str) -> None:
-        self._http[process.name] = process, routes, token
+    def serve_calls(self, process: Process, host: Host, routes: Sequence[Route]) -> None:
+        """Have a process answer a table of requests. A bug in a handler fails the run."""
+        dispatcher = Dispatcher(host, routes)
+        dispatcher.report_bug = functools.partial(self._note_bug, process)
+        self.serve_streams(process, functools.partial(call_server.serve_calls, dispatcher))
 
     def serve_streams(self, process: Process, serve: Callable[[Stream], Awaitable[None]]) -> None:
-        self._framed[process.name] = process, serve
+        self._servers[process.name] = process, serve
 
     def cut(self, source: str, target: str) -> None:
         self._cut.setdefault((source, target), [])
@@ -71,6 +68,7 @@ class Fabric:
         return probability > 0 and self.rng.random() < probability
 
     def carry(self, source: str, target: str, arrive: Callable[[], None], extra: float = 0) -> None:
+        """Call `arrive` once a message has crossed the link, which may be late or never."""
         if (held := self._cut.get((source, target))) is not None:
             return held.append(arrive)
         delay = self.rng.uniform(0, 8) if self.chance(self.lateness) else self.rng.random() / 1000
@@ -83,75 +81,52 @@ class Fabric:
             try:
                 await work()
             except Exception as bug:
-                if process.alive:
-                    self.bugs.append(bug)
+                self._note_bug(process, bug)
 
         process.spawn(watched())
 
-    def deliver_call(
-        self, url: str, request: Request[Any], body: bytes, who: Credentials, back: "_Reply"
-    ) -> None:
-        process, routes, token = self._http.get(url, (None, {}, ""))
-        if not (process and process.alive):
-            return back(None)
-
-        async def answer() -> None:
-            try:
-                caller = authenticate(who, token)
-                outcome = await routes[type(request)](decode(body, _decoder(type(request))), caller)
-            except DfsError as error:
-                outcome = error
-            process.check_alive()
-            back(encode_reply(outcome))
-
-        return self.start(process, answer)
-
     def accept(self, caller: "SimStream", address: str) -> None:
-        process, serve = self._framed.get(address, (None, None))
+        """Give a new stream its other end, if a live process serves that address."""
+        process, serve = self._servers.get(address, (None, None))
         if process and serve and process.alive:
-            callee = SimStream(self, process, caller.process.name, caller.silence_seconds)
+            callee = type(caller)(self, process, caller.process.name, caller.silence_seconds)
             caller.other, callee.other = callee, caller
             self.start(process, lambda: serve(callee))
 
     def streams_of(self, process: Process) -> dict["SimStream", None]:
         return self._streams.setdefault(process, {})
 
-
-_Reply = Callable[[bytes | None], None]
+    def _note_bug(self, process: Process, bug: Exception) -> None:
+        if process.alive:
+            self.bugs.append(bug)
 
 
 class SimNetwork:
+    """The network port of one simulated process."""
+
     def __init__(self, fabric: Fabric, process: Process) -> None:
         self._fabric = fabric
         self._process = process
+        self._calls = CallClient(self._dial)
 
-    async def call(
+    def call(
         self, url: str, request: Request[T], credentials: Credentials, timeout_seconds: float
-    ) -> T:
-        fabric, here = self._fabric, self._process.name
+    ) -> Awaitable[T]:
         self._process.check_alive()
-        replied: asyncio.Future[bytes | None] = fabric.loop.create_future()
-
-        def back(body: bytes | None) -> None:
-            if not fabric.chance(fabric.loss):
-                fabric.carry(
-                    url, here, lambda: None if replied.done() else replied.set_result(body)
-                )
-
-        deliver = functools.partial(fabric.deliver_call, url, request, encode(request), credentials)
-        if not fabric.chance(fabric.loss):
-            fabric.carry(here, url, lambda: deliver(back))
-        if fabric.chance(fabric.repetition):
-            fabric.carry(here, url, lambda: deliver(lambda _: None), fabric.rng.expovariate(1))
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(timeout_seconds):
-                if (body := await replied) is not None:
-                    return decode_reply(request, body)
-        raise Unreachable(f"cannot reach {url}")
+        return self._calls.call(url, request, credentials, timeout_seconds)
 
     async def connect(self, address: str, silence_seconds: float) -> Stream:
+        return self._open(SimStream, address, silence_seconds)
+
+    async def close(self) -> None:
+        await self._calls.close()
+
+    async def _dial(self, url: str, credentials: Credentials, silence_seconds: float) -> Stream:
+        return self._open(SharedSimStream, url, silence_seconds)
+
+    def _open(self, kind: type["SimStream"], address: str, silence_seconds: float) -> Stream:
         self._process.check_alive()
-        stream = SimStream(self._fabric, self._process, address, silence_seconds)
+        stream = kind(self._fabric, self._process, address, silence_seconds)
         self._fabric.accept(stream, address)
         if not stream.other:
             stream.close()
@@ -159,11 +134,10 @@ class SimNetwork:
         stream.is_caller = True
         return stream
 
-    async def close(self) -> None:
-        pass
-
 
 class SimStream:
+    """One end of a TCP connection. It keeps its order, and a loss shows as a reset."""
+
     def __init__(
         self, fabric: Fabric, process: Process, address: str, silence_seconds: float
     ) -> None:
@@ -207,6 +181,19 @@ class SimStream:
                 raise Unreachable(f"cannot reach {self._address}: it does not answer")
         buffer[:] = self._arrived[: len(buffer)]
         del self._arrived[: len(buffer)]
+
+    async def receive_available(self) -> bytes:
+        while not self._arrived:
+            if self._ended:
+                raise Unreachable(f"{self._address} closed the connection")
+            self._waiter = self._fabric.loop.create_future()
+            await self._waiter
+        count = len(self._arrived)
+        if self._fabric.chance(self._fabric.lateness):  # A read can end anywhere in a frame.
+            count = self._fabric.rng.randint(1, count)
+        data = bytes(self._arrived[:count])
+        del self._arrived[:count]
+        return data
 
     async def send_range(self, file: File, offset: int, length: int) -> None:
         await self.send(data := file.read(offset, length))
@@ -259,3 +246,69 @@ class SimStream:
         ghost = SimStream(self._fabric, self.process, self._address, self.silence_seconds)
         self._fabric.accept(ghost, self._address)
         ghost._transmit(self._hello + request)
+
+
+class SharedSimStream(SimStream):
+    """One end of a shared connection, with worse faults than TCP has.
+
+    Each write is of whole frames, and is lost, delayed or repeated by itself. So calls overtake
+    each other, and one can be carried out long after its caller gave up, even by a server that has
+    restarted meanwhile. Only the greeting is never held up, so that it shields no call from this.
+    """
+
+    RESETS_PER_LOSS = 0.25
+
+    _pieces_on_the_way = 0
+    _other_has_closed = False
+
+    async def send(self, data: Bytes) -> None:
+        self.process.check_alive()
+        fabric, other, data = self._fabric, self.other, bytes(data)
+        assert isinstance(other, SharedSimStream)
+        if fabric.chance(fabric.loss * self.RESETS_PER_LOSS):
+            self.end()
+        if self._ended:  # As with a real socket, it is the next read that finds this out.
+            return
+        if not self._hello:
+            self._hello = data
+            other._take(data)
+            return
+        if not fabric.chance(fabric.loss):
+            self._transmit(data)
+        if self.is_caller and fabric.chance(fabric.repetition):
+            repeat = functools.partial(self._repeat, data)
+            fabric.carry(self.process.name, self._address, repeat, fabric.rng.expovariate(1))
+
+    def _transmit(self, data: bytes | None) -> None:
+        if isinstance(other := self.other, SharedSimStream):
+            other._pieces_on_the_way += 1
+            land = functools.partial(other._land, data, was_open=other._is_open())
+            self._fabric.carry(self.process.name, self._address, land)
+
+    def _land(self, data: bytes | None, was_open: bool) -> None:
+        self._pieces_on_the_way -= 1
+        self._other_has_closed |= data is None
+        if data and self._is_open():
+            self._take(data)
+        elif data:
+            self.end()  # If its process has died, the machine answers with a reset.
+            if was_open and self.other and self.other.is_caller:
+                self.other._repeat(data)
+        if self._other_has_closed and not self._pieces_on_the_way:
+            self._ended = True
+            self._wake()
+
+    def _is_open(self) -> bool:
+        return self.process.alive and not self._ended
+
+    def _take(self, data: bytes) -> None:
+        self._arrived += data
+        self._wake()
+
+    def _repeat(self, request: bytes) -> None:
+        """Deliver calls now, to whichever process has the address, and drop their replies."""
+        ghost = SharedSimStream(self._fabric, self.process, self._address, self.silence_seconds)
+        self._fabric.accept(ghost, self._address)
+        if isinstance(ghost.other, SharedSimStream):
+            ghost.other._take(self._hello + request)
+        ghost.end()

@@ -8,10 +8,19 @@ import fastapi
 import pytest
 import uvloop
 
+from dfs.protocol import call_server, frames
 from dfs.protocol.auth import Credentials, authenticate, monitor_token
+from dfs.protocol.dispatch import Dispatcher, Route
 from dfs.protocol.errors import AccessDenied
+from dfs.protocol.greeting import Hello
+from dfs.protocol.messages.files import Stat
+from dfs.protocol.multiplexer import CALL_NUMBER
+from dfs.protocol.requests import encode
 from dfs.protocol.tasks import cancel
-from dfs.runtime import http_connections, sockets
+from dfs.protocol.timers import Timers
+from dfs.runtime import http_limits, sockets
+from dfs.runtime.host import real_host
+from dfs.runtime.shared_port import serve_port
 
 GET = b"GET / HTTP/1.1\r\n\r\n"
 
@@ -30,7 +39,7 @@ async def echo(scope, receive, send):
     await fastapi.Response(scope["path"].encode() + body + b"$")(scope, receive, send)
 
 
-def served(scenario, app=echo):
+def served(scenario, app=echo, serve_frames=None):
     """The scenario gets a function that connects, and sends its argument."""
 
     async def main():
@@ -43,7 +52,7 @@ def served(scenario, app=echo):
             writer.write(data)
             return reader, writer
 
-        server = asyncio.create_task(http_connections.serve_app(listener, app))
+        server = asyncio.create_task(serve_port(listener, app, serve_frames))
         async with asyncio.timeout(30):
             await scenario(connect)
         await cancel(server)
@@ -73,7 +82,7 @@ def test_one_connection_too_many_is_closed_until_another_leaves(monkeypatch):
 
 
 def test_a_slow_caller_is_dropped_but_a_slow_answer_is_not(monkeypatch):
-    monkeypatch.setattr(http_connections, "GREETING_SECONDS", 0.1)  # It sets how often it looks.
+    monkeypatch.setattr(http_limits, "GREETING_SECONDS", 0.1)  # It sets how often it looks.
     begun, may_answer = asyncio.Queue(), asyncio.Event()
 
     async def app(scope, receive, send):
@@ -90,7 +99,7 @@ def test_a_slow_caller_is_dropped_but_a_slow_answer_is_not(monkeypatch):
         writer.write(GET[:5])
         assert {await begun.get() for _ in range(3)} == {"/slow", "/half", "/"}
         await asyncio.sleep(0.1)  # The same loop runs the server, so it has read all by now.
-        asyncio.get_running_loop().now += http_connections.STALL_SECONDS + 1
+        asyncio.get_running_loop().now += http_limits.STALL_SECONDS + 1
         assert await rest(half_a_body) == await rest(half_a_second_head) == b""
         await asyncio.sleep(0.1)  # And has looked at every connection since.
         may_answer.set()
@@ -112,15 +121,57 @@ def test_a_server_that_stops_at_any_step_of_a_call_logs_no_error(caplog, seconds
         with sockets.listen() as listener, socket.socket() as caller:
             caller.connect(listener.getsockname())
             caller.sendall(GET)
-            server = asyncio.create_task(http_connections.serve_app(listener, app))
+            server = asyncio.create_task(serve_port(listener, app, None))
             for _ in range(turns):
                 await asyncio.sleep(0)
             await cancel(server)
 
-    for turns in range(12):
+    for turns in range(16):
         uvloop.run(stop_after(turns))
-    assert 0 < len(begun) < 12
+    assert 0 < len(begun) < 16
     assert not caplog.records
+
+
+def test_a_caller_that_never_reads_its_answers_is_not_served_and_is_dropped():
+    me, answered, dropped = Credentials("token", "me"), [], asyncio.Event()
+    call = frames.frame(CALL_NUMBER.pack(1) + encode(Stat([])))
+
+    async def large(request, caller):
+        answered.append(True)
+        return bytes(1 << 20)
+
+    async def serve_frames(stream):
+        host = real_host("nn1", me, Timers(silence_seconds=0.5))
+        await call_server.serve_calls(Dispatcher(host, [Route(Stat, large)]), stream)
+        dropped.set()
+
+    async def scenario(connect):
+        _, writer = await connect(frames.frame(encode(Hello(me))))
+        while not dropped.is_set():
+            writer.write(call)
+            await asyncio.sleep(0.002)
+
+    served(scenario, serve_frames=serve_frames)
+    assert 0 < len(answered) < 32  # What the kernel's buffers take, and a little more.
+
+
+@pytest.mark.parametrize(
+    "flood",
+    [
+        GET * (http_limits.MAX_UNANSWERED_REQUESTS + 1),
+        b"POST / HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\n0\r\nx: " + b"x" * (1 << 20),
+    ],
+    ids=["requests sent ahead", "a trailer"],
+)
+def test_what_uvicorn_would_keep_without_limit_is_refused(flood):
+    async def app(scope, receive, send):
+        while (await receive())["type"] != "http.disconnect":
+            pass
+
+    async def scenario(connect):
+        assert (await rest((await connect(flood))[0]))[:12] in (b"HTTP/1.1 400", b"")
+
+    served(scenario, app)
 
 
 def test_raw_utf8_is_taken_in_a_request_line_and_left_alone_in_a_body():

@@ -5,7 +5,8 @@ from crc32c import crc32c
 from msgspec.structs import replace
 
 from dfs.client.checksum import file_checksum
-from dfs.protocol.channels import Channel, Hello
+from dfs.protocol.channels import Channel
+from dfs.protocol.greeting import Hello
 from dfs.protocol.messages.chunks import ReadReplicaJournal
 from tests.support import KIB, MIB, noise
 

@@ -5,7 +5,14 @@ from hypothesis import strategies as st
 from dfs.protocol import frames
 from dfs.protocol.errors import NotFound, ProtocolError
 from dfs.protocol.messages import chunks, files
-from dfs.protocol.requests import decode, decode_reply, encode, encode_reply, request_decoder
+from dfs.protocol.requests import (
+    PROTOCOL_VERSION,
+    decode,
+    decode_reply,
+    encode,
+    encode_reply,
+    request_decoder,
+)
 
 REQUESTS = request_decoder([chunks.ReadChunk, chunks.AppendRecord, files.AddFiles])
 
@@ -30,13 +37,13 @@ def test_any_flipped_bit_is_refused(body, data):
 
 
 def test_an_oversized_frame_is_refused_by_its_header_alone():
-    header = frames.HEADER.pack(frames.MAGIC, 1, frames.MAX_BODY_BYTES + 1, 0)
+    header = frames.HEADER.pack(frames.MAGIC, PROTOCOL_VERSION, frames.MAX_BODY_BYTES + 1, 0)
     with pytest.raises(ProtocolError, match="over the limit"):
         frames.parse_header(header)
 
 
 def test_another_protocol_version_is_named():
-    with pytest.raises(ProtocolError, match="version 7 met version 1"):
+    with pytest.raises(ProtocolError, match="version 7 met version 2"):
         frames.parse_header(frames.HEADER.pack(frames.MAGIC, 7, 0, 0))
 
 

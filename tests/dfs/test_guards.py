@@ -10,14 +10,14 @@ import pytest
 import dfs
 from dfs.protocol import frames
 from dfs.protocol.auth import Credentials
-from dfs.protocol.channels import ChannelServer, Hello
+from dfs.protocol.channels import ChannelServer
 from dfs.protocol.errors import AccessDenied, InvalidArgument, ProtocolError, Unreachable
+from dfs.protocol.greeting import MAX_HELLO_BYTES, Hello
 from dfs.protocol.messages import chunks, files
 from dfs.protocol.messages.cluster import GetClusterInfo, GetClusterStatus
-from dfs.protocol.requests import decode_reply, encode
+from dfs.protocol.requests import PROTOCOL_VERSION, decode_reply, encode
 from dfs.protocol.timers import Timers
 from dfs.runtime.host import real_host
-from dfs.runtime.network import CALL_PATH
 
 
 def listening(cluster, *roles):
@@ -58,9 +58,15 @@ def test_every_port_refuses_a_wrong_token(cluster, token):
             exchange(address, hello(token, node))
         assert exchange(address, hello(cluster.local.token(), node)) is None
     for _, address in listening(cluster, "namenode", "jobmaster"):
+        with pytest.raises(AccessDenied):
+            exchange(address, hello(token, None))
+        assert exchange(address, hello(cluster.local.token(), None)) is None
         headers = {"authorization": f"Bearer {token}"} if token else {}
         for method, path in [
-            ("POST", f"{CALL_PATH}/GetClusterInfo"),
+            ("POST", "/api/GetClusterInfo"),
+            ("POST", "/api/ListJobs"),
+            ("POST", "/cairn/v1/GetClusterInfo"),
+            ("GET", "/openapi.json"),
             ("GET", "/"),
             ("GET", "/docs"),
         ]:
@@ -68,7 +74,6 @@ def test_every_port_refuses_a_wrong_token(cluster, token):
             reply = httpx.request(
                 method,
                 url,
-                content=encode(GetClusterInfo()),
                 headers=headers,
                 trust_env=False,
                 timeout=30,
@@ -80,6 +85,24 @@ def test_a_request_without_a_hello_is_refused(cluster):
     _, address = listening(cluster, "chunkserver")[0]
     with pytest.raises(ProtocolError):
         exchange(address, frames.frame(encode(chunks.GetBytesServed())))
+
+
+def test_a_stranger_gets_only_a_small_frame(cluster):
+    header = frames.HEADER.pack(frames.MAGIC, PROTOCOL_VERSION, MAX_HELLO_BYTES + 1, 0)
+    for _, address in listening(cluster, "namenode", "chunkserver", "jobmaster", "worker"):
+        with pytest.raises(ProtocolError, match="over the limit of 4096"):
+            exchange(address, header)
+
+
+def test_a_caller_of_protocol_version_1_is_told_to_run_the_same_release(cluster):
+    """It calls over HTTP, and believes only an answer of this media type."""
+    headers = {"authorization": f"Bearer {cluster.local.token()}"}
+    for _, address in listening(cluster, "namenode", "jobmaster"):
+        url = f"http://{address.ip}:{address.port}/cairn/v1/Greet"
+        reply = httpx.post(url, content=b"\x80", headers=headers, trust_env=False, timeout=30)
+        assert reply.headers["content-type"] == "application/vnd.cairn+msgpack"
+        with pytest.raises(ProtocolError, match="version 1 met version 2; run the same release"):
+            decode_reply(GetClusterInfo(), reply.content)
 
 
 async def test_a_hello_that_trickles_in_is_given_up(sim):
@@ -104,14 +127,19 @@ def test_a_server_says_so_when_it_is_not_the_one_expected(cluster):
     _, address = listening(cluster, "chunkserver")[0]
     with pytest.raises(Unreachable, match="belongs to cs1"):
         exchange(address, hello(cluster.local.token(), "cs2"))
+    with pytest.raises(ProtocolError, match="that is cs1, not a namenode"):
+        exchange(address, hello(cluster.local.token(), None))
+    _, address = listening(cluster, "namenode")[0]
+    with pytest.raises(Unreachable, match="belongs to nn1"):
+        exchange(address, hello(cluster.local.token(), "cs2"))
 
 
 @pytest.mark.parametrize(
     ("message", "complaint"),
     [
         (b"PUT / HTTP/1", "malformed frame"),
-        (frames.HEADER.pack(frames.MAGIC, 1, 0xFFFFFFFF, 0), "over the limit"),
-        (frames.HEADER.pack(frames.MAGIC, 1, 2, 0) + b"xx", "checksum"),
+        (frames.HEADER.pack(frames.MAGIC, PROTOCOL_VERSION, 0xFFFFFFFF, 0), "over the limit"),
+        (frames.HEADER.pack(frames.MAGIC, PROTOCOL_VERSION, 2, 0) + b"xx", "checksum"),
         (frames.frame(b"\xc1"), "malformed message"),
         (frames.frame(encode({"request": "ReadChunk", "handle": "one"})), "malformed message"),
     ],
@@ -127,12 +155,10 @@ def test_a_bad_frame_is_refused_and_harms_nothing(cluster, fs, root, message, co
 
 def test_an_oversized_request_is_refused_before_it_is_read(cluster):
     (_, address), token = listening(cluster, "namenode")[0], cluster.local.token()
-    head = (
-        f"POST {CALL_PATH}/GetClusterInfo HTTP/1.1\r\nhost: x\r\nauthorization: Bearer {token}\r\n"
-    )
+    head = f"POST /api/GetClusterInfo HTTP/1.1\r\nhost: x\r\nauthorization: Bearer {token}\r\n"
     with socket.create_connection(address, timeout=30) as connection:
         connection.sendall(f"{head}content-length: 99999999999\r\n\r\n".encode())
-        assert connection.makefile("rb").readline().startswith(b"HTTP/1.1 400")
+        assert connection.makefile("rb").readline().startswith(b"HTTP/1.1 413")
 
 
 @pytest.mark.parametrize(

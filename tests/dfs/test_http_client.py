@@ -1,83 +1,74 @@
-"""The HTTP client, against servers that say exactly what the test tells them to."""
+"""Cairn as an HTTP client, against servers that say exactly what the test tells them to."""
 
 import asyncio
-import contextlib
+import socket
 
 import pytest
 import uvloop
 
-from dfs.protocol.errors import AccessDenied, InvalidArgument, Unreachable
-from dfs.protocol.tasks import cancel
-from dfs.runtime import http_client
-from dfs.runtime.http_client import HttpClient, parse_url
+from dfs.protocol.auth import Credentials
+from dfs.protocol.errors import AccessDenied, InvalidArgument, ProtocolError, Unreachable
+from dfs.protocol.messages.cluster import GetClusterInfo
+from dfs.runtime import http_client, sockets
+from dfs.runtime.network import RealNetwork
+from dfs.runtime.urls import parse_url
 
-OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
-CLOSING = b"HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 2\r\n\r\nok"
-CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\no\r\n1\r\nk\r\n0\r\n\r\n"
-SILENCE = b""
+ME = Credentials("secret", "me")
 
 
-@contextlib.asynccontextmanager
-async def scripted(*replies):
-    """Yields a function that makes a request, and the server's connections so far.
+def get(url, seconds=30):
+    return http_client.request("GET", url, "/", ME, ca="", timeout_seconds=seconds)
 
-    An event in place of a reply is set when its request comes, which is left unanswered.
-    """
-    left, connections = list(replies), []
+
+def against(reply, ask):
+    """Run `ask(url)` against a server that sends this reply to whatever comes."""
 
     async def serve(reader, writer):
-        connections.append(writer)
-        with contextlib.suppress(EOFError, OSError):
-            while await reader.readuntil(b"\r\n\r\n"):
-                reply = left.pop(0)
-                reply.set() if isinstance(reply, asyncio.Event) else writer.write(reply)
+        await reader.read(1000)
+        writer.write(reply)
+        await reader.read()
+        writer.close()
 
-    async with await asyncio.start_server(serve, "127.0.0.1") as server:
-        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
-        with contextlib.closing(HttpClient("")) as client:
-            yield lambda seconds=30: client.request(url, "/", b"", {}, seconds), connections
-        for writer in connections:
-            writer.close()
+    async def main():
+        async with await asyncio.start_server(serve, sockets.LOOPBACK) as server:
+            return await ask(f"http://{sockets.address_of(server.sockets[0])}")
+
+    return uvloop.run(main())
 
 
-@pytest.mark.parametrize(("reply", "opened"), [(OK, 1), (CHUNKED, 1), (CLOSING, 2)])
-def test_a_connection_is_used_again_if_the_server_allows(reply, opened):
-    async def scenario():
-        async with scripted(reply, reply) as (ask, connections):
-            assert [(await ask()).body for _ in range(2)] == [b"ok", b"ok"]
-            assert len(connections) == opened
-
-    uvloop.run(scenario())
-
-
-def test_no_connection_is_used_again_that_is_closed_old_or_owes_a_reply(monkeypatch):
-    async def scenario():
-        async with scripted(OK, ignored := asyncio.Event(), OK, OK) as (ask, connections):
-            await ask()
-            connections[0].close()
-            await connections[0].wait_closed()
-            unanswered = asyncio.create_task(ask())
-            await ignored.wait()
-            await cancel(unanswered)
-            await ask()
-            monkeypatch.setattr(http_client, "IDLE_SECONDS", 0)
-            await ask()
-            assert len(connections) == 4
-
-    uvloop.run(scenario())
+def test_the_token_goes_to_no_proxy_and_follows_no_redirect(monkeypatch):
+    with sockets.listen() as elsewhere:
+        url = f"http://{sockets.address_of(elsewhere)}"
+        for name in ("http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"):
+            monkeypatch.setenv(name, url)
+        monkeypatch.setenv("no_proxy", "")
+        redirect = f"HTTP/1.1 307 Go\r\nlocation: {url}\r\ncontent-length: 0\r\n\r\n"
+        assert against(redirect.encode(), get).status_code == 307
+        with pytest.raises(BlockingIOError):
+            elsewhere.accept()
 
 
 @pytest.mark.parametrize(
     ("reply", "seconds", "complaint"),
-    [(b"SSH-2.0-OpenSSH\r\n", 30, "it does not speak HTTP"), (SILENCE, 0.1, "does not answer")],
+    [(b"SSH-2.0-OpenSSH\r\n\r\n", 30, "does not answer in HTTP"), (b"", 0.1, "does not answer$")],
 )
 def test_a_server_that_is_silent_or_of_another_protocol_is_named(reply, seconds, complaint):
-    async def scenario():
-        async with scripted(reply) as (ask, _):
-            with pytest.raises(Unreachable, match=rf"127\.0\.0\.1:\d+.*{complaint}"):
-                await ask(seconds)
+    with pytest.raises(Unreachable, match=rf"127\.0\.0\.1:\d+.*{complaint}"):
+        against(reply, lambda url: get(url, seconds))
 
-    uvloop.run(scenario())
+
+def test_a_refused_connection_is_named():
+    with socket.socket() as closed, pytest.raises(Unreachable, match=r"\d: connection refused"):
+        closed.bind((sockets.LOOPBACK, 0))
+        uvloop.run(get(f"http://{sockets.address_of(closed)}"))
+
+
+def test_a_call_to_a_namenode_of_protocol_version_1_says_to_run_the_same_release():
+    with pytest.raises(ProtocolError, match=r"127\.0\.0\.1.*run the same release"):
+        against(
+            b"HTTP/1.1 400 Bad Request\r\n\r\n",
+            lambda url: RealNetwork().call(url, GetClusterInfo(), ME, 30),
+        )
 
 
 @pytest.mark.parametrize(

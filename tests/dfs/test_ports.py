@@ -8,19 +8,23 @@ from contextlib import closing
 from random import Random
 from types import SimpleNamespace
 
+import fastapi
 import pytest
 import uvloop
 
 from dfs.protocol.auth import Credentials
+from dfs.protocol.call_server import serve_calls
 from dfs.protocol.checksums import block_checksums
+from dfs.protocol.dispatch import Dispatcher, Route
 from dfs.protocol.errors import AccessDenied, Damaged, NotFound, Unreachable
 from dfs.protocol.messages.files import Rename
 from dfs.protocol.tasks import cancel
+from dfs.protocol.timers import Timers
 from dfs.runtime import certificates, sockets, tls
 from dfs.runtime.disk import RealDisk
-from dfs.runtime.http_connections import serve_app
-from dfs.runtime.http_server import make_app
+from dfs.runtime.host import real_host
 from dfs.runtime.network import RealNetwork
+from dfs.runtime.shared_port import serve_port
 from namenode.log.databases import Sqlite
 from namenode.log.sql import SqlLogStore
 from simulator.world.database import Database, SimLogStore
@@ -32,6 +36,7 @@ from tests.support import MIB, noise
 
 TOKEN = "secret"
 PATIENT = 30
+SERVER = real_host("server", Credentials(TOKEN, "server"), Timers())
 
 
 @contextlib.asynccontextmanager
@@ -52,11 +57,14 @@ async def real_world(folder, ca="", context=None):
             log=log,
             network=network,
             listen=functools.partial(start, tls.serve_streams, ""),
-            listen_http=lambda routes: start(
-                serve_app, f"{scheme}://", make_app(routes, lambda: TOKEN)
+            listen_for_calls=lambda routes: start(
+                serve_port,
+                f"{scheme}://",
+                fastapi.Response(),
+                functools.partial(serve_calls, Dispatcher(SERVER, routes)),
             ),
             nobody=sockets.address_of(unused),
-            nobody_http=f"http://{sockets.address_of(unused)}",
+            nobodys_url=f"http://{sockets.address_of(unused)}",
         )
     await network.close()
     await cancel(*servers)
@@ -83,9 +91,9 @@ async def simulated_world(folder):
         log=SimLogStore(Database(), here, rng),
         network=SimNetwork(fabric, here),
         listen=functools.partial(start, fabric.serve_streams),
-        listen_http=lambda routes: start(fabric.serve_http, routes, TOKEN),
+        listen_for_calls=lambda routes: start(fabric.serve_calls, SERVER, routes),
         nobody="nobody",
-        nobody_http="nobody",
+        nobodys_url="nobody",
     )
     assert not fabric.bugs
 
@@ -230,7 +238,7 @@ async def test_calls_carry_the_caller_errors_and_timeouts(world):
         await asyncio.sleep(PATIENT if request.source == "slow" else 0)
         raise NotFound(f"{caller.user} wanted {request.source}")
 
-    url, user = world.listen_http({Rename: rename}), Credentials(TOKEN, "Zoë")
+    url, user = world.listen_for_calls([Route(Rename, rename)]), Credentials(TOKEN, "Zoë")
     with pytest.raises(NotFound, match="Zoë wanted /a"):
         await world.network.call(url, Rename("/a", "/b"), user, PATIENT)
     with pytest.raises(AccessDenied):
@@ -238,7 +246,18 @@ async def test_calls_carry_the_caller_errors_and_timeouts(world):
     with pytest.raises(Unreachable):
         await world.network.call(url, Rename("slow", "/b"), user, 0.05)
     with pytest.raises(Unreachable):
-        await world.network.call(world.nobody_http, Rename("/a", "/b"), user, PATIENT)
+        await world.network.call(world.nobodys_url, Rename("/a", "/b"), user, PATIENT)
+
+
+@contract
+async def test_large_and_small_calls_share_a_connection(world):
+    async def echo(request, caller):
+        raise NotFound(request.source)
+
+    url, user = world.listen_for_calls([Route(Rename, echo)]), Credentials(TOKEN, "me")
+    texts = [str(n) * size for n, size in enumerate([1, 3 * MIB, 70_000, 1, MIB, 17_000, 1])]
+    calls = [world.network.call(url, Rename(text, ""), user, PATIENT) for text in texts]
+    assert list(map(str, await asyncio.gather(*calls, return_exceptions=True))) == texts
 
 
 @contract

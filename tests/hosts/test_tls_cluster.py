@@ -17,13 +17,14 @@ import dfs
 from dfs.filesystem import FileSystem
 from dfs.protocol import frames
 from dfs.protocol.auth import Credentials
-from dfs.protocol.channels import Hello
 from dfs.protocol.checksums import block_checksums
 from dfs.protocol.errors import ProtocolError, Unreachable, Untrusted
+from dfs.protocol.greeting import Hello
 from dfs.protocol.messages import chunks
 from dfs.protocol.messages.cluster import GetClusterInfo
 from dfs.protocol.requests import decode_reply, encode
 from dfs.runtime import certificates, network, sockets, tls
+from dfs.runtime.http_headers import MAX_HEAD_BYTES
 from tests.support import MIB, noise, wait_for
 
 PAGE = Path(__file__).parents[2] / "docs/hosts.md"
@@ -162,21 +163,22 @@ def test_the_gateway_relays_only_with_the_token_and_only_to_nodes(site, urls):
             other.accept()
 
 
-def test_another_protocol_version_is_refused_by_name(site, urls, fs, monkeypatch):
-    for node in ("cs-b", "w-b", "gw-a"):
-        with dial(site, urls[node]) as connection, pytest.raises(ProtocolError, match="99 met"):
+def test_another_protocol_version_is_refused_by_name(site, urls):
+    for url in urls.values():
+        with dial(site, url) as connection, pytest.raises(ProtocolError, match="99 met"):
             answer(connection, frames.HEADER.pack(frames.MAGIC, 99, 0, 0))
-    monkeypatch.setattr(network, "CALL_PATH", "/cairn/v99")
-    for node in ("nn-a", "jm-a"):
-        with pytest.raises(ProtocolError, match="protocol version 99 met version"):
-            fs.run(fs.client.host.call(urls[node], GetClusterInfo()))
+
+
+def test_the_gateway_says_that_it_is_no_namenode(urls, fs):
+    with pytest.raises(ProtocolError, match="that is the gateway"):
+        fs.run(fs.client.host.call(urls["gw-a"], GetClusterInfo()))
 
 
 @pytest.mark.parametrize("ending", [b"", b"\r\n\r\n"])
 def test_a_long_head_is_refused_on_every_port(site, urls, ending):
     for url in urls.values():
         with dial(site, url) as connection:
-            head = b"GET /healthz HTTP/1.1\r\nx: " + b"x" * (network.MAX_HEAD_BYTES + 1)
+            head = b"GET /healthz HTTP/1.1\r\nx: " + b"x" * (MAX_HEAD_BYTES + 1)
             connection.sendall(head + ending)
             assert connection.recv(12) == b"HTTP/1.1 400"
 

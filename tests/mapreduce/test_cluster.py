@@ -344,7 +344,7 @@ def test_bad_input_is_refused_before_anything_runs(cluster, fs, root, tmp_path):
 def test_the_job_master_and_the_workers_want_the_token(cluster, fs, root):
     with cluster.local.connect() as fresh:
         url = fresh.cluster_info.services[SERVICE]
-    assert httpx.post(f"{url}/cairn/v1/ListJobs", trust_env=False).status_code == 403
+    assert httpx.post(f"{url}/api/ListJobs", trust_env=False).status_code == 403
 
     sockets = psutil.Process(cluster.node("w1").pid).net_connections()
     [listener] = [socket for socket in sockets if socket.status == psutil.CONN_LISTEN]

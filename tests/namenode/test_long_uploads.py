@@ -10,6 +10,7 @@ from dfs.client.fsck import fsck
 from dfs.client.streamed_uploads import StreamedUpload
 from dfs.client.writes import COMMITS_AT_ONCE, allocate_chunks, write_chunk, write_small_chunks
 from dfs.protocol.errors import Conflict, Damaged, DfsError, InvalidArgument, Unavailable
+from dfs.protocol.messages.cluster import GetClusterStatus
 from dfs.protocol.messages.files import NewFile, WrittenChunk
 from dfs.protocol.push import MemorySource
 from namenode.chunkservers.orders import OrderSender
@@ -117,7 +118,9 @@ async def test_finishing_waits_neither_for_a_heartbeat_nor_for_a_server_that_it_
     assert sim.loop.now - began < sim.timers.heartbeat_seconds / 5
     upload, handle = await staged(client)
     racks = {name: sim.machines[name].rack for name in on_disk(sim, handle)}
-    sim.pause(next(name for name in racks if list(racks.values()).count(racks[name]) == 2))
+    pair = [name for name in racks if list(racks.values()).count(racks[name]) == 2]
+    log_copies = (await client.call(GetClusterStatus())).log_copies
+    sim.pause(min(pair, key=log_copies.__contains__))  # The log needs a copy on their rack.
     began = sim.loop.now
     await upload.finish("file", "/b")
     assert sim.loop.now - began < sim.timers.heartbeat_seconds
@@ -216,7 +219,7 @@ async def test_a_client_keeps_few_connections_however_many_servers_there_are(sim
     async with client.upload().attempt() as upload:
         for _ in range(3):
             await write_small_chunks(upload, [b"x"] * 100, 1)
-    assert 0 < max(counts) <= MAX_IDLE_CHANNELS + COMMITS_AT_ONCE
+    assert 0 < max(counts) <= MAX_IDLE_CHANNELS + COMMITS_AT_ONCE + 1  # One is to the namenode.
 
 
 async def test_a_replica_on_a_failing_disk_does_not_confirm_a_put(sim):

@@ -6,8 +6,11 @@ import pkgutil
 from dfs.protocol import messages
 from dfs.protocol.messages import cluster, files, survey
 from dfs.protocol.requests import Request, tag_of
+from mapreduce.master.job_master import JobMaster
+from mapreduce.protocol import messages as job_messages
 from namenode.answering import Remembered, WaitsFor
 from namenode.routes import TABLE
+from simulator.world.loop import Process
 
 
 def requests_in(*modules):
@@ -26,10 +29,18 @@ def test_every_request_to_the_namenode_has_one_row():
     assert len(listed) == len(set(listed))
 
 
+def test_every_request_to_the_job_master_has_one_row(sim):
+    master = JobMaster(sim.host(Process(sim.loop, "jm1")), None, "nn1")
+    listed = [route.request for route in master.routes]
+    assert requests_in(job_messages) - set(listed) == {job_messages.FetchMapOutput}  # To a worker.
+    assert len(listed) == len(set(listed))
+
+
 def test_every_request_states_a_tag_of_its_own():
     """A class that states none inherits its parent's."""
     names = [module.name for module in pkgutil.iter_modules(messages.__path__)]
-    kinds = requests_in(*(importlib.import_module(f"{messages.__name__}.{n}") for n in names))
+    modules = [importlib.import_module(f"{messages.__name__}.{name}") for name in names]
+    kinds = requests_in(*modules, job_messages)
     assert len({tag_of(kind) for kind in kinds} - {tag_of(Request)}) == len(kinds)
 
 

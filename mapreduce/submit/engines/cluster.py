@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from dfs.filesystem import FileSystem
 from dfs.protocol.errors import DfsError
-from dfs.protocol.frames import MAX_BODY_BYTES
+from dfs.protocol.multiplexer import MAX_REQUEST_BYTES
 from dfs.protocol.requests import Request, encode
 from mapreduce.errors import InvalidJob
 from mapreduce.job import Job
@@ -74,7 +74,7 @@ class ClusterEngine:
     def _request(self, submission: Submission) -> messages.SubmitJob:
         submission = self.storage.with_side_files_located(submission)
         request = messages.SubmitJob(self._fs.client.host.new_id(), submission)
-        if len(encode(request)) > MAX_BODY_BYTES:
+        if len(encode(request)) > MAX_REQUEST_BYTES:
             raise InvalidJob(
                 f"a job cannot list {len(submission.inputs)} input files; merge them, or run it "
                 "on some at a time"

@@ -1,0 +1,64 @@
+"""How every framed connection opens: the caller shows the token, and says whom it wants.
+
+Until then the caller is a stranger, who gets one small frame and little time.
+"""
+
+import asyncio
+import contextlib
+from typing import Any
+
+import msgspec
+
+from dfs.protocol.auth import Credentials, authenticate
+from dfs.protocol.errors import ProtocolError, Unreachable, as_dfs_error
+from dfs.protocol.framed_stream import FramedStream
+from dfs.protocol.ports import Host
+from dfs.protocol.requests import Request, decode, request_decoder
+
+MAX_HELLO_BYTES = 4096
+IDLE_SECONDS = 300.0  # A server closes a connection that has not been used for this long.
+
+
+class Hello(Request[None], tag="Hello"):
+    """The first frame of a connection."""
+
+    credentials: Credentials
+    # Ports change hands across restarts, so the caller of a channel names the node that it expects.
+    # None asks for a shared connection to the namenode or job master that has this address.
+    server: str | None = None
+
+
+_HELLOS = request_decoder([Hello])
+
+
+async def accept(host: Host, caller: FramedStream, *, is_shared: bool) -> Credentials:
+    """Answer a caller's `Hello` and return its credentials, or raise why it is not welcome."""
+    hello: Hello = await receive_first(host, caller, _HELLOS)
+    if hello.server is None and not is_shared:
+        raise ProtocolError(f"that is {host.name}, not a namenode or a job master; check the URL")
+    if hello.server is not None and (is_shared or hello.server != host.name):
+        raise Unreachable(f"{hello.server}'s old address now belongs to {host.name}")
+    await caller.reply(None)
+    return hello.credentials
+
+
+async def receive_first(
+    host: Host, caller: FramedStream, decoder: "msgspec.msgpack.Decoder[Any]"
+) -> Any:
+    """Read a connection's first request, and check the `credentials` in it."""
+    seconds = caller.stream.silence_seconds = host.timers.silence_seconds
+    try:
+        async with asyncio.timeout(seconds):  # Even for one that trickles in.
+            first = decode(await caller.receive(MAX_HELLO_BYTES), decoder)
+    except TimeoutError:
+        raise Unreachable(f"{host.name} waited too long for a greeting") from None
+    authenticate(first.credentials, host.credentials.token)
+    return first
+
+
+async def send_last_error(host: Host, caller: FramedStream, error: OSError) -> None:
+    """Tell a caller, if it is still there, why its connection is about to be closed."""
+    if isinstance(error, ProtocolError):
+        host.events.emit("connection refused", str(error))
+    with contextlib.suppress(Unreachable):
+        await caller.reply(as_dfs_error(error))
