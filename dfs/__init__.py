@@ -63,12 +63,12 @@ def connect(
     may then miss the latest changes.
     `on_event` hears what the client does from its first call on, such as each wait and its cause.
     """
-    # Imported here so that `dfs --help` does not load an HTTP client.
+    # Imported here so that `dfs --help` does not load the client.
     from msgspec.structs import replace
 
     from dfs.client.discovery import discover
     from dfs.filesystem import FileSystem
 
-    target = discover(url, token)
-    target = replace(target, shadow=shadow or target.shadow)
-    return FileSystem(target, near=near, wait_seconds=wait_seconds, on_event=on_event)
+    config = discover(url, token)
+    config = replace(config, shadow=shadow or config.shadow)
+    return FileSystem(config, near=near, wait_seconds=wait_seconds, on_event=on_event)

@@ -23,6 +23,7 @@ from dfs.protocol.errors import (
     InvalidArgument,
     NoCluster,
     NotFound,
+    OutOfDescriptors,
     Unavailable,
     Unreachable,
     Untrusted,
@@ -67,7 +68,7 @@ class BlockingClient:
             self.cluster_info = self.run(self._first_call(wait_seconds))
         except BaseException as error:
             self.close()
-            if isinstance(error, Unreachable):
+            if isinstance(error, Unreachable) and not isinstance(error, OutOfDescriptors):
                 raise NoCluster(
                     f"no cluster answers at {config.url}; start it with `dfs cluster up`"
                     if config.is_local

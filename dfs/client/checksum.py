@@ -11,7 +11,7 @@ from crc32c import crc32c
 from dfs.client.client import Client, batches
 from dfs.protocol import checksums
 from dfs.protocol.checksums import BLOCK_BYTES
-from dfs.protocol.errors import DfsError
+from dfs.protocol.errors import DfsError, OutOfDescriptors
 from dfs.protocol.messages.chunks import ChunkLocation, ReadReplicaJournal
 from dfs.protocol.messages.files import FileLayout
 from dfs.protocol.tasks import gather_or_cancel, result_or_error
@@ -22,6 +22,7 @@ _ZEROS = memoryview(bytes(BLOCK_BYTES))
 
 
 async def file_checksum(client: Client, layout: FileLayout) -> int:
+    """The CRC32C of a located file."""
     crc = 0
     for chunks in batches(layout.chunks, CHUNKS_AT_ONCE):
         found = await gather_or_cancel(
@@ -29,35 +30,47 @@ async def file_checksum(client: Client, layout: FileLayout) -> int:
         )
         for chunk, blocks in zip(chunks, found, strict=True):
             for index, (block,) in enumerate(struct.iter_unpack(">I", blocks)):
-                crc = _joined(crc, block, min(BLOCK_BYTES, chunk.length - index * BLOCK_BYTES))
+                crc = _combine(crc, block, min(BLOCK_BYTES, chunk.length - index * BLOCK_BYTES))
     return crc
 
 
-def _joined(first: int, second: int, second_bytes: int) -> int:
-    """A CRC is linear: go on over zeros, then swap their share for that of the real bytes."""
-    return crc32c(_ZEROS[:second_bytes], first, gil_release_mode=0) ^ _blank(second_bytes) ^ second
+def _combine(first: int, second: int, second_bytes: int) -> int:
+    """The CRC of two pieces in a row, from the CRC of each.
+
+    A CRC is linear. So the first is continued over zeros, and the zeros' share in the result is
+    then exchanged for that of the second piece.
+    """
+    return (
+        crc32c(_ZEROS[:second_bytes], first, gil_release_mode=0)
+        ^ _crc_of_zeros(second_bytes)
+        ^ second
+    )
 
 
 @functools.lru_cache(maxsize=8)
-def _blank(length: int) -> int:
+def _crc_of_zeros(length: int) -> int:
     return crc32c(_ZEROS[:length])
 
 
 async def _block_checksums(client: Client, layout: FileLayout, chunk: ChunkLocation) -> bytes:
-    """What no replica can tell is read, which waits, relocates and fails as any read does."""
-    told, end = b"", 0
+    """The checksums of a chunk's blocks, as a replica has stored them.
+
+    Those that no replica can supply are computed by reading the bytes.
+    """
+    stored, end = b"", 0
     excluded = client.connection.excluded.servers()
     for peer in (peer for peer in chunk.replicas if peer.id not in excluded):
-        history = await result_or_error(
+        journal = await result_or_error(
             client.call_server(peer, ReadReplicaJournal(chunk.handle, chunk.version))
         )
-        if isinstance(history, DfsError):
-            client.connection.excluded.add(peer.id)
-        elif history.length == chunk.length:
-            return history.checksums
-        elif history.length > chunk.length:  # Appended to since, which changed the last block.
+        if isinstance(journal, DfsError):
+            if not isinstance(journal, OutOfDescriptors):
+                client.connection.excluded.add(peer.id)
+        elif journal.length == chunk.length:
+            return journal.checksums
+        elif journal.length > chunk.length:  # A later append has changed the last block.
             end = checksums.block_start(chunk.length)
-            told = checksums.covering(history.checksums, 0, end)
+            stored = checksums.covering(journal.checksums, 0, end)
             break
     rest = await client.read(layout, chunk.offset + end, chunk.length - end)
-    return told + checksums.block_checksums(rest)
+    return stored + checksums.block_checksums(rest)

@@ -30,7 +30,7 @@ TAKEOVER_SECONDS = 20.0
 
 
 class ClientConfig(msgspec.Struct, frozen=True):
-    """All that a client needs. It can be pickled or encoded, and holds the token."""
+    """All that a client needs to reach a cluster. It can be pickled, and it holds the token."""
 
     url: str  # The namenode's, or those of several with commas between.
     credentials: Credentials
@@ -47,14 +47,17 @@ class ClientConfig(msgspec.Struct, frozen=True):
         return TAKEOVER_SECONDS if self.ca else 0
 
     def host(self, name: str = "client") -> "Host":
-        from dfs.runtime.host import real_host
+        """Real ports for a client of this cluster."""
+        from dfs.runtime.host import real_host  # Slow to import, and `dfs --help` needs none.
 
         host = real_host(name, self.credentials, Timers(), self.ca, self.gateway)
         host.may_lag = self.shadow
         return host
 
 
-class _Stored(msgspec.Struct, forbid_unknown_fields=True):
+class _StoredCluster(msgspec.Struct, forbid_unknown_fields=True):
+    """A cluster's URL and token, as the config file or the local cluster's folder has them."""
+
     url: str
     token: str
     ca: str = ""
@@ -81,12 +84,17 @@ def user_name() -> str:
 def discover(
     url: str | None = None, token: str | None = None, user: str | None = None
 ) -> ClientConfig:
+    """Fill in whatever the arguments leave open, in the order that this module describes."""
     url = clean_urls(url or os.environ.get("DFS_URL", ""))
-    token = token or os.environ.get("DFS_TOKEN") or _named_by("DFS_TOKEN_FILE")
-    ca, gateway, is_local = _named_by("DFS_CA_FILE"), os.environ.get("DFS_GATEWAY", ""), False
+    token = token or os.environ.get("DFS_TOKEN") or _secret_in_file_named_by("DFS_TOKEN_FILE")
+    ca, gateway, is_local = (
+        _secret_in_file_named_by("DFS_CA_FILE"),
+        os.environ.get("DFS_GATEWAY", ""),
+        False,
+    )
     if not (url and token and (ca or url.startswith("http:"))):
-        configured = None if os.environ.get("DFS_HOME") else _configured()
-        stored = configured or _local()
+        configured = None if os.environ.get("DFS_HOME") else _configured_cluster()
+        stored = configured or _local_cluster()
         if not url and not stored:
             raise NoCluster(f"no cluster is running in {home()}; start one with `dfs cluster up`")
         if stored and (not url or set(split_urls(url)) <= set(split_urls(stored.url))):
@@ -100,6 +108,7 @@ def discover(
 
 
 def clean_urls(text: str) -> str:
+    """A list of URLs with commas between, without spaces, final slashes or repeats."""
     return ",".join(split_urls(text))
 
 
@@ -114,21 +123,23 @@ def decode_toml(text: str, kind: type[T], source: object) -> T:
         raise InvalidArgument(f"{source}: {error}; mend it, or copy it again") from None
 
 
-def _named_by(variable: str) -> str:
+def _secret_in_file_named_by(variable: str) -> str:
     name = os.environ.get(variable)
     return read_secret(Path(name)) if name else ""
 
 
-def _local() -> _Stored | None:
+def _local_cluster() -> _StoredCluster | None:
     try:
-        return _Stored(*((home() / name).read_text().strip() for name in (URL_FILE, TOKEN_FILE)))
+        return _StoredCluster(
+            *((home() / name).read_text().strip() for name in (URL_FILE, TOKEN_FILE))
+        )
     except FileNotFoundError:
         return None
 
 
-def _configured() -> _Stored | None:
+def _configured_cluster() -> _StoredCluster | None:
     try:
-        stored = read_toml(config_file(), _Stored)
+        stored = read_toml(config_file(), _StoredCluster)
     except FileNotFoundError:
         return None
     return msgspec.structs.replace(stored, url=clean_urls(stored.url))

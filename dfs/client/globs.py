@@ -18,7 +18,10 @@ _ESCAPE_OR_CARET = re.compile(r"\\([][*?{},\\])|\[\^")
 
 
 async def glob(client: Client, pattern: str, *, exact: bool = True) -> list[Status]:
-    """What matches, in order. As much of the path as exists as typed is taken literally."""
+    """The files and folders that match a pattern, by name.
+
+    As much of the pattern as exists as a path is taken literally, so `/a[1]/*` lists `a[1]`.
+    """
     start = await literal_start(client, pattern, exact=exact)
     if start.path == pattern:
         return [start]
@@ -37,17 +40,21 @@ async def literal_start(client: Client, pattern: str, *, exact: bool) -> Status:
 
 
 def name_pattern(pattern: str, flags: int = 0) -> re.Pattern[str]:
-    """What matches a whole name, as the glob would."""
+    """A regular expression that matches a whole name, as the glob would."""
     return re.compile("|".join(map(_expression, _alternatives(pattern))), flags)
 
 
 def _expression(pattern: str) -> str:
-    """`fnmatch` has no escapes, and would take `[^a]` to mean `^` or `a`."""
+    """Translate one name of a glob into a regular expression.
+
+    `fnmatch` does that, once the two things that it lacks are rewritten: escapes, and `[^a]`.
+    """
     plain = {"]": "]", None: "[!"}
     return fnmatch.translate(_ESCAPE_OR_CARET.sub(lambda m: plain.get(m[1], f"[{m[1]}]"), pattern))
 
 
 def _alternatives(pattern: str) -> list[str]:
+    """Expand the braces: `a{b,c}` gives `ab` and `ac`."""
     done, waiting = [], [pattern]
     while waiting:
         text = waiting.pop()
@@ -63,6 +70,7 @@ def _alternatives(pattern: str) -> list[str]:
 
 
 async def _candidates(client: Client, top: str, pattern: str) -> list[str]:
+    """The paths below `top` that fit a pattern without braces. Some of them may not exist."""
     found = [top]
     for name in filter(None, pattern.split("/")):
         if not re.search(r"[*?\[\\]", name):

@@ -18,19 +18,22 @@ CLOSED = "the connection is closed, or was made before a fork; connect again"
 
 
 class LoopThread:
+    """Runs coroutines for any number of blocking callers, on one loop in a thread of its own."""
+
     def __init__(self) -> None:
         _occupy_standard_descriptors()
         self._loop = uvloop.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="cairn", daemon=True)
         self._pid = os.getpid()
         self._closing = False
-        # Work is either refused or queued ahead of the closing, so no thread waits on a dead loop.
-        self._admitting = threading.RLock()  # A finalizer may submit at any point.
+        # Under this lock, work is either refused or queued before the loop closes, so no thread
+        # waits for a loop that has stopped. It is reentrant, since a finalizer can submit work.
+        self._admitting = threading.RLock()
         self._thread.start()
 
     @property
     def inherited(self) -> bool:
-        """It belongs to the process that this one was forked from."""
+        """Whether it belongs to the process that this one was forked from."""
         return os.getpid() != self._pid
 
     @property
@@ -38,11 +41,12 @@ class LoopThread:
         return not (self._closing or self.inherited or sys.is_finalizing())
 
     def submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        """Start a coroutine, and do not wait for it."""
         return self._admit(work, lambda: asyncio.run_coroutine_threadsafe(work, self._loop))
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:
-        """On Ctrl-C the work is cancelled, and has cleaned up before the interrupt goes on."""
-        self._check_thread(work)
+        """Run a coroutine and wait for it. Ctrl-C cancels it, and waits until it has cleaned up."""
+        self._require_other_thread(work)
         finished = threading.Lock()  # Much cheaper to wait on than a `Future`.
         finished.acquire()
         tasks: list[asyncio.Task[T]] = []
@@ -72,7 +76,7 @@ class LoopThread:
             await cancel(*(asyncio.all_tasks() - {asyncio.current_task()}))
             await last
 
-        self._check_thread(last)
+        self._require_other_thread(last)
         with self._admitting:
             if self._closing:
                 return last.close()
@@ -83,6 +87,7 @@ class LoopThread:
         return self._loop.close()
 
     def _admit(self, work: Coroutine[Any, Any, object], queue: Callable[[], T]) -> T:
+        """Call `queue`, which hands `work` to the loop, unless the loop can no longer run it."""
         if self.usable:  # A forked child may have inherited the lock as held.
             with self._admitting:
                 if not self._closing:
@@ -90,14 +95,17 @@ class LoopThread:
         work.close()
         raise ValueError(CLOSED)
 
-    def _check_thread(self, work: Coroutine[Any, Any, object]) -> None:
+    def _require_other_thread(self, work: Coroutine[Any, Any, object]) -> None:
         if threading.current_thread() is self._thread:
             work.close()
             raise RuntimeError("a callback cannot use the connection that is calling it")
 
 
 def _occupy_standard_descriptors() -> None:
-    """If the program has closed one, the loop would get its number, and libuv would then abort."""
+    """Open /dev/null in place of any of stdin, stdout and stderr that the program has closed.
+
+    Otherwise the loop would get that descriptor's number, and libuv aborts when it closes one.
+    """
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass
     os.close(descriptor)

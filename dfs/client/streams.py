@@ -1,4 +1,4 @@
-"""File objects that work wherever Python's own do."""
+"""The file objects that `open` returns. They work wherever Python's own do."""
 
 import io
 import warnings
@@ -23,31 +23,31 @@ T = TypeVar("T")
 FIRST_WINDOW_BYTES = 128 << 10
 MAX_WINDOW_BYTES = 8 << 20
 WINDOWS_AHEAD = 3
-APPEND_PIECE_BYTES = 4 << 20
+APPEND_RECORD_BYTES = 4 << 20
 
 
 class InputStream(io.RawIOBase):
-    """Reads the file as it was when opened or last refreshed.
+    """A file that is open for reading, as it was when it was opened or last refreshed.
 
-    The longer reading goes on without a seek, the more is fetched ahead.
+    It reads ahead in windows, which grow for as long as reading goes on without a seek.
     """
 
     mode = "rb"
 
-    def __init__(self, background: LoopThread, client: Client, layout: FileLayout) -> None:
-        self._background = background
+    def __init__(self, loop: LoopThread, client: Client, layout: FileLayout) -> None:
+        self._loop = loop
         self._client = client
         self.layout = layout
         self.name = layout.status.path
         self._position = 0
-        self._window = memoryview(b"")  # Fetched, from `_position` on.
+        self._window = memoryview(b"")  # Bytes that have arrived, from `_position` on.
         self._window_bytes = FIRST_WINDOW_BYTES
         self._ahead: deque[Future[memoryview]] = deque()
         self._asked_up_to = 0
 
     def refresh(self) -> None:
-        """See what has been written since."""
-        self.layout = self._background.run(self._client.locate(self.name))
+        """Locate the file again, to see what has been written since it was opened."""
+        self.layout = self._loop.run(self._client.locate(self.name))
         self._restart(self._position)
 
     def readable(self) -> bool:
@@ -77,21 +77,22 @@ class InputStream(io.RawIOBase):
 
     def readall(self) -> bytes:
         rest = max(self.layout.status.size - self._position, 0)
-        data = self._background.run(self._client.read(self.layout, self._position, rest))
+        data = self._loop.run(self._client.read(self.layout, self._position, rest))
         self._restart(self._position + len(data))
         return data
 
     def close(self) -> None:
-        if not self.closed and self._background.usable:
+        if not self.closed and self._loop.usable:
             self._restart(0)
         super().close()
 
     def _fetch(self, wanted: int) -> None:
+        """Wait for the next window, and start reading those after it."""
         depth = WINDOWS_AHEAD if self._window_bytes == MAX_WINDOW_BYTES else 1
         while len(self._ahead) < depth and self._asked_up_to < self.layout.status.size:
             size = min(max(wanted, self._window_bytes), MAX_WINDOW_BYTES)
             work = self._client.read_view(self.layout, self._asked_up_to, size)
-            self._ahead.append(self._background.submit(work))
+            self._ahead.append(self._loop.submit(work))
             self._asked_up_to += size
         self._window_bytes = min(2 * self._window_bytes, MAX_WINDOW_BYTES)
         try:
@@ -104,17 +105,21 @@ class InputStream(io.RawIOBase):
         self._position, self._window = self._position + count, self._window[count:]
 
     def _restart(self, position: int) -> None:
+        """Drop all that was read ahead, and go to a new position."""
         while self._ahead:
             self._ahead.pop().cancel()
         self._position = self._asked_up_to = position
         self._window, self._window_bytes = memoryview(b""), FIRST_WINDOW_BYTES
 
 
-class _Output(io.BufferedIOBase):
-    """After one failure every later call fails, so that a file with a gap never seems written."""
+class _WritableStream(io.BufferedIOBase):
+    """What the two kinds of file that can be written have in common.
 
-    def __init__(self, background: LoopThread, name: str, position: int) -> None:
-        self._background = background
+    After one failure every later call fails too, so that a file with a gap never seems complete.
+    """
+
+    def __init__(self, loop: LoopThread, name: str, position: int) -> None:
+        self._loop = loop
         self.name = name
         self._position = position
         self._failure: BaseException | None = None
@@ -126,23 +131,24 @@ class _Output(io.BufferedIOBase):
         return self._position
 
     def write(self, data: "ReadableBuffer") -> int:
-        self._check()
+        self._require_usable()
         view = memoryview(data).cast("B")
-        self._take(view)
+        self._accept(view)
         self._position += len(view)
         return len(view)
 
-    def _take(self, data: memoryview) -> None:
+    def _accept(self, data: memoryview) -> None:
+        """Buffer or send the bytes of one `write`."""
         raise NotImplementedError
 
     def _run(self, work: Coroutine[Any, Any, T]) -> T:
         try:
-            return self._background.run(work)
+            return self._loop.run(work)
         except BaseException as error:
             self._failure = error
             raise
 
-    def _check(self) -> None:
+    def _require_usable(self) -> None:
         if self.closed:
             raise ValueError("I/O operation on closed file")
         if self._failure:
@@ -150,25 +156,25 @@ class _Output(io.BufferedIOBase):
             raise DfsError(f"{self.name}: a write has failed: {cause}") from self._failure
 
 
-class OutputStream(_Output):
-    """The file appears, whole, at `close`. A failed write or `with` block leaves no trace."""
+class OutputStream(_WritableStream):
+    """A new file that appears whole at `close`. A failed write or `with` block stores none."""
 
     mode = "wb"
 
-    def __init__(self, background: LoopThread, stream: StreamedUpload) -> None:
-        super().__init__(background, stream.path, 0)
-        self._stream = stream
-        self._buffer = ChunkBuffer(stream.file.chunk_size)
+    def __init__(self, loop: LoopThread, upload: StreamedUpload) -> None:
+        super().__init__(loop, upload.path, 0)
+        self._upload = upload
+        self._buffer = ChunkBuffer(upload.file.chunk_size)
 
-    def _take(self, data: memoryview) -> None:
+    def _accept(self, data: memoryview) -> None:
         self._buffer.add(data, self._send)
 
     def _send(self, chunk: PushSource) -> None:
-        self._run(self._stream.write_chunk(chunk))
+        self._run(self._upload.write_chunk(chunk))
 
     def end_chunk(self) -> None:
-        """Send what has been written so far on its way, though that may make a short chunk."""
-        self._check()
+        """Start writing the buffered bytes now, even though they make a short chunk."""
+        self._require_usable()
         if (chunk := self._buffer.take()).length:
             self._send(chunk)
 
@@ -176,8 +182,8 @@ class OutputStream(_Output):
         if self.closed:
             return
         try:
-            self._check()
-            self._run(self._stream.finish(self._buffer.take()))
+            self._require_usable()
+            self._run(self._upload.finish(self._buffer.take()))
             super().close()
         finally:
             self.discard()
@@ -187,11 +193,11 @@ class OutputStream(_Output):
         self._buffer.take()
         if not self.closed:
             super().close()
-            if self._background.usable:
-                self._background.run(self._stream.abort())
+            if self._loop.usable:
+                self._loop.run(self._upload.abort())
 
     def abandon(self, error: BaseException) -> None:
-        """Store nothing, and say so if `error` would let the program seem to have succeeded."""
+        """Discard the file after `error`. Warn if the program could still seem to succeed."""
         quiet = error.code in (0, None) if isinstance(error, SystemExit) else False
         was_open = not self.closed
         self.discard()
@@ -203,12 +209,13 @@ class OutputStream(_Output):
         self.close() if error is None else self.abandon(error)
 
     def __del__(self) -> None:
-        """Whoever forgot to close it may as well have crashed halfway."""
+        """Store nothing, since a file that was never closed may be incomplete."""
         if not self.closed:
             io.BufferedIOBase.close(self)
-            if self._background.usable:  # The collector may be running in the loop's own thread.
-                self._background.submit(self._stream.abort())
-            if not self._background.inherited:
+            # This must not wait, since Python's collector may be running in the loop's own thread.
+            if self._loop.usable:
+                self._loop.submit(self._upload.abort())
+            if not self._loop.inherited:
                 warnings.warn(f"{self.name} was never closed, so not stored", RuntimeWarning, 2)
 
 
@@ -223,27 +230,30 @@ class TextOutputStream(io.TextIOWrapper):
         pass
 
 
-class AppendStream(_Output):
-    """What has been flushed is durable and visible. It goes out as records, so other appenders'
-    bytes can come between two flushes or two pieces of a few MiB, but never inside one."""
+class AppendStream(_WritableStream):
+    """A file that is open for appending. What has been flushed is durable and visible.
+
+    The bytes are sent as records of up to a few MiB. Other writers' records can come between two of
+    them, but never inside one.
+    """
 
     mode = "ab"
 
-    def __init__(self, background: LoopThread, client: Client, status: Status) -> None:
-        super().__init__(background, status.path, status.size)
+    def __init__(self, loop: LoopThread, client: Client, status: Status) -> None:
+        super().__init__(loop, status.path, status.size)
         self._pending = bytearray()
         self._client = client
-        self._piece_bytes = min(APPEND_PIECE_BYTES, max_record_bytes(status.chunk_size))
+        self._record_bytes = min(APPEND_RECORD_BYTES, max_record_bytes(status.chunk_size))
 
-    def _take(self, data: memoryview) -> None:
-        for start in range(0, len(data), self._piece_bytes):
-            piece = data[start : start + self._piece_bytes]
-            if len(self._pending) + len(piece) > self._piece_bytes:
+    def _accept(self, data: memoryview) -> None:
+        for start in range(0, len(data), self._record_bytes):
+            piece = data[start : start + self._record_bytes]
+            if len(self._pending) + len(piece) > self._record_bytes:
                 self.flush()
             self._pending += piece
 
     def flush(self) -> None:
-        self._check()
+        self._require_usable()
         piece, self._pending = self._pending, bytearray()
         if piece:
             offset = self._run(self._client.record_append(self.name, piece))

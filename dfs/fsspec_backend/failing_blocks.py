@@ -18,10 +18,10 @@ _EXITS = ("__exit__", "__aexit__")
 
 
 def failure_of_innermost_block() -> BaseException | None:
-    """The error of the block that the caller is helping to leave, if it has failed.
+    """The error of the `with` block that is being left right now, or None if it has not failed.
 
-    A block that ends well hides any that fail around it, and so does an event loop: what runs a
-    task has nothing to do with the task's files.
+    Only the innermost block counts. The search also stops at an event loop, since the code that
+    runs a task has nothing to do with the task's files.
     """
     handled, frame = sys.exception(), inspect.currentframe()
     while frame and not frame.f_globals.get("__name__", "").startswith("asyncio."):
@@ -36,8 +36,11 @@ def failure_of_innermost_block() -> BaseException | None:
 
 @functools.lru_cache(maxsize=1024)
 def _exit_offsets(code: CodeType) -> frozenset[int]:
-    """Where in this code a failed block is being left: from the call of `__exit__`, through the
-    awaiting of an `__aexit__`, up to the jump that depends on whether it swallowed the error."""
+    """The bytecode offsets at which this code is leaving a failed block.
+
+    They reach from the call of `__exit__`, through the awaiting of an `__aexit__`, up to the jump
+    that depends on whether it swallowed the error.
+    """
     offsets: set[int] = set()
     start = None
     for instruction in dis.get_instructions(code):
@@ -50,7 +53,7 @@ def _exit_offsets(code: CodeType) -> frozenset[int]:
 
 
 def _error_given_to_exit(frame: FrameType) -> BaseException | None:
-    """The error that this frame was told of. It is an `__exit__` or an `__aexit__`.
+    """The error that was passed to this frame, which is of an `__exit__` or an `__aexit__`.
 
     An `ExitStack` can fail after its block has ended well, as when a task group in it does. No
     error is being handled then: the stack holds it, and passes it on to the exits that remain.

@@ -14,8 +14,11 @@ from dfs.client.streams import OutputStream
 from dfs.fsspec_backend.failing_blocks import failure_of_innermost_block
 
 
-class InputFile(AbstractBufferedFile):  # type: ignore[misc]
-    """The file as it was when opened. The stream reads ahead, so by default fsspec does not."""
+class FsspecReader(AbstractBufferedFile):  # type: ignore[misc]
+    """A file that is open for reading, as it was when it was opened.
+
+    Cairn's stream reads ahead by itself, so fsspec's own cache is off by default.
+    """
 
     def __init__(
         self, fs: AbstractFileSystem, stream: IO[bytes], info: dict[str, Any], **caching: Any
@@ -31,7 +34,7 @@ class InputFile(AbstractBufferedFile):  # type: ignore[misc]
             return self._stream.read(max(min(end, self.size) - start, 0))
 
     def readline(self, size: int | None = -1) -> bytes:
-        """fsspec's own would fetch a whole block for every line."""
+        """Read a line from the stream. fsspec's own method would fetch a block for every line."""
         with self._lock:
             self._stream.seek(self.tell())
             line = self._stream.readline(-1 if size is None else size)
@@ -43,11 +46,12 @@ class InputFile(AbstractBufferedFile):  # type: ignore[misc]
         self._stream.close()
 
 
-class OutputFile(AbstractBufferedFile):  # type: ignore[misc]
-    """A new file appears whole: when it is closed or, in a transaction, committed.
+class FsspecWriter(AbstractBufferedFile):  # type: ignore[misc]
+    """A file that is open for writing or appending.
 
-    A `with` block that fails stores nothing, whatever wraps the file. Dropping it closes it, as
-    fsspec's compressors count on.
+    A new file appears whole when it is closed or, in a transaction, committed. A `with` block that
+    fails stores nothing, whatever wraps the file. Dropping the file closes it, since fsspec's
+    compressors count on that.
     """
 
     def __init__(
@@ -55,7 +59,9 @@ class OutputFile(AbstractBufferedFile):  # type: ignore[misc]
     ) -> None:
         self._stream = stream
         self._pid = os.getpid()
-        self._earlier_failure = failure_of_innermost_block()  # This may be a report of that one.
+        # A file that is opened while a failed block is being left, perhaps to report that failure,
+        # is not spoilt by it.
+        self._earlier_failure = failure_of_innermost_block()
         super().__init__(fs, stream.name, mode, autocommit=autocommit)
         self.loc: int = stream.tell()
 
@@ -77,12 +83,12 @@ class OutputFile(AbstractBufferedFile):  # type: ignore[misc]
             self._end(None)
         else:
             self._end(error)
-            if isinstance(error, Exception):  # `OutputStream.abandon` speaks of the other kinds.
+            if isinstance(error, Exception):  # `OutputStream.abandon` warns of the others.
                 why = f"a `with` block that failed with {type(error).__name__} closed it"
                 warnings.warn(f"{self.path} was not stored, since {why}", RuntimeWarning, 2)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        """The file's own block needs no guessing."""
+        """End the file's own `with` block, whose error is known without a look at the stack."""
         if not self.closed:
             self._end(None if self.mode == "ab" else error)
 
@@ -100,12 +106,12 @@ class OutputFile(AbstractBufferedFile):  # type: ignore[misc]
         self._stream.close()
 
     def discard(self) -> None:
-        """What was appended cannot be taken back."""
+        """Store nothing of a new file. What was appended to an old one cannot be taken back."""
         self.closed = True
         self._stream.discard() if isinstance(self._stream, OutputStream) else self._stream.close()
 
     def __del__(self) -> None:
-        """A forked child leaves it to its parent. At exit it is too late, and the stream warns."""
+        """Close the file, but not in a forked child, and not at exit, when the stream warns."""
         if os.getpid() == self._pid and not sys.is_finalizing():
             self.close()
 

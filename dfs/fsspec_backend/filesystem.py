@@ -27,7 +27,7 @@ from dfs.client.discovery import ClientConfig, discover, user_name
 from dfs.client.globs import literal_start
 from dfs.client.streams import InputStream
 from dfs.filesystem import FileSystem
-from dfs.fsspec_backend.files import InputFile, OutputFile, is_upload_of_failed_cache_file
+from dfs.fsspec_backend.files import FsspecReader, FsspecWriter, is_upload_of_failed_cache_file
 from dfs.protocol import paths
 from dfs.protocol.errors import InvalidArgument, IsAFolder, NotAFolder, NotFound
 from dfs.protocol.messages.files import IfExists, Status
@@ -37,7 +37,8 @@ from dfs.transfer.snapshots import copy_by_snapshot
 _URL = re.compile(r"dfs://(?:([^/]*:\d+)(?=/|$))?(.*)", re.DOTALL)
 _CACHING = ("cache_type", "cache_options", "block_size")
 
-# A forked child makes its own. It keeps its parent's untouched, since they share descriptors.
+# The connections, by process id. A forked child makes its own, and must not close those of its
+# parent, with which it shares their descriptors.
 _connections: dict[tuple[int, ClientConfig], FileSystem] = {}
 _connecting: dict[tuple[int, ClientConfig], threading.Lock] = {}
 
@@ -62,49 +63,49 @@ class CairnFileSystem(AbstractFileSystem):  # type: ignore[misc]
         endpoint_url: str | None = None,
         replication: int | None = None,
         chunk_size: int | None = None,
-        target: ClientConfig | None = None,
+        config: ClientConfig | None = None,
         address: str | None = None,
         **options: Any,
     ) -> None:
         super().__init__(**options)
-        self._target = target or discover(url or endpoint_url, token)
-        self._shape: dict[str, Any] = {"replication": replication, "chunk_size": chunk_size}
-        known = [one.partition("://")[2] for one in self._target.url.split(",")]
+        self._config = config or discover(url or endpoint_url, token)
+        self._defaults: dict[str, Any] = {"replication": replication, "chunk_size": chunk_size}
+        known = [one.partition("://")[2] for one in self._config.url.split(",")]
         if address and address not in known:  # A path never decides where the token is sent.
             raise InvalidArgument(
-                f"the path names another cluster than {self._target.url}; write it as dfs:///path, "
+                f"the path names another cluster than {self._config.url}; write it as dfs:///path, "
                 "and choose the cluster with the storage options endpoint_url and token"
             )
 
     @property
     def native(self) -> FileSystem:
         """This process's connection, which all threads and instances share."""
-        key = os.getpid(), self._target
+        key = os.getpid(), self._config
         with _connecting.setdefault(key, threading.Lock()):
             if key not in _connections:
-                _connections[key] = FileSystem(self._target)
+                _connections[key] = FileSystem(self._config)
             return _connections[key]
 
     # Identity
 
     def __repr__(self) -> str:
-        return f"CairnFileSystem({self._target.url!r})"
+        return f"CairnFileSystem({self._config.url!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return functools.partial(type(self), target=self._target, **self._shape), ()
+        return functools.partial(type(self), config=self._config, **self._defaults), ()
 
     def to_dict(self, *, include_password: bool = True) -> dict[str, Any]:
-        secret = {"token": self._target.credentials.token} if include_password else {}
+        secret = {"token": self._config.credentials.token} if include_password else {}
         named = {"cls": f"{__package__}:CairnFileSystem", "protocol": self.protocol, "args": []}
-        return named | {"endpoint_url": self._target.url} | self._shape | secret
+        return named | {"endpoint_url": self._config.url} | self._defaults | secret
 
     @property
     def _fs_token(self) -> str:
-        return str(tokenize(self._target.url, self._target.credentials.user, self._shape))
+        return str(tokenize(self._config.url, self._config.credentials.user, self._defaults))
 
     @property
     def fsid(self) -> str:
-        return f"dfs_{tokenize(self._target.url)}"
+        return f"dfs_{tokenize(self._config.url)}"
 
     @classmethod
     def _strip_protocol(cls, path: Any) -> Any:
@@ -157,12 +158,15 @@ class CairnFileSystem(AbstractFileSystem):  # type: ignore[misc]
         on_error: Any = "omit",
         **kwargs: Any,
     ) -> Iterator[Any]:
-        """Only a folder that is gone is omitted. `find`, `glob` and `du` are built on this."""
+        """fsspec's walk, on which `find`, `glob` and `du` are built.
+
+        It omits only a folder that has been deleted. Any other error is raised.
+        """
         on_error = _raise_unless_missing if on_error == "omit" else on_error
         yield from super().walk(path, maxdepth, topdown, on_error, **kwargs)
 
     def glob(self, path: str, maxdepth: int | None = None, **kwargs: Any) -> Any:
-        """As much of the path as exists as typed is taken literally."""
+        """fsspec's glob, but as much of the pattern as exists as a path is taken literally."""
         name, native = self._strip_protocol(path), self.native
         start = native.run(literal_start(native.client, name, exact=False)).path
         if start == name:
@@ -194,12 +198,14 @@ class CairnFileSystem(AbstractFileSystem):  # type: ignore[misc]
         self.native.delete(self._strip_protocol(path))
 
     def rm(self, path: Any, recursive: bool = False, maxdepth: int | None = None) -> None:
-        """A tree is hidden whole, so that one `dfs undelete` brings it back."""
+        """Delete files or trees. A tree is hidden whole, so one `dfs undelete` brings it back."""
         if maxdepth is not None:
             return cast(None, super().rm(path, recursive, maxdepth))
         names = self.expand_path(path) if path != [] else []
         native = self.native
-        work = native.client.delete_all(_tops(names) if recursive else names, recursive=recursive)
+        work = native.client.delete_all(
+            _outermost(names) if recursive else names, recursive=recursive
+        )
         for error in filter(None, native.run(work)):
             raise error
         return None
@@ -207,20 +213,20 @@ class CairnFileSystem(AbstractFileSystem):  # type: ignore[misc]
     def mv(
         self, path1: Any, path2: Any, recursive: bool = False, maxdepth: int | None = None, **_: Any
     ) -> None:
-        """A file is replaced. A folder, or a name that ends in /, is moved into."""
+        """Move files or trees onto a file, or into a folder or a name that ends in /."""
         if isinstance(path2, list):
             moves = list(zip(self._strip_protocol(path1), self._strip_protocol(path2), strict=True))
         elif (target := self._strip_protocol(path2)) == (typed := self._strip_protocol(path1)):
             return
         else:
-            sources = _tops(self.expand_path(path1, maxdepth=maxdepth))
+            sources = _outermost(self.expand_path(path1, maxdepth=maxdepth))
             into = sources != [typed] or str(path2).endswith("/") or self.isdir(target)
             moves = [(s, paths.join(target, paths.name(s)) if into else target) for s in sources]
         if len({target for _, target in moves}) < len(moves):
             raise InvalidArgument(f"{path2}: two of the sources have the same name")
         native = self.native
         for source, target in moves:
-            native.stat(source, exact=False)  # Before any folder is made for it.
+            native.stat(source, exact=False)  # A missing source fails before a folder is made.
             if source != target:
                 native.mkdir(paths.parent(target))
                 native.rename(source, target, replace=True)
@@ -228,23 +234,27 @@ class CairnFileSystem(AbstractFileSystem):  # type: ignore[misc]
     def copy(
         self, path1: Any, path2: Any, recursive: bool = False, *args: Any, **options: Any
     ) -> None:
-        ends = _literal(self, path1, self, path2, recursive, options.get("maxdepth"))
+        ends = _without_globbing(self, path1, self, path2, recursive, options.get("maxdepth"))
         super().copy(*ends, recursive, *args, **options)
 
     def get(
         self, rpath: Any, lpath: Any, recursive: bool = False, *args: Any, **options: Any
     ) -> None:
-        ends = _literal(self, rpath, LocalFileSystem(), lpath, recursive, options.get("maxdepth"))
+        ends = _without_globbing(
+            self, rpath, LocalFileSystem(), lpath, recursive, options.get("maxdepth")
+        )
         super().get(*ends, recursive, *args, **options)
 
     def put(
         self, lpath: Any, rpath: Any, recursive: bool = False, *args: Any, **options: Any
     ) -> None:
-        ends = _literal(LocalFileSystem(), lpath, self, rpath, recursive, options.get("maxdepth"))
+        ends = _without_globbing(
+            LocalFileSystem(), lpath, self, rpath, recursive, options.get("maxdepth")
+        )
         super().put(*ends, recursive, *args, **options)
 
     def cp_file(self, path1: str, path2: str, **kwargs: Any) -> None:
-        """A snapshot, so no data moves."""
+        """Copy a file as a snapshot, so that no data moves."""
         source, target = self._strip_protocol([path1, path2])
         native = self.native
         if (status := native.stat(source, exact=False)).is_folder:
@@ -257,7 +267,7 @@ class CairnFileSystem(AbstractFileSystem):  # type: ignore[misc]
         if truncate:
             return self.pipe_file(path, b"", **kwargs)
         path = self._strip_protocol(path)
-        self.native.touch(path, **self._shaped(kwargs))
+        self.native.touch(path, **self._new_file_options(kwargs))
         return self.native.set_attributes(path, mtime=time.time())
 
     # Contents
@@ -265,12 +275,12 @@ class CairnFileSystem(AbstractFileSystem):  # type: ignore[misc]
     def _open(self, path: str, mode: str = "rb", autocommit: bool = True, **kwargs: Any) -> Any:
         if mode == "ab" and not autocommit:
             raise InvalidArgument(f"{path}: an append cannot be part of a transaction")
-        stream: IO[bytes] = self.native.open(path, mode, **self._shaped(kwargs))
+        stream: IO[bytes] = self.native.open(path, mode, **self._new_file_options(kwargs))
         if mode != "rb":
-            return OutputFile(self, stream, mode, autocommit=autocommit)
+            return FsspecWriter(self, stream, mode, autocommit=autocommit)
         reader = cast(InputStream, cast(io.BufferedReader, stream).raw)
         caching = {name: kwargs[name] for name in _CACHING if kwargs.get(name)}
-        return InputFile(self, stream, _info(reader.layout.status), **caching)
+        return FsspecReader(self, stream, _info(reader.layout.status), **caching)
 
     def cat_file(
         self, path: str, start: int | None = None, end: int | None = None, **kwargs: Any
@@ -284,7 +294,9 @@ class CairnFileSystem(AbstractFileSystem):  # type: ignore[misc]
             return cast(None, super().pipe_file(path, value, mode, **kwargs))
         if_exists: IfExists = "fail" if mode == "create" else "replace"
         path, native = self._strip_protocol(path), self.native
-        return native.run(native.client.write(path, value, if_exists, **self._shaped(kwargs)))
+        return native.run(
+            native.client.write(path, value, if_exists, **self._new_file_options(kwargs))
+        )
 
     def put_file(
         self,
@@ -302,8 +314,8 @@ class CairnFileSystem(AbstractFileSystem):  # type: ignore[misc]
         elif self.isdir(rpath):
             raise IsAFolder(f"{rpath}: is a folder, not a file")
         else:
-            shape, progress = self._shaped(kwargs), _reporting(callback)
-            self.native.put(lpath, rpath, overwrite=mode != "create", progress=progress, **shape)
+            options, progress = self._new_file_options(kwargs), _reporting(callback)
+            self.native.put(lpath, rpath, overwrite=mode != "create", progress=progress, **options)
 
     def get_file(
         self,
@@ -320,8 +332,9 @@ class CairnFileSystem(AbstractFileSystem):  # type: ignore[misc]
             Path(lpath).parent.mkdir(parents=True, exist_ok=True)
             self.native.get(rpath, lpath, overwrite=True, progress=_reporting(callback))
 
-    def _shaped(self, options: dict[str, Any]) -> dict[str, Any]:
-        return {name: options.get(name, default) for name, default in self._shape.items()}
+    def _new_file_options(self, options: dict[str, Any]) -> dict[str, Any]:
+        """The replication and chunk size for a new file: the call's, or else this instance's."""
+        return {name: options.get(name, default) for name, default in self._defaults.items()}
 
 
 def _info(status: Status) -> dict[str, Any]:
@@ -329,7 +342,7 @@ def _info(status: Status) -> dict[str, Any]:
     return {"name": status.path} | {name: getattr(status, name) for name in fields}
 
 
-def _literal(
+def _without_globbing(
     origin: AbstractFileSystem,
     source: Any,
     destination: AbstractFileSystem,
@@ -337,8 +350,11 @@ def _literal(
     recursive: bool,
     maxdepth: int | None,
 ) -> tuple[Any, Any]:
-    """The ends of a copy. fsspec would take a file or folder named `a[1]` for a glob, and so copy
-    `a1` in its place. Given two lists, it expands nothing."""
+    """The source and target to give to fsspec, such that a source that exists is no glob.
+
+    fsspec would take a file or folder named `a[1]` for a glob, and copy `a1` in its place. Given
+    two lists, it expands nothing.
+    """
     source, target = stringify_path(source), stringify_path(target)
     is_single = isinstance(source, str) and isinstance(target, str)
     if not (is_single and has_magic(source) and origin.exists(source)):
@@ -352,8 +368,8 @@ def _literal(
     return names, [place + name.removeprefix(top) for name in names]
 
 
-def _tops(names: list[str]) -> list[str]:
-    """Those that lie in no other."""
+def _outermost(names: list[str]) -> list[str]:
+    """Those of the paths that are not below another of them."""
     tops: list[str] = []
     for name in sorted(names, key=paths.split):
         if not (tops and paths.is_within(name, tops[-1])):
@@ -367,6 +383,8 @@ def _raise_unless_missing(error: OSError) -> None:
 
 
 def _reporting(callback: Callback) -> Progress:
+    """Pass a copy's progress on to one of fsspec's callbacks."""
+
     def report(done: int, total: int) -> None:
         callback.set_size(total)
         callback.absolute_update(done)

@@ -124,6 +124,13 @@ class Untrusted(Unreachable, kind="Untrusted"):
     """The other side's certificate is refused, so nothing was sent to it."""
 
 
+class OutOfDescriptors(Unreachable):
+    """This process has no file descriptor left for a connection. The other side is not at fault.
+
+    It has no kind of its own, since to whoever hears of it over the wire, this process is at fault.
+    """
+
+
 class NotActive(Unavailable, kind="NotActive"):
     """This namenode is a shadow, or has stepped down. Another may be active."""
 

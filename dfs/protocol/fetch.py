@@ -12,7 +12,14 @@ from typing import Protocol
 from dfs.protocol import checksums
 from dfs.protocol.channels import Channels
 from dfs.protocol.checksums import BLOCK_BYTES
-from dfs.protocol.errors import AccessDenied, Damaged, DfsError, Unavailable, Unreachable
+from dfs.protocol.errors import (
+    AccessDenied,
+    Damaged,
+    DfsError,
+    OutOfDescriptors,
+    Unavailable,
+    Unreachable,
+)
 from dfs.protocol.events import handle_name
 from dfs.protocol.messages.chunks import ChunkLocation, ReadChunk, ReportBadBlock, ServerFault
 from dfs.protocol.ports import File, Host, Stream
@@ -136,7 +143,7 @@ class Fetcher:
             except AccessDenied:
                 raise
             except DfsError as error:
-                if isinstance(error, Unreachable):
+                if isinstance(error, Unreachable) and not isinstance(error, OutOfDescriptors):
                     self.excluded.add(peer.id)
                 self._host.events.emit("read failed", str(error), chunk=chunk.handle, on=peer.id)
                 errors[peer.id] = error

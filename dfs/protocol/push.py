@@ -11,7 +11,7 @@ from typing import Protocol
 
 from dfs.protocol.channels import Channel, Channels
 from dfs.protocol.checksums import block_checksums
-from dfs.protocol.errors import AccessDenied, Refused, Unavailable, as_dfs_error
+from dfs.protocol.errors import AccessDenied, OutOfDescriptors, Refused, Unavailable, as_dfs_error
 from dfs.protocol.messages.chunks import Push, ServerFault
 from dfs.protocol.ports import Bytes, Stream
 from dfs.protocol.requests import Peer
@@ -69,11 +69,9 @@ def blaming(server: str, kind: type[OSError] = OSError) -> Iterator[None]:
     except (WriteFailed, AccessDenied):
         raise
     except kind as error:
-        raise WriteFailed.of(
-            ServerFault(
-                server, str(as_dfs_error(error)), should_avoid=not isinstance(error, Refused)
-            )
-        ) from error
+        should_avoid = not isinstance(error, Refused | OutOfDescriptors)
+        fault = ServerFault(server, str(as_dfs_error(error)), should_avoid=should_avoid)
+        raise WriteFailed.of(fault) from error
 
 
 @contextlib.asynccontextmanager

@@ -9,7 +9,7 @@ import socket
 import ssl
 from collections.abc import Awaitable, Callable
 
-from dfs.protocol.errors import DfsError, Unreachable, Untrusted
+from dfs.protocol.errors import DfsError, OutOfDescriptors, Unreachable, Untrusted
 from dfs.protocol.tasks import cancel
 from dfs.runtime import descriptors
 
@@ -32,7 +32,7 @@ def unreachable(address: str, error: OSError) -> Unreachable:
         cause = "its name is not known"
     elif descriptors.is_shortage(error):
         descriptors.note_shortage()
-        cause = descriptors.explanation()
+        return OutOfDescriptors(f"cannot reach {address}: {descriptors.explanation()}")
     else:
         cause = os.strerror(error.errno).lower() if error.errno else "it does not answer"
     return Unreachable(f"cannot reach {address}: {cause}")
