@@ -5,7 +5,7 @@ import importlib
 import os
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Any
 
 import typer
@@ -52,8 +52,8 @@ USAGE_CODE = 2
 READER_GONE_CODE = 128 + signal.SIGPIPE
 
 
-def _command_sets() -> Iterator[typer.Typer]:
-    return (importlib.import_module(f"cli.{name}").commands for name in COMMAND_MODULES)
+def _command_sets(modules: Sequence[str] = COMMAND_MODULES) -> Iterator[typer.Typer]:
+    return (importlib.import_module(f"cli.{name}").commands for name in modules)
 
 
 class _LazyCommands(TyperGroup):
@@ -82,7 +82,8 @@ class _LazyCommands(TyperGroup):
 
     def _find(self, name: str) -> list[typer.Typer]:
         """Import modules until one has this command, and return that command alone, if any."""
-        for command_set in map(copy.copy, _command_sets()):
+        modules = ("files.namespace", *COMMAND_MODULES)  # `ls` is run most, so it is found first.
+        for command_set in map(copy.copy, _command_sets(modules)):
             for command in command_set.registered_commands:
                 if command.callback and name == (command.name or command.callback.__name__):
                     command_set.registered_commands, command_set.registered_groups = [command], []

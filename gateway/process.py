@@ -15,15 +15,18 @@ from deploy.local.cluster import LocalCluster
 from deploy.local.folder import ClusterFolder
 from dfs.client.discovery import URL_FILE, home
 from dfs.protocol import paths
-from dfs.protocol.errors import DfsError
+from dfs.protocol.errors import DfsError, Unreachable
 from dfs.protocol.messages.cluster import RegisterService
 from dfs.protocol.tasks import gather_or_cancel, wait_for_event
 from dfs.runtime.disk import write_private_file
-from dfs.runtime.doors import serve_gateway
+from dfs.runtime.endpoint import Endpoint
+from dfs.runtime.http_server import with_node_pages
 from dfs.runtime.node_config import NodeConfig
+from dfs.runtime.shared_port import serve_port
 from gateway.context import GatewayContext
 from gateway.dashboard.app import make_dashboard
 from gateway.discovery import SERVICE
+from gateway.relay import Relayer
 from gateway.webhdfs.app import WebHdfs
 from gateway.webhdfs.errors import remote_exception
 from gateway.webhdfs.request import PREFIX
@@ -86,6 +89,7 @@ async def _announce_forever(context: GatewayContext, url: str) -> None:
 
 
 async def serve(config: NodeConfig) -> None:
+    """Run the gateway until it is cancelled."""
     context = GatewayContext(config.host(), config.namenode_url, config.dir)
     app = make_app(context, _local_cluster(config))
     with config.listen() as endpoint:
@@ -94,9 +98,20 @@ async def serve(config: NodeConfig) -> None:
         context.host.events.emit("gateway started", url=url)
         config.ready()
         await gather_or_cancel(
-            _announce_forever(context, url),
-            serve_gateway(endpoint, config.namenode_url, app, _refuse),
+            _announce_forever(context, url), _serve_port(endpoint, config.namenode_url, app)
         )
+
+
+async def _serve_port(endpoint: Endpoint, namenode_url: str, app: ASGIApp) -> None:
+    """Answer HTTP with the application, and relay connections that speak frames to other nodes."""
+    relayer = Relayer(endpoint.host, endpoint.monitor, namenode_url, endpoint.keys.ca)
+    await serve_port(
+        endpoint.listener,
+        with_node_pages(relayer.in_front_of(app, _refuse), endpoint.host, endpoint.monitor),
+        relayer.pass_stream,
+        endpoint.tls_context,
+        endpoint.refuser(Unreachable),
+    )
 
 
 def _local_cluster(config: NodeConfig) -> LocalCluster | None:

@@ -21,6 +21,7 @@ from dfs.protocol.errors import (
     InvalidArgument,
     NoCluster,
     NotFound,
+    ProtocolError,
     Unavailable,
     WrongCluster,
 )
@@ -70,7 +71,13 @@ class LocalCluster:
         return (self.home / TOKEN_FILE).read_text().strip()
 
     def connect(self, wait_seconds: float = 0) -> FileSystem:
-        return dfs.connect(self.config().url, self.token(), wait_seconds=wait_seconds)
+        try:
+            return dfs.connect(self.config().url, self.token(), wait_seconds=wait_seconds)
+        except ProtocolError as error:
+            raise ProtocolError(
+                f"the cluster in {self.home} speaks another protocol, as after an upgrade; "
+                "restart it with `dfs cluster down` and `dfs cluster up`"
+            ) from error
 
     def report(self) -> LocalClusterReport:
         def one(node: LocalNode) -> LocalNodeReport:

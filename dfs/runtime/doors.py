@@ -7,15 +7,12 @@ they never load this file, or FastAPI.
 import functools
 from collections.abc import Sequence
 
-from starlette.types import ASGIApp
-
 from dfs.protocol import call_server
 from dfs.protocol.dispatch import Dispatcher, Route
-from dfs.protocol.errors import NotActive, Unreachable
+from dfs.protocol.errors import NotActive
 from dfs.runtime.endpoint import Endpoint
 from dfs.runtime.http_api import make_api
 from dfs.runtime.http_server import with_node_pages
-from dfs.runtime.relay import Refusal, Relayer
 from dfs.runtime.shared_port import serve_port
 
 
@@ -30,18 +27,4 @@ async def serve_calls(endpoint: Endpoint, routes: Sequence[Route], title: str) -
         endpoint.tls_context,
         # On this error callers try the other namenodes, and do not say that no cluster answers.
         endpoint.refuser(NotActive),
-    )
-
-
-async def serve_gateway(
-    endpoint: Endpoint, namenode_url: str, app: ASGIApp, refusal: Refusal
-) -> None:
-    """Serve a web application, which checks the token for itself, and relay frames for clients."""
-    relayer = Relayer(endpoint.host, endpoint.monitor, namenode_url, endpoint.keys.ca)
-    await serve_port(
-        endpoint.listener,
-        with_node_pages(relayer.in_front_of(app, refusal), endpoint.host, endpoint.monitor),
-        relayer.pass_stream,
-        endpoint.tls_context,
-        endpoint.refuser(Unreachable),
     )

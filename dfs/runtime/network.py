@@ -1,6 +1,6 @@
 """The network port on TCP: shared connections for calls, and streams for bulk bytes.
 
-A client that can reach only the gateway has both relayed by it; `relay.py` is the other end.
+A client that can reach only the gateway has both relayed by it; see `gateway/relay.py`.
 """
 
 import contextlib

@@ -1,14 +1,14 @@
 """How the dashboard's routes take numbers and chunk handles, and answer in JSON."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import fastapi
 import msgspec
 
-from dfs.protocol.events import handle_name
+from dfs.runtime import json_handles
 from gateway.context import MAX_NUMBER
 
-HANDLE = fastapi.Path(pattern="^[0-9a-f]{16}$")
+HANDLE = fastapi.Path(pattern=json_handles.PATTERN)
 Number = Annotated[int, fastapi.Query(ge=0, le=MAX_NUMBER)]
 
 
@@ -18,17 +18,4 @@ def reply(value: object, status: int = 200) -> fastapi.Response:
 
 def reply_with_handles(value: object) -> fastapi.Response:
     """Answer in JSON with each chunk handle as text, since JavaScript would round the number."""
-    return reply(_with_handle_names(msgspec.to_builtins(value)))
-
-
-def _with_handle_names(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_with_handle_names(item) for item in value]
-    if isinstance(value, dict):
-        return {
-            key: handle_name(item)
-            if key in ("handle", "chunk") and isinstance(item, int)
-            else _with_handle_names(item)
-            for key, item in value.items()
-        }
-    return value
+    return reply(json_handles.to_json(value))

@@ -10,8 +10,10 @@ import msgspec
 
 from deploy.local.cluster import LocalCluster
 from dfs.client.discovery import user_name
+from dfs.client.loop_thread import LoopThread
 from dfs.protocol.auth import Credentials
 from dfs.protocol.errors import DfsError, NoCluster, Unreachable
+from dfs.runtime import http_client
 from gateway.dashboard.browser import open_link
 from gateway.discovery import local_gateway_url
 
@@ -30,9 +32,6 @@ def sign_in_link(url: str, credentials: Credentials, ca: str = "") -> str:
 
     The ticket follows the #, so that the browser puts it in no request line.
     """
-    from dfs.client.loop_thread import LoopThread
-    from dfs.runtime import http_client
-
     asking = http_client.request(
         "POST", url, "/api/tickets", credentials, ca=ca, timeout_seconds=ASK_SECONDS
     )

@@ -4,13 +4,17 @@ import contextlib
 import os
 import signal
 import socket
+import socketserver
 import subprocess
+import threading
 
 import psutil
 import pytest
 
 from deploy.local.cluster import LocalCluster
+from deploy.local.config import LocalClusterConfig
 from deploy.local.folder import SUPERVISOR, ClusterFolder
+from dfs.protocol.errors import ProtocolError
 from dfs.runtime import vitals
 from tests.support import MIB, Shell, noise, wait_for
 
@@ -162,3 +166,21 @@ def test_a_worker_is_ready_only_while_its_job_master_answers(new_cluster):
         wait_for(lambda: obstacle() == "no job master answers")
         cluster.local.start(["jm1"])
         wait_for(lambda: obstacle() is None)
+
+
+def test_a_cluster_that_has_run_since_before_an_upgrade_is_told_to_restart(tmp_path):
+    class ProtocolVersionOne(socketserver.BaseRequestHandler):
+        def handle(self):
+            self.request.sendall(b"HTTP/1.1 400 Bad Request\r\ncontent-length: 0\r\n\r\n")
+            while self.request.recv(4096):
+                pass
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), ProtocolVersionOne) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            ClusterFolder(tmp_path).save(LocalClusterConfig(bound_port=server.server_address[1]))
+            (tmp_path / "token").write_text("secret")
+            with pytest.raises(ProtocolError, match="`dfs cluster down` and `dfs cluster up`"):
+                LocalCluster(tmp_path).connect()
+        finally:
+            server.shutdown()
