@@ -46,6 +46,8 @@ class Recentre(Job):
 
 
 class KMeans(Recentre):
+    """Repeat `Recentre` until the centres stop moving."""
+
     params = {"k": 3, "iterations": 20, "tolerance": 1e-6, "centres": []}
 
     def prepare(self, plan: Plan) -> None:

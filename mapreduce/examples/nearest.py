@@ -35,6 +35,8 @@ class Search(Job):
 
 
 class Nearest(Search):
+    """Find the cells that could hold the answer, and search only those."""
+
     def prepare(self, plan: Plan) -> None:
         here = self.params["lat"], self.params["lon"]
         if not (abs(here[0]) <= 90 and abs(here[1]) <= 180):

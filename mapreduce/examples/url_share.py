@@ -14,6 +14,8 @@ REQUEST = re.compile(r"[A-Z]+ (\S.*?)(?: HTTP/[\d.]+)?")
 
 
 class CountAccesses(Job):
+    """Count the accesses of each URL."""
+
     fold = sum
 
     def mapper(self, offset: int, line: str) -> Pairs:
@@ -28,6 +30,8 @@ class CountAccesses(Job):
 
 
 class Divide(Job):
+    """Divide each URL's count by the total."""
+
     reducers = 1
 
     def mapper(self, url: str, accesses: int) -> Pairs:

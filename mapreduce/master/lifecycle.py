@@ -223,6 +223,7 @@ class JobLifecycle:
         return [*self._logs[True], *unreported[-KEPT_LOGS:], *self._logs[False]]
 
     def status(self, with_attempts: bool, state: JobState = "running") -> JobStatus:
+        """The job's status for users, with what it is waiting for if it is held up."""
         clock = self._master.host.clock
         status = self.job.status(state, ended=None if state == "running" else clock.wall())
         if state == "running":

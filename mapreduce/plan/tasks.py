@@ -35,16 +35,13 @@ class TaskEvent(Enum):
 
 TASK_MOVES = {
     (TaskState.IDLE, TaskEvent.STARTED): TaskState.RUNNING,
-    (TaskState.RUNNING, TaskEvent.STARTED): TaskState.RUNNING,  # A speculative attempt.
+    # A speculative attempt joins the one that is running.
+    (TaskState.RUNNING, TaskEvent.STARTED): TaskState.RUNNING,
     (TaskState.RUNNING, TaskEvent.WON): TaskState.DONE,
-    (
-        TaskState.RUNNING,
-        TaskEvent.LAST_ATTEMPT_ENDED,
-    ): TaskState.IDLE,  # It failed, hung or lost its worker.
-    (
-        TaskState.DONE,
-        TaskEvent.OUTPUT_LOST,
-    ): TaskState.IDLE,  # Map output lives on its worker's disk.
+    # The attempt failed, hung or lost its worker.
+    (TaskState.RUNNING, TaskEvent.LAST_ATTEMPT_ENDED): TaskState.IDLE,
+    # Map output lives on its worker's disk, and is lost with it.
+    (TaskState.DONE, TaskEvent.OUTPUT_LOST): TaskState.IDLE,
 }
 
 

@@ -39,6 +39,8 @@ class TooLarge(Exception):
 
 
 class _BoundedBuffer(io.BytesIO):
+    """Stops the pickler as soon as the job is too large to send."""
+
     def write(self, data: Any) -> int:
         if self.tell() + memoryview(data).nbytes > MAX_SHIPPED_BYTES:
             raise TooLarge

@@ -80,12 +80,14 @@ class MapTask:
             yield reader
 
     def _blocks_mapped(self, reader: RecordReader) -> Iterator[Pairs]:
+        """Call the job's `block_mapper` on each block of whole lines."""
         for block in reader.blocks():
             lines = with_lf(block.data) if self._job.takes_bytes else reader.text(block)
             self._task.result.used_data = True
             yield self._job.block_mapper(block.offset, lines) or ()
 
     def _records_mapped(self, reader: RecordReader) -> Iterator[Pairs]:
+        """Call the mapper on each record. The loops assign to `task`, so errors name the place."""
         task, job = self._task, self._job
         mapper = self._map_or_skip if job.skip_bad_records else job.mapper
         count = 0

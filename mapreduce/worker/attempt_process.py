@@ -81,7 +81,7 @@ def _needs_a_new_interpreter(spec: JobSpec) -> bool:
 
 def _task_context(spec: JobSpec, setup: folders.AttemptSetup, folder: Path) -> TaskContext:
     near = setup.chunkserver or None
-    fs = FileSystem(_client_config(spec), near=near, wait_seconds=setup.patience_seconds)
+    fs = FileSystem(_client_config(spec), near=near, wait_seconds=setup.retry_seconds)
     reserved_bytes = min(shutil.disk_usage(folder).total // 10, MAX_RESERVED_BYTES)
     io = WorkerIO(setup.worker, fs, spec.settings.memory_bytes)
     return TaskContext(spec, setup.assignment, io, ScratchFolder(folder, reserved_bytes))

@@ -32,7 +32,7 @@ class AttemptSetup(msgspec.Struct):
     assignment: TaskAssignment
     worker: str
     chunkserver: str
-    patience_seconds: float
+    retry_seconds: float
 
 
 def map_output(job_folder: Path, attempt: str) -> Path:

@@ -89,9 +89,9 @@ class ProcessRunner:
     """Runs each attempt in a process and a folder of its own, below `root`."""
 
     def __init__(
-        self, root: Path, info: WorkerInfo, environment: dict[str, str], patience_seconds: float
+        self, root: Path, info: WorkerInfo, environment: dict[str, str], retry_seconds: float
     ) -> None:
-        self._patience_seconds = patience_seconds
+        self._retry_seconds = retry_seconds
         self._root = root
         self._info = info
         path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
@@ -106,7 +106,7 @@ class ProcessRunner:
             if not (folder.parent / folders.SPEC).exists():
                 folders.put(folder.parent / folders.SPEC, spec)
             setup = folders.AttemptSetup(
-                assignment, self._info.peer.id, self._info.chunkserver, self._patience_seconds
+                assignment, self._info.peer.id, self._info.chunkserver, self._retry_seconds
             )
             folders.put(folder / folders.SETUP, setup)
             status = await (await self._fork_server()).run(

@@ -84,7 +84,8 @@ class LocalEngine:
         submission = self.storage.located(submission)
         with contextlib.ExitStack() as stack:
             scratch = staging = Path(stack.enter_context(tempfile.TemporaryDirectory("-cairn")))
-            if submission.output:  # Stage on the same disk, so that one rename can publish.
+            # Attempts write on the output's disk, so that one rename can commit.
+            if submission.output:
                 near = next(path for path in Path(submission.output).parents if path.exists())
                 if not near.is_dir():
                     raise NotAFolder(f"{submission.output}: {near} is a file, not a folder")

@@ -18,9 +18,8 @@ from mapreduce.task.shuffle.pairs import weight
 from mapreduce.task.shuffle.runs import pickled
 
 MAX_SAMPLE_BYTES = 8 << 20
-RELEASED_MODULE = (
-    "mapreduce.shuffle.sampling"  # Under this name, older journals pickled `Boundary`.
-)
+# Journals of the first release hold `Boundary` objects that were pickled under this name.
+RELEASED_MODULE = "mapreduce.shuffle.sampling"
 
 
 class Boundary(NamedTuple):

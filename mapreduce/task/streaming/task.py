@@ -68,9 +68,8 @@ class StreamingTask:
         blocks = self._reduced(
             reducer, merged(self._task, self._task.io.fetch(self._task)), final=True
         )
-        if (
-            not self._task.assignment.segments
-        ):  # Hadoop starts the reducer, and drops what it prints.
+        # With no input, Hadoop still starts the reducer, but drops what it prints.
+        if not self._task.assignment.segments:
             blocks = (() for _ in blocks)
         self._write(blocks, "reduce" if reducer not in (None, AGGREGATE) else None)
 
@@ -198,9 +197,8 @@ class StreamingTask:
         if first or not self._program.lazy_output:
             write_part(task, chain(first, data), conf.compression())
         assert task.assignment.folder
-        task.result.files = task.io.names(
-            task.assignment.folder
-        )  # The program may have added some.
+        # The program may have written files of its own there.
+        task.result.files = task.io.names(task.assignment.folder)
 
 
 def _groups(batches: Iterable[KeyBatch]) -> Iterator[tuple[bytes, list[bytes]]]:

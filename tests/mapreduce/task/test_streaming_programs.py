@@ -8,7 +8,7 @@ import pytest
 
 from mapreduce.task.streaming.aggregate import aggregated
 from tests.mapreduce.support import is_alive, output_of, status_of
-from tests.mapreduce.test_streaming import attempt, in_own_folder, output  # noqa: F401
+from tests.mapreduce.task.test_streaming import attempt, in_own_folder, output  # noqa: F401
 
 SHOUT = "import sys; sys.stdout.write(sys.stdin.read().upper())"
 

@@ -22,7 +22,7 @@ def folder(tmp_path):
 
 
 def test_the_list_of_packages_is_that_of_the_wheel():
-    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())
+    project = tomllib.loads((Path(__file__).parents[3] / "pyproject.toml").read_text())
     wheel = project["tool"]["hatch"]["build"]["targets"]["wheel"]
     assert sorted(CAIRN_PACKAGES) == sorted(wheel["packages"])
 

@@ -15,7 +15,7 @@ from mapreduce.master.journal import JobRecord
 from mapreduce.task.shuffle.sampling import Boundary, load_boundaries
 from tests.mapreduce.support import output_of
 
-FIXTURE = Path(__file__).parents[1] / "fixtures/job-journals-1"
+FIXTURE = Path(__file__).parents[2] / "fixtures/job-journals-1"
 
 
 def test_the_fixture_has_every_kind_of_record():
