@@ -12,11 +12,13 @@ import logging.handlers
 import queue
 import sys
 import threading
+import time
 
 LOG_BYTES = 10 << 20
 OLD_LOGS = 2
 MAX_WAITING_RECORDS = 10_000
 FINISH_SECONDS = 2.0
+BATCH_SECONDS = 0.02  # The least time between two records of events.
 BAD_DISK_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO)
 
 
@@ -24,8 +26,8 @@ class _DatedLinesFormatter(logging.Formatter):
     """Puts the time before every line of a record, since one record holds many events."""
 
     def formatMessage(self, record: logging.LogRecord) -> str:
-        time = self.formatTime(record)
-        return "\n".join(f"{time} {line}" for line in record.message.split("\n"))
+        when = self.formatTime(record)
+        return "\n".join(f"{when} {line}" for line in record.message.split("\n"))
 
 
 class _LogFile(logging.handlers.RotatingFileHandler):
@@ -85,9 +87,14 @@ class _BackgroundHandler(logging.Handler):
                 self._lost += 1
 
 
+_node_logs: list["NodeLog"] = []
+
+
 @atexit.register
 def finish() -> None:
     """Give the records that wait a moment to be written. A forked node must call this itself."""
+    for log in _node_logs:
+        log.flush()
     for handler in logging.root.handlers:
         if isinstance(handler, _BackgroundHandler):
             handler.finish()
@@ -96,8 +103,8 @@ def finish() -> None:
 class NodeLog:
     """Writes a node's events to a file, or to stderr.
 
-    The events of one turn of the event loop are written as one record, because a record costs more
-    than most of the changes that it tells of.
+    Events that come close together are written as one record, because a record costs more than
+    most of the changes that it tells of.
     """
 
     def __init__(self, path: str | None) -> None:
@@ -107,6 +114,8 @@ class NodeLog:
         self._logger = logging.getLogger("cairn")
         self._logger.setLevel(logging.INFO)
         self._unwritten: list[object] = []
+        self._written_at = -BATCH_SECONDS
+        _node_logs.append(self)
 
     def add(self, event: object) -> None:
         try:
@@ -115,9 +124,10 @@ class NodeLog:
             self._logger.info(event)
         else:
             if not self._unwritten:
-                loop.call_soon(self._write)
+                loop.call_later(self._written_at + BATCH_SECONDS - time.monotonic(), self.flush)
             self._unwritten.append(event)
 
-    def _write(self) -> None:
-        events, self._unwritten = self._unwritten, []
-        self._logger.info("\n".join(map(str, events)))
+    def flush(self) -> None:
+        events, self._unwritten, self._written_at = self._unwritten, [], time.monotonic()
+        if events:
+            self._logger.info("\n".join(map(str, events)))

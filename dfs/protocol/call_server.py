@@ -5,10 +5,10 @@ A call that has begun is finished even if its caller leaves.
 """
 
 import asyncio
-import itertools
 
 from dfs.protocol import greeting
-from dfs.protocol.auth import Credentials
+from dfs.protocol.auth import Credentials, Principal
+from dfs.protocol.cheap_tasks import TaskPool
 from dfs.protocol.dispatch import Dispatcher
 from dfs.protocol.errors import DfsError, ProtocolError, Unreachable
 from dfs.protocol.framed_stream import FramedStream
@@ -21,7 +21,7 @@ from dfs.protocol.multiplexer import (
 )
 from dfs.protocol.ports import MessageStream
 from dfs.protocol.requests import encode_reply
-from dfs.protocol.tasks import cancel, gather_or_cancel
+from dfs.protocol.tasks import gather_or_cancel
 
 # With more replies than this unsent, no further request is read. If the caller still does not read,
 # the stream stalls, and the connection ends.
@@ -50,18 +50,18 @@ class _Connection:
         self._dispatcher = dispatcher
         self._stream = stream
         self._credentials = credentials
+        self._admitted: tuple[Credentials, Principal] | None = None
         self._outbox = Outbox()
-        self._running: dict[int, asyncio.Task[None]] = {}  # By order of arrival.
+        self._calls = TaskPool(self._answer)
         self._was_used = False
 
     async def serve(self) -> None:
         try:
             await self._exchange_frames()
             self._stream.close()
-            if self._running:
-                await asyncio.wait(self._running.values())
+            await self._calls.wait_until_at_most(0)
         finally:
-            await cancel(*self._running.values())
+            await self._calls.cancel()
 
     async def _exchange_frames(self) -> None:
         """Return when the connection is of no more use, as it is after one bad frame."""
@@ -75,31 +75,35 @@ class _Connection:
             pass
 
     async def _start_calls(self) -> None:
-        inbox, loop = Inbox(self._stream, MAX_REQUEST_BYTES), asyncio.get_running_loop()
-        for arrival in itertools.count():
-            if len(self._running) >= MAX_CALLS_IN_FLIGHT:
-                await asyncio.wait(self._running.values(), return_when=asyncio.FIRST_COMPLETED)
+        inbox = Inbox(self._stream, MAX_REQUEST_BYTES)
+        while True:
+            await self._calls.wait_until_at_most(MAX_CALLS_IN_FLIGHT - 1)
             await self._outbox.wait_until_at_most(MAX_UNSENT_BYTES)
-            self._running[arrival] = loop.create_task(self._answer(arrival, *await inbox.get()))
+            self._calls.start(await inbox.get())
 
-    async def _answer(self, arrival: int, number: int, message: bytes) -> None:
-        dispatcher = self._dispatcher
+    async def _answer(self, call: tuple[int, bytes]) -> None:
+        dispatcher, (number, message) = self._dispatcher, call
         try:
-            caller = dispatcher.authenticate(self._credentials)
+            caller = self._authenticate()
             reply = encode_reply(await dispatcher.run(dispatcher.decode(message), caller))
             if len(reply) > MAX_REPLY_BYTES:
                 raise ProtocolError(f"the answer is over the limit of {MAX_REPLY_BYTES} bytes")
         except Exception as error:
             reply = encode_reply(dispatcher.error_for_caller(error))
-        finally:
-            del self._running[arrival]
         self._outbox.put(number, reply)
         self._was_used = True
+
+    def _authenticate(self) -> Principal:
+        """Say who is calling. The token is checked again whenever the node's own has changed."""
+        ours = self._dispatcher.host.credentials
+        if not self._admitted or self._admitted[0] is not ours:
+            self._admitted = ours, self._dispatcher.authenticate(self._credentials)
+        return self._admitted[1]
 
     async def _end_when_idle(self) -> None:
         """A caller whose machine has lost power never says that it has gone."""
         while True:
             self._was_used = False
             await asyncio.sleep(greeting.IDLE_SECONDS)
-            if not (self._was_used or self._running):
+            if not (self._was_used or self._calls.running):
                 raise Unreachable("the caller has been idle for too long")

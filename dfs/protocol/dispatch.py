@@ -57,7 +57,7 @@ class Dispatcher:
         self.report_bug: Callable[[Exception], None] = _log_bug
 
     def authenticate(self, credentials: Credentials) -> Principal:
-        """Do this for every call, since the token can be retired while a connection is open."""
+        """Once for a connection is not enough, since the token can be retired while it is open."""
         return authenticate(credentials, self.host.credentials.token)
 
     def decode(self, body: bytes) -> Request[Any]:

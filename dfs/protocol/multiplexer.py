@@ -9,10 +9,10 @@ writes to the stream itself. It leaves its frame with one sending task, so a cal
 cannot leave half a frame behind. `call_client.py` and `call_server.py` are the two ends.
 """
 
-import asyncio
 import struct
 
 from dfs.protocol import frames
+from dfs.protocol.cheap_tasks import Wakeup
 from dfs.protocol.errors import ProtocolError
 from dfs.protocol.ports import MessageStream
 
@@ -27,28 +27,27 @@ class Outbox:
 
     def __init__(self) -> None:
         self._frames: list[bytes] = []
-        self._filled = asyncio.Event()
-        self._sent = asyncio.Event()
+        self._filled = Wakeup()
+        self._sent = Wakeup()
         self.unsent_bytes = 0
 
     def put(self, number: int, message: bytes) -> None:
         self._frames.append(frame := frames.frame(CALL_NUMBER.pack(number) + message))
         self.unsent_bytes += len(frame)
-        self._filled.set()
+        self._filled.wake()
 
     async def send_forever(self, stream: MessageStream) -> None:
         while True:
-            await self._filled.wait()
-            self._filled.clear()
+            if not self._frames:
+                await self._filled.wait()
             data, self._frames = b"".join(self._frames), []
             await stream.send(data)
             self.unsent_bytes -= len(data)
-            self._sent.set()
+            self._sent.wake()
             del data  # It can be large, and the next frame can be long in coming.
 
     async def wait_until_at_most(self, unsent_bytes: int) -> None:
         while self.unsent_bytes > unsent_bytes:
-            self._sent.clear()
             await self._sent.wait()
 
 
@@ -59,24 +58,26 @@ class Inbox:
         self._stream = stream
         self._max_body_bytes = CALL_NUMBER.size + max_message_bytes
         self._data = b""
-        self._offset = 0
+        self._offset = 0  # Where in `_data` the next frame begins.
 
     async def get(self) -> tuple[int, bytes]:
         """The next call number and message. Only silence within a frame counts as a stall."""
-        if self._offset == len(self._data):
-            self._data, self._offset = await self._stream.receive_available(), 0
-        header = await self._take(frames.HEADER.size)
+        if not self._data:
+            self._data = await self._stream.receive_available()
+        if (start := self._offset + frames.HEADER.size) > len(self._data):
+            await self._receive_up_to(start)
+        header = self._data[self._offset : start]
         length, checksum = frames.parse_header(header, self._max_body_bytes)
-        body = frames.check_body(await self._take(length), checksum)
+        if (end := start + length) > len(self._data):
+            await self._receive_up_to(end)
+        body, self._offset = frames.check_body(self._data[start:end], checksum), end
+        if end == len(self._data):  # It can be large, and the next frame can be long in coming.
+            self._data, self._offset = b"", 0
         if length < CALL_NUMBER.size:
             raise ProtocolError("malformed frame: it has no call number")
         return CALL_NUMBER.unpack_from(body)[0], body[CALL_NUMBER.size :]
 
-    async def _take(self, length: int) -> bytes:
-        taken = self._data[self._offset : self._offset + length]
-        self._offset += len(taken)
-        if len(taken) == length:
-            return taken
-        rest = bytearray(length - len(taken))
+    async def _receive_up_to(self, end: int) -> None:
+        rest = bytearray(end - len(self._data))
         await self._stream.receive_into(memoryview(rest))
-        return taken + rest
+        self._data += rest

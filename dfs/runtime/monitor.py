@@ -4,13 +4,12 @@
 """
 
 import asyncio
-import contextlib
 import importlib.metadata
 import shutil
 import socket
 import sys
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -24,6 +23,7 @@ from dfs.protocol.events import Event
 from dfs.protocol.ports import Host
 from dfs.protocol.requests import PROTOCOL_VERSION
 from dfs.runtime import descriptors
+from dfs.runtime.call_counts import CallCounts, CountedCall
 from dfs.runtime.http_headers import Page
 from dfs.runtime.keys import Keys
 from dfs.runtime.vitals import VITALS_PATH, Vitals, ask_all
@@ -52,14 +52,12 @@ class Monitor:
         self._checks: list[Callable[[], str | None]] = [descriptors.obstacle]
         self._gauges: list[tuple[str, str, Reading, str]] = []
         self._events: Counter[str] = Counter()
-        self._calls: Counter[tuple[str, str]] = Counter()
-        self._seconds: defaultdict[tuple[str, str], float] = defaultdict(float)
-        self._under_way = 0
+        self._calls = CallCounts()
         self._stopping = False
         self.members: Callable[[], dict[str, str]] = dict  # See `Vitals`.
         self._host.events.listeners.append(self._count)
         self.gauge("ready", "1 if /readyz says so.", lambda: not self._obstacle())
-        self.gauge("calls_under_way", "Calls being answered.", lambda: self._under_way)
+        self.gauge("calls_under_way", "Calls being answered.", lambda: self._calls.under_way)
         self.gauge("disk_free_bytes", "Free on its disk.", lambda: self._space()[1])
         self.gauge("disk_size_bytes", "The size of its disk.", lambda: self._space()[0])
         if self._keys.context:
@@ -74,29 +72,18 @@ class Monitor:
         """Export `cairn_NAME`. With a `label`, `read` returns a number for each of its values."""
         self._gauges.append((name, meaning, read, label))
 
-    @contextlib.contextmanager
-    def call(self, name: str) -> Iterator[None]:
-        """Count a call while it lasts. A node that is stopping takes no more."""
+    def call(self, name: str) -> CountedCall:
+        """Use this in a `with` around each call. A node that is stopping takes no more."""
         if self._stopping:
             raise Unreachable(f"{self._host.name} is stopping")
-        began, outcome = time.monotonic(), "ok"
-        self._under_way += 1
-        try:
-            yield
-        except BaseException as error:
-            outcome = type(error).__name__
-            raise
-        finally:
-            self._under_way -= 1
-            self._calls[name, outcome] += 1
-            self._seconds[name, outcome] += time.monotonic() - began
+        return CountedCall(self._calls, name)
 
     async def wind_down(self, seconds: float) -> None:
         """Turn new calls away, and give those under way this long to finish."""
         self._stopping = True
-        self._host.events.emit("stopping", calls=self._under_way)
+        self._host.events.emit("stopping", calls=self._calls.under_way)
         deadline = time.monotonic() + seconds
-        while self._under_way and time.monotonic() < deadline:  # noqa: ASYNC110
+        while self._calls.under_way and time.monotonic() < deadline:  # noqa: ASYNC110
             await asyncio.sleep(0.01)
 
     async def page(self, path: str, query: str, offered: Credentials) -> Page:
@@ -139,8 +126,8 @@ class Monitor:
         calls = core.SummaryMetricFamily(
             "cairn_call_seconds", "Calls that it has answered.", labels=["call", "outcome"]
         )
-        for labels, count in self._calls.items():
-            calls.add_metric(labels, count, self._seconds[labels])
+        for labels, total in self._calls.totals.items():
+            calls.add_metric(labels, total.count, total.seconds)
         yield calls
         for name, meaning, read, label in self._gauges:
             gauge = core.GaugeMetricFamily(f"cairn_{name}", meaning, labels=[label] * bool(label))

@@ -7,8 +7,10 @@ take over a transport at that point, but not a socket, so these ports cannot use
 import asyncio
 import contextlib
 from collections import deque
+from collections.abc import Awaitable
 from typing import cast
 
+from dfs.protocol.cheap_tasks import Wakeup
 from dfs.protocol.errors import Unreachable
 from dfs.protocol.ports import Bytes
 from dfs.protocol.timers import Timers
@@ -27,7 +29,7 @@ class TransportStream(asyncio.Protocol):
         self._unread: deque[bytes] = deque()
         self._unread_bytes = 0
         self._is_reading = True
-        self._has_news = asyncio.Event()  # Bytes have arrived, or the connection has ended.
+        self._news = Wakeup()  # Bytes have arrived, or the connection has ended.
         self._may_write = asyncio.Event()
         self._may_write.set()
         self._ended = asyncio.Event()
@@ -38,11 +40,11 @@ class TransportStream(asyncio.Protocol):
                 raise self._closed()
             self._transport.write(data[start : start + WRITE_BYTES])
             if not self._may_write.is_set():
-                await self._within_silence(self._may_write)
+                await self._within_silence(self._may_write.wait())
 
     async def receive_available(self) -> bytes:
         while not self._unread:
-            await self._expect_news().wait()
+            await self._expect_news()
         return self._next_piece()
 
     async def receive_into(self, buffer: memoryview) -> None:
@@ -78,7 +80,7 @@ class TransportStream(asyncio.Protocol):
         """Close, and give the other end a little time to take what has yet to be sent."""
         self.close()
         with contextlib.suppress(Unreachable):
-            await self._within_silence(self._ended)
+            await self._within_silence(self._ended.wait())
 
     def abort(self) -> None:
         self._transport.abort()
@@ -96,16 +98,15 @@ class TransportStream(asyncio.Protocol):
             self._unread.appendleft(piece)
             self._unread_bytes += len(piece)
 
-    def _expect_news(self) -> asyncio.Event:
+    def _expect_news(self) -> Awaitable[None]:
         if self._ended.is_set():
             raise self._closed()
-        self._has_news.clear()
-        return self._has_news
+        return self._news.wait()
 
-    async def _within_silence(self, event: asyncio.Event) -> None:
+    async def _within_silence(self, event: Awaitable[object]) -> None:
         try:
             async with asyncio.timeout(self.silence_seconds):
-                await event.wait()
+                await event
         except TimeoutError as error:
             raise unreachable(self.address, error) from None
 
@@ -120,7 +121,7 @@ class TransportStream(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         self._unread.append(data)
         self._unread_bytes += len(data)
-        self._has_news.set()
+        self._news.wake()
         if self._unread_bytes > MAX_UNREAD_BYTES and self._is_reading:
             self._is_reading = False
             self._transport.pause_reading()
@@ -132,5 +133,6 @@ class TransportStream(asyncio.Protocol):
         self._may_write.set()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        for event in (self._ended, self._has_news, self._may_write):
-            event.set()
+        self._ended.set()
+        self._may_write.set()
+        self._news.wake()

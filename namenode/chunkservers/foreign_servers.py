@@ -40,7 +40,7 @@ class ForeignServers:
 
     def suggest_a_lost_log(self) -> bool:
         """Whether this log has no chunks while the servers of another cluster are waiting."""
-        return not self._state.chunks and bool(self.waiting())
+        return bool(self._turned_away and not self._state.chunks and self.waiting())
 
     def require_log_matches_cluster(self) -> None:
         """Refuse to speak about files while this database may only stand in for a lost one."""

@@ -44,7 +44,7 @@ class Namespace:
 
     async def make_folder(self, request: MakeFolder, caller: Principal) -> None:
         change = changes.FolderMade(request.path, caller.user, request.parents)
-        await self._log.commit(change, request.request_id)
+        self._log.record(change, request.request_id)
 
     async def make_folders(self, request: MakeFolders, caller: Principal) -> None:
         require_batch_within_limit(request.paths)
