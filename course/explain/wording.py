@@ -80,6 +80,9 @@ MESSAGES: dict[type[Request[Any]], tuple[str, str]] = {
     ),
     chunks.GetCommittedLength: ("how much of {chunk} is committed?", "{reply} bytes"),
     chunks.ConfirmVersion: ("is {chunk} still version {version}?", "yes"),
+    chunks.ListReplicas: ("which of these chunks do you hold?", ""),
+    chunks.CopyReplica: ("copy a chunk from another server, as version {version}", ""),
+    chunks.ReadReplicaJournal: ("send your journal of the records in {chunk}", ""),
     chunks.ReportBadBlock: ("your block of {chunk} at offset {offset} fails its checksum", ""),
     SubmitJob: ("submit the job", "it is {reply}"),
 }

@@ -1,5 +1,4 @@
-"""A trial of the file system: clients work while faults strike, the faults stop, and all is
-checked.
+"""A trial of the file system: clients work while faults strike, and then everything is checked.
 
 The seed decides everything, so the same seed on the same code gives the same trace.
 """

@@ -52,6 +52,7 @@ def test_a_put_and_a_get_are_told_as_they_happened(cluster, fs, root, tmp_path):
         f"{a} -> client: acknowledge",
         f"nn1: log record #{entry.position}: the upload moves to {root}/a",
     )
+    assert not [step for step in told if re.search(r": ([A-Z][a-z]+)+$", step)], "a bare tag"
     assert not done.stdout
     diagram = (tmp_path / "put.mmd").read_text()
     assert re.findall(r": (\d+)\. ", diagram) == [str(n + 1) for n in range(len(told))]
