@@ -42,7 +42,6 @@ class Client:
         self, host: Host, url: str, near: str | None = None, channels: Channels | None = None
     ) -> None:
         self.host = host
-        self.url = url
         self.settings = ClusterSettings()  # The cluster's own, after `fetch_cluster_info`.
         self.connection = ClusterConnection(host, url, near, channels)  # For use inside `dfs`.
         self._appender = RecordAppender(self.connection)

@@ -5,7 +5,7 @@ calls block, so protocol code makes them inside `Disk.run`.
 
 Three things follow the same pattern with code of their own. A replica is two files that must be
 renamed in order, a log copy's draft grows over many requests, and a download lands among a user's
-files, whose names and modes it has to respect (`dfs/transfer/drafts.py`).
+files, whose names and modes it has to respect (`dfs/transfer/partial_files.py`).
 """
 
 import posixpath

@@ -62,6 +62,7 @@ async def put_local(
     *,
     into: bool,
 ) -> Copied:
+    """Copy from `disk` to `target`, or into it if it is a folder or `into` is set."""
     local, cluster = LocalStore(disk), ClusterStore(client, exact=False)
 
     def look_at(source: Path) -> CopySource:
@@ -82,6 +83,7 @@ async def get_local(
     *,
     into: bool,
 ) -> Copied:
+    """Copy to `target` on `disk`, or into it if it is a folder or `into` is set."""
     cluster = ClusterStore(client)
     named = [CopySource(cluster, entry_of(one), paths.name(one.path)) for one in sources]
     return await _copy(named, await target_at(LocalStore(disk), str(target), into), options)

@@ -40,7 +40,7 @@ class StagingEngine:
         *,
         plain_is_local: bool = False,
     ) -> None:
-        self.storage = UrlStorage(fs, inner.storage, plain_is_local=plain_is_local)
+        self.storage = UrlStorage(inner.storage, plain_is_local=plain_is_local)
         self._fs = fs
         self._inner = inner
         self._say = say

@@ -94,16 +94,20 @@ def list_inputs(storage: Storage, names: Iterable[str], *, recursive: bool = Tru
     return listing
 
 
-def _holds_data(storage: Storage, entry: InputEntry) -> bool:
+def _holds_data(storage: Storage, top: InputEntry) -> bool:
     """Whether a hidden file or folder holds any data, and so must be reported as left out."""
-    if is_marker(paths.name(entry.path)):
-        return False
-    if entry.is_folder:
-        try:
-            return any(_holds_data(storage, child) for child in storage.children(entry.path))
-        except (FileNotFoundError, PermissionError):  # A job reads none of it in any case.
+    walk = TreeWalk([top])
+    for entry in walk:
+        if is_marker(paths.name(entry.path)):
+            continue
+        if entry.is_folder:
+            try:
+                walk.visit_next(storage.children(entry.path))
+            except (FileNotFoundError, PermissionError):  # A job reads none of it in any case.
+                return True
+        elif entry.size:
             return True
-    return entry.size > 0
+    return False
 
 
 def vacant(storage: Storage, output: str) -> str:

@@ -3,7 +3,7 @@
 import contextlib
 from collections import defaultdict
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, NamedTuple
+from typing import IO, NamedTuple
 
 from dfs.protocol import paths
 from dfs.protocol.errors import AccessDenied, InvalidArgument, NotFound, without_password
@@ -12,9 +12,6 @@ from dfs.transfer.stores.store import ExternalStore, StoreEntry
 from dfs.transfer.stores.urls import open_url
 from mapreduce.submit.storage.listing import InputEntry, Storage
 from mapreduce.task.inputs.files import as_file
-
-if TYPE_CHECKING:
-    from dfs.filesystem import FileSystem
 
 
 class Found(NamedTuple):
@@ -27,11 +24,10 @@ class Found(NamedTuple):
 class UrlStorage:
     """Extends the cluster's `Storage` to whatever a URL can name."""
 
-    def __init__(self, fs: "FileSystem", inner: Storage, *, plain_is_local: bool) -> None:
+    def __init__(self, inner: Storage, *, plain_is_local: bool) -> None:
         self.advice = inner.advice
         self.found: dict[str, Found] = {}  # By URL, all that has been listed.
         self._children: defaultdict[str, set[InputEntry]] = defaultdict(set)
-        self._fs = fs
         self._inner = inner
         self._plain_is_local = plain_is_local
 
