@@ -46,6 +46,7 @@ _ROLE = sql.Table(
     sql.Column("beat", sql.BigInteger, nullable=False),
 )
 _SWAP_ROLE = sql.update(_ROLE).where(*(c == sql.bindparam(f"old_{c.name}") for c in _ROLE.columns))
+_INSERT = {table: sql.insert(table) for table in (_LOG, _PAGES)}  # Slow to build, so built once.
 
 
 class SqlLogStore:
@@ -166,4 +167,4 @@ class SqlLogStore:
 
 def _insert(db: sql.Connection, table: sql.Table, rows: Sequence[LogRow]) -> None:
     names = table.columns.keys()
-    db.execute(sql.insert(table), [dict(zip(names, row, strict=True)) for row in rows])
+    db.execute(_INSERT[table], [dict(zip(names, row, strict=True)) for row in rows])
