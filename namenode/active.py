@@ -116,11 +116,11 @@ class ActiveNamenode:
             )
         finally:
             self.context.orders.channels.close()
-            self.context.state.on_chunk = lambda handle: (
-                None
-            )  # A shadow may carry on with the state.
+            # A shadow may carry on with the same state, and must not call into this epoch.
+            self.context.state.on_chunk = lambda handle: None
 
     async def _every(self, seconds: float, chore: Callable[[], Awaitable[None]]) -> None:
+        """Do a chore again and again. One that fails is reported, and tried at its next turn."""
         while True:
             await asyncio.sleep(seconds)
             try:

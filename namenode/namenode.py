@@ -52,7 +52,7 @@ class Namenode:
         self._furthest: LogPosition | None = None
         self._shadow = Shadow(host)
         self.role = Role(host, store, url)
-        self.service: ActiveNamenode | None = None  # While it is active.
+        self.active: ActiveNamenode | None = None  # While it is active.
         self.trouble = ""  # Why the database could not be used at the last try, if so.
         self.routes = [
             Route(row.request, functools.partial(self._answer, row), row.rules.mutates, row.http)
@@ -61,6 +61,7 @@ class Namenode:
 
     @property
     def position(self) -> int:
+        """The position of the last log entry that has been applied."""
         return self._replay.state.position if self._replay else 0
 
     async def load(self) -> None:
@@ -68,13 +69,14 @@ class Namenode:
         await self._catch_up()
         if await self.role.claim():
             replay = await self._catch_up()  # Nobody can add to the log any more.
-            self.service = ActiveNamenode(
+            self.active = ActiveNamenode(
                 self._host, self._store, self.role, self._compactor, replay.state, self._policies
             )
             if self._furthest:
-                self.service.context.safe_mode.detect_rollback(self._host.name, self._furthest)
+                self.active.context.safe_mode.detect_rollback(self._host.name, self._furthest)
 
     async def run(self) -> None:
+        """Do all but answer requests, until cancelled. The caller serves `routes`."""
         try:
             await gather_or_cancel(
                 self._take_turns(), self._watch_the_active(), self._do_deferred_work()
@@ -94,24 +96,24 @@ class Namenode:
         while True:
             pause = self._host.timers.heartbeat_seconds
             try:
-                await (self._serve(self.service) if self.service else self.load())
-                self.trouble, pause = "", 0 if self.service else pause / POLLS_PER_HEARTBEAT
+                await (self._serve(self.active) if self.active else self.load())
+                self.trouble, pause = "", 0 if self.active else pause / POLLS_PER_HEARTBEAT
             except Unavailable as error:
                 if self.trouble != str(error):
                     self.trouble = str(error)
                     self._host.events.emit("stepped down", self.trouble)
             await asyncio.sleep(pause)
 
-    async def _serve(self, service: ActiveNamenode) -> None:
+    async def _serve(self, active: ActiveNamenode) -> None:
         """Be the active namenode. Afterwards the metadata is kept, unless ahead of the log."""
         try:
-            await service.run()
+            await active.run()
         finally:
-            last, self.service = service.context.log.last_written, None
-            self._remember_position(service.context)
-            self._replay = Replay(service.context.state, last) if last else None
+            last, self.active = active.context.log.last_written, None
+            self._remember_position(active.context)
+            self._replay = Replay(active.context.state, last) if last else None
             self._shadow.peers = [
-                s.peer for s in service.context.servers.by_id.values() if s.session
+                s.peer for s in active.context.servers.by_id.values() if s.session
             ]
 
     def _remember_position(self, context: NamenodeContext) -> None:
@@ -136,7 +138,7 @@ class Namenode:
     async def _watch_the_active(self) -> None:
         """As a shadow, learn the chunkservers from the active namenode, and report our position."""
         while True:
-            if not self.service and (row := self.role.seen) and row.holder:
+            if not self.active and (row := self.role.seen) and row.holder:
                 await self._shadow.learn_from(row.url)
                 if seen := self._furthest:
                     error = await result_or_error(self._host.call(row.url, ReportLogPosition(seen)))
@@ -145,12 +147,12 @@ class Namenode:
 
     async def _answer(self, row: Row[Any], request: Any, caller: Principal) -> object:
         """Answer as the active namenode, or as a shadow, or say why neither is possible."""
-        if (active := self.service) and row.rules.fails_if_log_hangs:
+        if (active := self.active) and row.rules.fails_if_log_hangs:
             # A caller's first question must not wait in silence for a write that has hung.
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(self.role.stall_seconds):
                     return await self._answer_as_active(active, row, request, caller)
-        if active := self.service:
+        if active := self.active:
             return await self._answer_as_active(active, row, request, caller)
         state = self._replay.state if self._replay else None
         if row.shadow and request.may_lag and state and not state.is_new:

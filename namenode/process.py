@@ -48,28 +48,26 @@ def _monitor(monitor: Monitor, node: Namenode, database: Database) -> None:
     """Tell the monitor when this namenode is not ready, and which figures it exports."""
 
     def obstacle() -> str | None:
-        if trouble := node.role.stall() or (node.service and node.service.full_disk.trouble()):
+        if trouble := node.role.stall() or (node.active and node.active.full_disk.trouble()):
             return trouble
-        if node.service and (awaited := node.service.context.servers.awaited()):
+        if node.active and (awaited := node.active.context.servers.awaited()):
             return f"waiting for reports from {', '.join(awaited)}"
-        if node.service:
+        if node.active:
             return None if node.role.is_held else "its database has not answered for a whole term"
         return node.trouble or None
 
     def gauge(name: str, meaning: str, read: Callable[[ClusterStatus], float]) -> None:
-        monitor.gauge(
-            name, meaning, lambda: read(node.service.admin.status()) if node.service else 0
-        )
+        monitor.gauge(name, meaning, lambda: read(node.active.admin.status()) if node.active else 0)
 
     def servers() -> dict[str, float]:
-        known = node.service.context.servers.by_id.values() if node.service else ()
+        known = node.active.context.servers.by_id.values() if node.active else ()
         return {"live": 0, "silent": 0, "dead": 0, **Counter(str(s.state) for s in known)}
 
     def disk_troubles() -> dict[str, float]:
         cause = database.last_trouble if node.trouble else None
         if node.role.stall():
             cause = "hung"
-        elif node.service and database.room:
+        elif node.active and database.room:
             cause = "full"
         return {name: name == cause for name in get_args(DiskTroubleKind)}
 

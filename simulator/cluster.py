@@ -78,8 +78,8 @@ class SimCluster:
     @property
     def context(self) -> NamenodeContext:
         """The state of the active namenode or, while none is active, of the last that was."""
-        if (node := self.namenodes.get(self.database.role.holder)) and node.service:
-            self._service = node.service
+        if (node := self.namenodes.get(self.database.role.holder)) and node.active:
+            self._service = node.active
         return self._service.context
 
     # Putting it together

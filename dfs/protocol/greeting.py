@@ -16,7 +16,7 @@ from dfs.protocol.ports import Host
 from dfs.protocol.requests import Request, decode, request_decoder
 
 MAX_HELLO_BYTES = 4096
-IDLE_SECONDS = 300.0  # A server closes a connection that has not been used for this long.
+IDLE_SECONDS = 300.0  # A server may close a connection that has not been used for this long.
 
 
 class Hello(Request[None], tag="Hello"):

@@ -1,6 +1,6 @@
 """Cairn as an HTTP client, for a node's vitals and the gateway's API. Only this file uses httpx.
 
-httpx takes as long to import as `dfs ls` takes to run, so import this only where it is needed.
+httpx takes about as long to import as `dfs ls` takes to run, so import this only where needed.
 """
 
 import asyncio

@@ -23,7 +23,7 @@ def _make_folder(change: changes.FolderMade, edit: Edit) -> None:
     if change.parents and isinstance(edit.tree.find(change.path), Folder):
         return
     edit.state.require_writable(change.path)
-    if len(edit.tree.vacancy(change.path)[1]) > 1 and not change.parents:
+    if not change.parents and len(edit.tree.vacancy(change.path)[1]) > 1:
         raise NotFound(f"{change.path}: its parent folder does not exist; use mkdir -p")
     edit.place(edit.new_folder(change.owner), change.path)
 

@@ -31,6 +31,8 @@ def _replica(handle: int) -> ReplicaState:
 
 
 class StandIn:
+    """Registers, sends heartbeats and takes orders, but remembers only which handles it has."""
+
     def __init__(self, host: Host, others: dict[str, "StandIn"]) -> None:
         others[host.name] = self
         self._host = host
@@ -51,6 +53,7 @@ class StandIn:
         self.server = ChannelServer(host, routes, {chunks.ReadChunk: self._read})
 
     def keep(self, handle: int) -> None:
+        """Have a replica from now on, and tell the namenode in the next heartbeat."""
         self.handles[handle] = None
         self._unreported.append(handle)
 
@@ -64,6 +67,7 @@ class StandIn:
             await asyncio.sleep(REGISTER_RETRY_SECONDS)
 
     async def _beat(self, url: str, session: str) -> None:
+        """Send the block report and then heartbeats, until the namenode forgets the session."""
         for sequence in itertools.count(1):
             page = self._unreported[: -REPLICAS_PER_PAGE - 1 : -1]
             del self._unreported[-REPLICAS_PER_PAGE:]
@@ -80,7 +84,7 @@ class StandIn:
                 await asyncio.sleep(self._host.timers.heartbeat_seconds)
 
     async def _grant(self, request: chunks.GrantWriteLeases, channel: Channel) -> None:
-        """As if the client had then written them."""
+        """Have every server in each lease keep its chunk, as if the client had written it."""
         for lease in request.leases:
             for peer in lease.replicas:
                 self._others[peer.id].keep(lease.handle)

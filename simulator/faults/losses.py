@@ -198,7 +198,7 @@ class Losses:
         """
         cluster = self._cluster
         active = cluster.namenodes.get(cluster.database.role.holder)
-        if not (active and active.service) or active.service.context.quorum.is_behind_reads:
+        if not (active and active.active) or active.active.context.quorum.is_behind_reads:
             return False
         platters = (cluster.machines[name].platter for name in cluster.servers())
         return all(any(n.endswith((".log", ".journal")) for n in p.files) for p in platters)

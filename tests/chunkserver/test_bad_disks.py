@@ -212,7 +212,7 @@ async def test_a_refused_record_leaves_no_file(sim):
 
 async def test_the_events_of_an_unanswered_heartbeat_are_recorded_once(sim):
     await up(sim)
-    handler, beats = sim.namenodes[NAMENODE].service.heartbeats, []
+    handler, beats = sim.namenodes[NAMENODE].active.heartbeats, []
     heartbeat = handler.heartbeat
 
     def counting(request, caller):

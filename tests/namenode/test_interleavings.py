@@ -39,7 +39,7 @@ async def small_files(upload, prefix, count, replication):
 async def register_again(sim, name):
     """What the namenode sees when a chunkserver restarts."""
     peer = sim.context.servers.by_id[name].peer
-    await sim.namenodes["nn1"].service.membership.register(
+    await sim.namenodes["nn1"].active.membership.register(
         Register(peer, name, None, None, False), None
     )
 
@@ -105,7 +105,7 @@ async def test_a_survey_does_not_take_a_retired_holder_from_repair(sim):
     client = await up(sim, servers=3, racks=1, replication=2)
     await client.write("/a", b"x" * 4096 * 12)
     await asyncio.sleep(5)
-    tally = sim.namenodes["nn1"].service.surveyor.tally
+    tally = sim.namenodes["nn1"].active.surveyor.tally
     await tally.update()
     sim.cut_power("cs1")
     await asyncio.sleep(
@@ -161,7 +161,7 @@ async def collecting_slowly(sim, monkeypatch):
         await client.write(f"/{number}", b"x")
         await client.delete(f"/{number}")
     request = CollectGarbage(sim.context.state.position)
-    route = sim.namenodes["nn1"].service.garbage.collect
+    route = sim.namenodes["nn1"].active.garbage.collect
     collecting = asyncio.ensure_future(route(request, None))
     for _ in range(3):
         await asyncio.sleep(0)

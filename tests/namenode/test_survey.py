@@ -54,7 +54,7 @@ async def test_the_running_tally_agrees_with_a_fresh_one_through_random_faults(s
         sim.rng.choice([sim.kill, sim.start, sim.start])(server)
         await asyncio.sleep(sim.rng.uniform(0, 4))
         overview = await client.call(Survey())
-        service = sim.namenodes["nn1"].service
+        service = sim.namenodes["nn1"].active
         kept, fresh = service.surveyor.tally, Tally(service.context)
         await asyncio.gather(kept.update(), fresh.update())
         assert (kept.troubled, +kept.flaws) == (fresh.troubled, +fresh.flaws)
