@@ -29,7 +29,7 @@ from dfs.runtime.network import Relay
 from dfs.runtime.transports import TransportStream
 from dfs.runtime.urls import parse_url
 
-MAX_VITALS_SECONDS = 3600.0
+MAX_WAIT_SECONDS = 3600.0  # For any answer. A node closes an idle connection long before this.
 LOOK_UP_SECONDS = 0.2  # The least time between two requests for the cluster's addresses.
 KNOWN_SECONDS = 60.0  # After this long they are asked for even if the one wanted is among them.
 
@@ -96,7 +96,7 @@ class Relayer:
         authenticate(credentials, self._host.credentials.token)
         try:
             url = unquote(http.headers[RELAY_HEADER])
-            seconds = min(MAX_VITALS_SECONDS, float(http.headers[RELAY_SECONDS_HEADER]))
+            seconds = min(MAX_WAIT_SECONDS, float(http.headers[RELAY_SECONDS_HEADER]))
         except (KeyError, ValueError):
             raise ProtocolError("a request to be relayed must say where to, and how long") from None
         with self._monitor.call("relay"):
@@ -168,7 +168,7 @@ async def _copy_both_ways(near: TransportStream, far: TransportStream) -> None:
 
     copies = [loop.create_task(copy(near, far)), loop.create_task(copy(far, near))]
     try:
-        while (left := moved_at + greeting.IDLE_SECONDS - loop.time()) > 0:
+        while (left := moved_at + MAX_WAIT_SECONDS - loop.time()) > 0:
             done, _ = await asyncio.wait(copies, timeout=left, return_when=asyncio.FIRST_COMPLETED)
             if done:
                 return

@@ -74,6 +74,7 @@ class TransportStream(asyncio.Protocol):
         self._unread.clear()
 
     def close(self) -> None:
+        self._unread.clear()
         self._transport.close()
 
     async def finish(self) -> None:
