@@ -47,8 +47,12 @@ class Fencing:
     async def fence(self, chunk: Chunk, why: str, *, salvage: bool = False) -> list[Server]:
         """Close the chunk under a new version, and return the servers that have it.
 
-        If a server fails on the way, the fence starts again without it. The caller holds the
-        chunk's lock. With `salvage`, any one replica is enough, although that may lose records.
+        If a server fails on the way, the fence of an open chunk starts again without it. That of a
+        closed chunk is given up and returns no servers, since it would only make a good replica
+        stale, perhaps the last undamaged one.
+
+        The caller holds the chunk's lock. With `salvage`, any one replica is enough, although that
+        may lose records.
         """
         context = self._context
         context.safe_mode.require_block_reports()
@@ -73,6 +77,8 @@ class Fencing:
             if not refusals:
                 await context.log.commit(ChunkClosed(chunk.handle, version, length))
                 return holders + new_servers
+            if not chunk.open:
+                return []
             failed |= refusals
 
     async def _find_length_to_keep(

@@ -90,7 +90,7 @@ class Appends:
         chunks = file.chunks
         holders = await self._fencing.fence(chunk, "a lease is wanted")
         self._require_unchanged(request.path, file, chunks)
-        if not self._can_reopen(file, holders, request):
+        if not holders or not self._can_reopen(file, holders, request):
             return None
         context.host.rng.shuffle(holders)  # The first becomes the primary.
         return await self._open_and_grant(file, chunk, holders)
@@ -109,8 +109,9 @@ class Appends:
             and epoch_of(chunk.handle) == context.state.epoch.id
             and all(server in roomy and server.is_good(chunk) for server in servers)
             and len(servers) >= min(file.replication, len(roomy))
-            # A new version would make stale any replica that is out of reach just now.
+            # A new version would make stale any replica that is out of reach or not yet reported.
             and len(servers) == current_count
+            and not context.servers.awaited()
             and placement.is_safe(
                 servers, file.replication, context.placer.expected_to_take(request.record_bytes)
             )

@@ -7,7 +7,7 @@ import pytest
 from chunkserver import record_batches
 from chunkserver.replica_files import journal_file
 from dfs.protocol.errors import OutcomeUnknown, Refused, Unavailable
-from dfs.protocol.messages.chunks import GetCommittedLength, ReadChunk
+from dfs.protocol.messages.chunks import GetCommittedLength, ReadChunk, replica_file
 from dfs.protocol.messages.files import SalvageChunk
 from simulator.cluster import NAMENODE
 from tests.simulator.scenario import (
@@ -271,3 +271,17 @@ async def test_a_restarted_survivor_does_not_wait_for_one_that_is_known_to_be_da
     assert await appending == 4
     await healthy(sim, client)
     assert await contents(client, "/log") == b"one two "
+
+
+async def test_reopening_a_chunk_never_trades_a_good_replica_for_a_damaged_one(sim):
+    client = await up(sim, replication=2)
+    await client.record_append("/log", b"one ")
+    await asyncio.sleep(3 * sim.timers.lease_seconds)  # It is closed by now.
+    (chunk,) = (await client.locate("/log")).chunks
+    damaged, good = ids(chunk.replicas)
+    sim.pause(good)
+    sim.machines[damaged].platter.files[replica_file(chunk.handle)].data[0] ^= 1
+    await client.set_replication("/log", 1)
+    await client.record_append("/log", b"two")
+    sim.resume(good)
+    assert await contents(client, "/log") == b"one two"
