@@ -48,12 +48,31 @@ class LogQuorum:
         """Whether reads have gone on without the copies, which have yet to catch up."""
         return self.position < self._shown_position
 
+    def note_progress(self, server: Server, position: int) -> None:
+        """Record how far a copy now reaches. Waiters are woken only if `position` advances."""
+        self.failures.pop(server, None)
+        self.synced[server], before = position, self.position
+        if position > before:
+            self._advance()
+        if self.position > before:
+            self._wake_waiters()
+
     def recount(self) -> None:
-        """Advance `position` and wake the waiters, after any copy or server has changed."""
-        if self.synced and self._is_enough(list(self.synced)):
-            furthest = sorted(self.synced, key=self.synced.__getitem__, reverse=True)
-            count = next(n for n in range(1, len(furthest) + 1) if self._is_enough(furthest[:n]))
-            self.position = max(self.position, self.synced[furthest[count - 1]])
+        """Advance `position` and wake the waiters, after any server or copy has come or gone."""
+        self._advance()
+        self._wake_waiters()
+
+    def _advance(self) -> None:
+        """Move `position` as far as enough copies reach."""
+        furthest = sorted(self.synced, key=self.synced.__getitem__, reverse=True)
+        for count, server in enumerate(furthest, 1):
+            if self.synced[server] <= self.position:
+                return
+            if self._is_enough(furthest[:count]):
+                self.position = self.synced[server]
+                return
+
+    def _wake_waiters(self) -> None:
         self._changed.set()
         self._changed = asyncio.Event()
 

@@ -31,6 +31,9 @@ from namenode.log.store import LogReader, LogRow
 
 T = TypeVar("T")
 
+# A copy that no answer waited for rests this long, and then takes several groups in one write.
+SPARE_PAUSE_SECONDS = 0.02
+
 
 class LogCopyWriter:
     """Sends the log to one chunkserver, for as long as that server's session lasts."""
@@ -46,6 +49,7 @@ class LogCopyWriter:
         self._unsent: list[LogRow] = []
         self._since_draft_began: list[LogRow] | None = None
         self._size_bytes = 0
+        self._was_spare = False  # Whether other copies were enough before its last write ended.
         self._asked_at: float | None = None  # When the call that is under way began.
         self.server = server
         self.session = server.session  # A server that registers again may have lost its disk.
@@ -114,6 +118,8 @@ class LogCopyWriter:
                 if rows := self._unsent:
                     self._unsent = []
                     await self._catch_up("extend", self._size_bytes, rows)
+            if self._was_spare:
+                await asyncio.sleep(SPARE_PAUSE_SECONDS)
 
     async def _follow_checkpoints(self, checkpoint: int | None) -> None:
         """Write the copy afresh after each checkpoint, or it would grow for ever.
@@ -175,9 +181,8 @@ class LogCopyWriter:
         quorum, reached = self._context.quorum, self._context.log.stored_point()
         data = archive.continuation(rows, reached, *first)
         self._size_bytes = await self._send(step, offset, data, reached.log_position.position)
-        quorum.failures.pop(self.server, None)
-        quorum.synced[self.server] = reached.log_position.position
-        quorum.recount()
+        self._was_spare = quorum.position >= reached.log_position.position
+        quorum.note_progress(self.server, reached.log_position.position)
 
     async def _send(
         self, step: Literal["draft", "finish", "extend"], offset: int, data: bytes, reaches: int = 0
