@@ -2,7 +2,7 @@
 
 A copy begins as a *draft*, made from the database: the checkpoint, and the entries after it. When
 the draft is complete it becomes the copy. From then on each group of entries is sent from memory,
-as soon as the database has it.
+as soon as the database has it. A copy that the others have outrun takes several groups at a time.
 
 After a checkpoint a new draft is made beside the copy, which goes on growing meanwhile, so no
 change waits for the draft. After a restart or a failover, a copy that the server already has is

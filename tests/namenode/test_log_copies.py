@@ -11,7 +11,7 @@ from dfs.protocol.messages.log_copies import DropLogCopies
 from namenode.log.archive import Archive
 from namenode.log.replay import recover
 from namenode.metadata.changes import FolderMade
-from namenode.recovery.log_copy_writer import LogCopyWriter
+from namenode.recovery.log_copy_writer import SPARE_PAUSE_SECONDS, LogCopyWriter
 from simulator.world.disk import Platter
 from tests.namenode.test_restore import copies, lose_the_database, names, restore
 from tests.simulator.scenario import contents, describe, events, replica_count, restart_namenode, up
@@ -238,3 +238,22 @@ async def test_a_copy_that_this_log_does_not_simply_continue_is_made_afresh(sim,
 
 def reach(archive):
     return archive.reached.log_position.position
+
+
+async def test_a_copy_that_no_answer_waits_for_takes_fewer_writes_and_catches_up(sim, monkeypatch):
+    client = await up(sim)
+    await client.mkdir("/first")
+    await asyncio.sleep(3)
+    writes, send = [], LogCopyWriter._send
+
+    def counting(writer, *arguments):
+        writes.append(writer.server.id)
+        return send(writer, *arguments)
+
+    monkeypatch.setattr(LogCopyWriter, "_send", counting)
+    for number in range(100):
+        await client.mkdir(f"/{number}")
+    assert 2 * 100 <= len(writes) < 2.75 * 100
+    await asyncio.sleep(2 * SPARE_PAUSE_SECONDS)
+    status = await describe(client)
+    assert list(status.log_copies.values()) == [status.log_position.position] * 3
