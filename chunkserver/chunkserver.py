@@ -81,7 +81,7 @@ class Chunkserver:
                 # Versions and stale replicas (GFS 4.5)
                 chunks.CreateReplica: fences.create_replica,
                 chunks.StopAppends: fences.stop_appends,
-                chunks.Fence: fences.fence,
+                chunks.Fence: fences.take_version,
                 chunks.CompareStale: stale_replicas.compare,
                 chunks.SetAside: stale_replicas.set_aside,
                 # Re-replication (GFS 4.3)

@@ -38,7 +38,7 @@ class Fences:
                 async with self._store.staging.new_file(0) as empty:
                     await self._store.install(empty, handle, JournalEntry(version, 0, b"", []))
             replica = self._store.get(handle, version, exactly=True)
-            self._host.events.emit("fenced", chunk=handle, version=version, length=replica.length)
+            self._host.events.emit("replica created", chunk=handle, version=version)
             return replica.state()
 
     async def stop_appends(self, request: StopAppends, channel: Channel) -> OpenReplicaReport:
@@ -52,7 +52,7 @@ class Fences:
                 replica.state(), restarted=replica.loaded_version >= request.version
             )
 
-    async def fence(self, request: Fence, channel: Channel) -> ReplicaState:
+    async def take_version(self, request: Fence, channel: Channel) -> ReplicaState:
         """Store the new version. A replica that is stale, or lacks committed bytes, refuses."""
         self._session.require_current(request.session_token)
         handle, version, committed = request.handle, request.version, request.committed

@@ -123,6 +123,7 @@ OTHER_EVENTS = {
     "replica written": "syncs its replica of {chunk} (serial number {serial}, {size})",
     "committed": "serial number {serial} of {chunk} is synced on {on}",
     "appended": "serial number {serial} of {chunk} is synced on every replica (records: {records})",
+    "replica created": "makes an empty replica of {chunk}, of version {version}",
     "fenced": "stores version {version} of {chunk}, of which it has {length} bytes",
     "lease given up": "gives up its lease on {chunk}",
     "read failed": "cannot use {on}'s replica of {chunk}",

@@ -13,7 +13,7 @@ from dfs.protocol.messages.cluster import ClusterSettings
 from dfs.protocol.ports import Host
 from mapreduce.master import locality
 from mapreduce.master.job_master import JobMaster
-from mapreduce.plan.tasks import PhaseRun, TaskRun
+from mapreduce.plan.tasks import PhaseInProgress, TaskInProgress
 from mapreduce.protocol.master_link import JobMasterLink
 from mapreduce.protocol.messages import SubmitJob, WatchJob, WorkerInfo
 from mapreduce.protocol.spec import (
@@ -52,8 +52,12 @@ class _Scheduling:
         self.waiting: list[labs.Task] = []
 
     def choose(
-        self, phase: PhaseRun, worker: WorkerInfo, workers: Collection[WorkerInfo], waited: float
-    ) -> TaskRun | None:
+        self,
+        phase: PhaseInProgress,
+        worker: WorkerInfo,
+        workers: Collection[WorkerInfo],
+        waited: float,
+    ) -> TaskInProgress | None:
         real = {labs.Task(t.name, t.split.nodes, t.split.racks): t for t in phase.idle.values()}
         self.waiting = shown = list(real)
 

@@ -12,7 +12,7 @@ from typing import Self, TypeVar
 
 from dfs.client import random_writes, reads
 from dfs.client.appends import RecordAppender
-from dfs.client.connection import ClusterConnection
+from dfs.client.connection import CHUNKS_IN_FLIGHT, ClusterConnection
 from dfs.client.errors import naming_path
 from dfs.client.file_writer import FileWriter
 from dfs.client.listing import TreeTotal, list_entries
@@ -80,9 +80,9 @@ class Client:
     ) -> None:
         """Store bytes as a file, which appears whole or not at all."""
         file = self.new_file("file", replication, chunk_size)
-        slots = asyncio.Semaphore(reads.CHUNKS_IN_FLIGHT)
+        slots = asyncio.Semaphore(CHUNKS_IN_FLIGHT)
         with naming_path(checked_path(path)):
-            async with self.upload().attempt(path if if_exists == "fail" else None) as upload:
+            async with self.upload().in_progress(path if if_exists == "fail" else None) as upload:
                 await FileWriter(upload, file, slots).write_bytes(data)
                 await upload.finish(file.name, path, if_exists)
 
@@ -230,7 +230,7 @@ class Client:
         chunk = layout.chunks[layout.chunk_at(length)]
         kept = await self.read_view(layout, chunk.offset, length - chunk.offset)
         with naming_path(path):
-            async with self.upload().attempt() as upload:
+            async with self.upload().in_progress() as upload:
                 tail = paths.join(upload.folder, "tail")
                 await self.write(tail, kept, "fail", status.replication, status.chunk_size)
                 request = files.Splice(path, [tail], chunk.handle, chunk.offset)

@@ -22,6 +22,8 @@ T = TypeVar("T")
 
 MAX_IDLE_CHANNELS = 40  # A user's process may be allowed as few as 128 file descriptors.
 
+CHUNKS_IN_FLIGHT = 4  # How many chunks one read or write moves at once.
+
 
 class ClusterConnection:
     """What all operations of one client share: its sockets, and which servers have failed it.

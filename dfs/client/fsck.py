@@ -6,8 +6,8 @@ from typing import Literal
 import msgspec
 
 from dfs.client.client import Client, batches
+from dfs.client.connection import CHUNKS_IN_FLIGHT
 from dfs.client.globs import glob
-from dfs.client.reads import CHUNKS_IN_FLIGHT
 from dfs.protocol import paths
 from dfs.protocol.errors import DfsError, NotFound
 from dfs.protocol.events import handle_name

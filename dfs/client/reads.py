@@ -7,15 +7,13 @@ and verifies the checksums.
 
 from msgspec.structs import replace
 
-from dfs.client.connection import ClusterConnection
+from dfs.client.connection import CHUNKS_IN_FLIGHT, ClusterConnection
 from dfs.client.errors import naming_path
 from dfs.protocol.checksums import block_start
 from dfs.protocol.errors import Damaged, InvalidArgument, NotFound, Unavailable
 from dfs.protocol.fetch import MemorySink, Sink
 from dfs.protocol.messages.files import FileLayout, LocateChunk
 from dfs.protocol.tasks import map_concurrently
-
-CHUNKS_IN_FLIGHT = 4
 
 
 async def read(

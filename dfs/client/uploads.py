@@ -55,24 +55,24 @@ class Upload:
         self._renewing: asyncio.Task[None] | None = None
 
     @contextlib.asynccontextmanager
-    async def attempt(
-        self, vacant: str | None = None, expected_bytes: int = 0
+    async def in_progress(
+        self, must_not_exist: str | None = None, expected_bytes: int = 0
     ) -> AsyncIterator[Self]:
         """Begin the upload, and abort it at the end of the block unless it has been finished."""
-        await self.begin(vacant, expected_bytes)
+        await self.begin(must_not_exist, expected_bytes)
         try:
             yield self
         finally:
-            if self._renewing:
+            if self._renewing:  # Finishing or aborting would have stopped that.
                 await self.abort()
 
-    async def begin(self, vacant: str | None = None, expected_bytes: int = 0) -> None:
+    async def begin(self, must_not_exist: str | None = None, expected_bytes: int = 0) -> None:
         """Have the namenode make the folder.
 
-        To spare the writer wasted work, it refuses at once if the path `vacant` is taken, or if
-        `expected_bytes` cannot fit in the cluster.
+        To spare the writer wasted work, it refuses at once if there is something at the path
+        `must_not_exist`, or if `expected_bytes` cannot fit in the cluster.
         """
-        await self.connection.call(BeginUpload(self.id, vacant, expected_bytes))
+        await self.connection.call(BeginUpload(self.id, must_not_exist, expected_bytes))
         self.keep_alive()
 
     async def add(self, files: Sequence[NewFile], folders: Sequence[str] = ()) -> None:

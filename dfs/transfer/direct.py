@@ -9,7 +9,8 @@ import functools
 from collections.abc import Callable
 from pathlib import Path
 
-from dfs.client.reads import CHUNKS_IN_FLIGHT, read_chunk
+from dfs.client.connection import CHUNKS_IN_FLIGHT
+from dfs.client.reads import read_chunk
 from dfs.protocol.checksums import BLOCK_BYTES, block_checksums
 from dfs.protocol.errors import Conflict, Damaged
 from dfs.protocol.fetch import FileSink

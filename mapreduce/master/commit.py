@@ -24,7 +24,7 @@ from dfs.protocol.tasks import map_concurrently
 from mapreduce.errors import JobFailed, output_exists
 from mapreduce.master.journal import CommitStarted, JobJournal
 from mapreduce.master.state import JobMasterState
-from mapreduce.plan.jobs import JobRun
+from mapreduce.plan.jobs import JobInProgress
 
 GATHERED = "output"
 RENAMES_IN_FLIGHT = 16
@@ -39,7 +39,7 @@ class OutputCommitter:
     def __init__(
         self,
         master: JobMasterState,
-        job: JobRun,
+        job: JobInProgress,
         upload: Upload,
         journal: JobJournal,
         retrying: Callable[[Callable[[], Awaitable[Any]]], Awaitable[Any]],
@@ -79,7 +79,7 @@ class OutputCommitter:
                 return  # An earlier job master did the rename.
             if isinstance(error, AlreadyExists):
                 raise output_exists(output) from None
-            if not started.at_most_once:
+            if not started.at_most_once:  # The first release journaled it; the job starts over.
                 raise
             raise JobFailed(
                 f"{output}: the job master was away while publishing, and the output is not there "
@@ -87,7 +87,7 @@ class OutputCommitter:
             ) from None
 
 
-async def gather_output(client: Client, upload: Upload, job: JobRun) -> int:
+async def gather_output(client: Client, upload: Upload, job: JobInProgress) -> int:
     """Move the winners' files into one folder of the job's upload, and return that folder's id.
 
     It is safe to repeat after a crash.

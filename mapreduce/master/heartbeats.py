@@ -11,7 +11,7 @@ from typing import NamedTuple
 from dfs.protocol.auth import Principal
 from mapreduce.master.lifecycle import JobLifecycle
 from mapreduce.master.state import JobMasterState
-from mapreduce.plan.steps import StepRun
+from mapreduce.plan.steps import StepInProgress
 from mapreduce.plan.tasks import Attempt
 from mapreduce.protocol.messages import ReportOutcome, WorkerCommands, WorkerHeartbeat
 
@@ -19,7 +19,7 @@ from mapreduce.protocol.messages import ReportOutcome, WorkerCommands, WorkerHea
 class _Difference(NamedTuple):
     """What a worker must change to hold what it should."""
 
-    attempts_to_start: list[tuple[StepRun, Attempt]]
+    attempts_to_start: list[tuple[StepInProgress, Attempt]]
     attempts_to_stop: list[str]
     jobs_to_drop: list[str]
 
@@ -40,7 +40,7 @@ class WorkerHandlers:
         is_new = state.scheduler.heard_from(beat.worker, beat.attempts, state.host.clock.now())
         if is_new or state.jobs_by_worker.get(name) != beat.jobs:
             state.jobs_by_worker[name] = beat.jobs
-            state.changed()
+            state.reschedule()
         if not is_new:
             period_seconds = state.host.timers.heartbeat_seconds
             await state.until(lambda: any(self._difference(beat)), period_seconds)
@@ -57,7 +57,7 @@ class WorkerHandlers:
         state, outcome = self._state, report.outcome
         if attempt := state.scheduler.finish(outcome, state.host.clock.now()):
             self._running_jobs[outcome.job].record_outcome(attempt, outcome)
-            state.changed()
+            state.reschedule()
 
     def _difference(self, beat: WorkerHeartbeat) -> _Difference:
         worker, jobs = self._state.scheduler.workers.get(beat.worker.peer.id), self._running_jobs

@@ -49,7 +49,7 @@ class JobMaster:
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._last_number = 0
         workers = WorkerHandlers(self.state, self._running)
-        # The table of requests. Both doors, frames and HTTP, are made from it.
+        # The table of requests. They can come as frames, and some as JSON over HTTP.
         self.routes = [
             Route(messages.SubmitJob, self._submit, mutates=True),
             Route(messages.WatchJob, self._watch, http=True, traced=False),
@@ -119,7 +119,7 @@ class JobMaster:
             else:
                 await self.state.until(lambda: self._running, self._host.timers.heartbeat_seconds)
             self.state.scheduler.tick(self._host.clock.now())
-            self.state.changed()
+            self.state.reschedule()
 
     def _start(self, lifecycle: JobLifecycle, *, resumed: bool) -> None:
         """Run a job in the background, and list it among the ended ones afterwards."""
@@ -128,7 +128,7 @@ class JobMaster:
             ended = await lifecycle.run(resumed=resumed)
             self._ended[job] = replace(ended.status, attempts=[])
             del self._running[job]
-            self.state.changed()
+            self.state.reschedule()
             await self._forget_old_jobs()
             del self._tasks[job]
 
@@ -158,7 +158,7 @@ class JobMaster:
                     )
             upload = self.state.client.upload()
             await upload.begin(submission.output)
-            await upload.stop_renewing()
+            await upload.stop_renewing()  # The job's lifecycle renews it from here on.
             self._last_number += 1
             job, now = new_job_id(self._last_number, self._host.rng), self._host.clock.wall()
             submission = replace(submission, spec=replace(submission.spec, user=caller.user))
@@ -189,7 +189,7 @@ class JobMaster:
     async def _kill(self, request: messages.KillJob, caller: Principal) -> None:
         if lifecycle := self._running.get(self._job_id_for(request.job)):
             lifecycle.killed = True
-            self.state.changed()
+            self.state.reschedule()
 
     async def _read_logs(
         self, request: messages.ReadJobLogs, caller: Principal

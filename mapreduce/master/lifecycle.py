@@ -30,8 +30,8 @@ from mapreduce.master.journal import (
 )
 from mapreduce.master.state import JobMasterState
 from mapreduce.plan import splits
-from mapreduce.plan.jobs import JobRun
-from mapreduce.plan.steps import StepRun
+from mapreduce.plan.jobs import JobInProgress
+from mapreduce.plan.steps import StepInProgress
 from mapreduce.plan.tasks import Attempt, TaskEvent, TaskState
 from mapreduce.protocol.messages import AttemptLog
 from mapreduce.protocol.spec import AttemptOutcome, JobState, JobStatus
@@ -80,7 +80,7 @@ class JobLifecycle:
             state = "succeeded"
         except _Killed:
             state = "killed"
-        except OSError as failure:
+        except OSError as failure:  # `JobFailed` is one, as are all of Cairn's errors.
             error = str(failure)
         except Exception as bug:  # A crash would bring the same job back, and the bug with it.
             logging.getLogger("cairn").exception("%s failed", self.id)
@@ -103,7 +103,7 @@ class JobLifecycle:
             self._journal.add(StepPlanned(files, split_bytes))
             await self._run_step(step)
 
-    async def _run_step(self, step: StepRun) -> None:
+    async def _run_step(self, step: StepInProgress) -> None:
         """Give a step's tasks to the scheduler, and wait until they are done or one has failed."""
         master = self._master
         if self._restarts:
@@ -116,11 +116,11 @@ class JobLifecycle:
             "step started", task=self.id, maps=len(step.maps.tasks), reducers=step.reducers
         )
         try:
-            master.changed()
+            master.reschedule()
             await self._wait_for_workers(lambda: step.finished or step.error)
         finally:
             master.scheduler.remove(step, master.host.clock.now())
-            master.changed()
+            master.reschedule()
         if step.error:
             raise JobFailed(step.error)
         master.host.events.emit("step finished", task=self.id)
@@ -181,7 +181,7 @@ class JobLifecycle:
                 with contextlib.suppress(OSError):
                     await self._journal.clear()
         self.stopping = True
-        master.changed()
+        master.reschedule()
         # Clean up before the failure is reported, so that nobody finds anything left behind.
         if state != "succeeded":
             await self._upload.abort()
@@ -278,7 +278,9 @@ class JobLifecycle:
         """Set the job up with no work done, and with its attempts writing in this upload."""
         accepted = self._accepted
         self._upload = self._client.upload(upload_id)
-        self.job = JobRun(self.id, accepted.submission, accepted.submitted, self._upload.folder)
+        self.job = JobInProgress(
+            self.id, accepted.submission, accepted.submitted, self._upload.folder
+        )
         self._committer = OutputCommitter(
             self._master, self.job, self._upload, self._journal, self._retrying
         )

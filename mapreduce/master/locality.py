@@ -7,7 +7,7 @@ its rack, and after another moment any map. This is delay scheduling (Zaharia et
 
 from collections.abc import Callable, Collection
 
-from mapreduce.plan.tasks import PhaseRun, TaskQueue, TaskRun
+from mapreduce.plan.tasks import PhaseInProgress, TaskInProgress, TaskQueue
 from mapreduce.protocol.messages import WorkerInfo
 
 NODE_WAIT_SECONDS = 1.0
@@ -15,15 +15,20 @@ RACK_WAIT_SECONDS = 2.0
 
 # Chooses the task for a worker's free slot, or leaves the slot free. It is also given all the job's
 # workers, and how long the job has waited for a local slot. `choose_task` is the default.
-LocalityPolicy = Callable[[PhaseRun, WorkerInfo, Collection[WorkerInfo], float], TaskRun | None]
+LocalityPolicy = Callable[
+    [PhaseInProgress, WorkerInfo, Collection[WorkerInfo], float], TaskInProgress | None
+]
 
 
 def choose_task(
-    phase: PhaseRun, worker: WorkerInfo, workers: Collection[WorkerInfo], waited_seconds: float
-) -> TaskRun | None:
+    phase: PhaseInProgress,
+    worker: WorkerInfo,
+    workers: Collection[WorkerInfo],
+    waited_seconds: float,
+) -> TaskInProgress | None:
     """The idle task that this worker should run now, if any."""
 
-    def first(queue: TaskQueue) -> TaskRun | None:
+    def first(queue: TaskQueue) -> TaskInProgress | None:
         return next((task for task in queue.values() if may_run(task, worker, workers)), None)
 
     if on_node := first(phase.idle_by_node[worker.chunkserver]):
@@ -37,25 +42,25 @@ def choose_task(
 
 
 def any_task(
-    phase: PhaseRun, worker: WorkerInfo, workers: Collection[WorkerInfo]
-) -> TaskRun | None:
+    phase: PhaseInProgress, worker: WorkerInfo, workers: Collection[WorkerInfo]
+) -> TaskInProgress | None:
     """The first idle task that this worker may run, for a job that has locality turned off."""
     return next((task for task in phase.idle.values() if may_run(task, worker, workers)), None)
 
 
-def may_run(task: TaskRun, worker: WorkerInfo, workers: Collection[WorkerInfo]) -> bool:
+def may_run(task: TaskInProgress, worker: WorkerInfo, workers: Collection[WorkerInfo]) -> bool:
     """Whether the worker may try this task: not if it failed there, unless it failed everywhere."""
     return worker.peer.id not in task.failed_on or all(w.peer.id in task.failed_on for w in workers)
 
 
-def locality_of(task: TaskRun, worker: WorkerInfo) -> str:
+def locality_of(task: TaskInProgress, worker: WorkerInfo) -> str:
     """How near the worker is to the task's input: node_local, rack_local or remote."""
     if worker.chunkserver in task.split.nodes or not task.split.size:
         return "node_local"
     return "rack_local" if worker.peer.rack in task.split.racks else "remote"
 
 
-def _worth_waiting(task: TaskRun, workers: Collection[WorkerInfo]) -> bool:
+def _worth_waiting(task: TaskInProgress, workers: Collection[WorkerInfo]) -> bool:
     """Whether some worker that may run the task is on the node that holds its input."""
     return any(
         w.chunkserver in task.split.nodes and w.peer.id not in task.failed_on for w in workers

@@ -14,8 +14,8 @@ from dataclasses import dataclass, field
 from dfs.protocol.events import EventLog
 from mapreduce.master import locality
 from mapreduce.master.speculation import stragglers
-from mapreduce.plan.steps import StepRun
-from mapreduce.plan.tasks import Attempt, TaskRun
+from mapreduce.plan.steps import StepInProgress
+from mapreduce.plan.tasks import Attempt, TaskInProgress
 from mapreduce.protocol.messages import WorkerInfo
 from mapreduce.protocol.spec import AttemptOutcome, AttemptProgress
 
@@ -30,9 +30,9 @@ class WorkerRecord:
     info: WorkerInfo
     heard_at: float
     last_start_number: int = 0  # Orders the workers by when each last started an attempt.
-    assigned: dict[str, tuple[StepRun, Attempt]] = field(default_factory=dict)
+    assigned: dict[str, tuple[StepInProgress, Attempt]] = field(default_factory=dict)
 
-    def running(self) -> dict[str, tuple[StepRun, Attempt]]:
+    def running(self) -> dict[str, tuple[StepInProgress, Attempt]]:
         """The attempts that the worker should be running, by id. This forgets those that ended."""
         self.assigned = {
             name: held for name, held in self.assigned.items() if held[1].state == "running"
@@ -40,10 +40,12 @@ class WorkerRecord:
         return self.assigned
 
 
-EligibleWorkers = dict[StepRun, dict[str, WorkerInfo]]  # For each step, by the worker's id.
+EligibleWorkers = dict[StepInProgress, dict[str, WorkerInfo]]  # For each step, by the worker's id.
 
 
-def _eligible_workers(step: StepRun, responsive: list[WorkerRecord]) -> dict[str, WorkerInfo]:
+def _eligible_workers(
+    step: StepInProgress, responsive: list[WorkerRecord]
+) -> dict[str, WorkerInfo]:
     """The workers that a step may use: all but those that keep failing its tasks, if any remain."""
     everyone = {worker.info.peer.id: worker.info for worker in responsive}
     return {name: info for name, info in everyone.items() if not step.avoids(name)} or everyone
@@ -59,7 +61,9 @@ class Scheduler:
         locality_policy: locality.LocalityPolicy = locality.choose_task,
     ) -> None:
         self.workers: dict[str, WorkerRecord] = {}
-        self.steps: dict[str, StepRun] = {}  # The current step of each job, oldest job first.
+        self.steps: dict[
+            str, StepInProgress
+        ] = {}  # The current step of each job, oldest job first.
         # Attempts would fail without a namenode, so meanwhile none is started or timed out.
         self.namenode_is_down = False
         self._events = events
@@ -74,10 +78,10 @@ class Scheduler:
         """How many tasks can run at once: the cores of all the workers' machines."""
         return sum({w.info.machine: w.info.cores for w in self.workers.values()}.values())
 
-    def add(self, step: StepRun) -> None:
+    def add(self, step: StepInProgress) -> None:
         self.steps[step.job] = step
 
-    def remove(self, step: StepRun, now: float) -> None:
+    def remove(self, step: StepInProgress, now: float) -> None:
         """Stop scheduling a step, and stop any of its attempts that still run."""
         del self.steps[step.job]
         self._waiting_since.pop(step.job, None)
@@ -188,7 +192,7 @@ class Scheduler:
 
     def _steps_in_fair_order(
         self, worker: WorkerRecord, eligible: EligibleWorkers, *, for_speculation: bool = False
-    ) -> list[StepRun]:
+    ) -> list[StepInProgress]:
         """The steps that may start a task on this worker, the one running the fewest tasks first.
 
         Workers on one machine share its memory, and a slot for each core. One more slot is kept for
@@ -206,8 +210,11 @@ class Scheduler:
             for step in self.steps.values()
             if not (step.error or step.finished) and step.spec.settings.memory_bytes <= free_bytes
         }
+        # A speculative attempt, or a step with nothing running, may take one slot over the limit.
         fitting = [
-            step for step, n in running_tasks.items() if free_slots + (for_speculation or not n) > 0
+            step
+            for step, running in running_tasks.items()
+            if free_slots > 0 or (free_slots == 0 and (for_speculation or not running))
         ]
         return sorted(
             (s for s in fitting if info.peer.id in eligible[s]), key=running_tasks.__getitem__
@@ -245,7 +252,9 @@ class Scheduler:
                     return True
         return False
 
-    def _start(self, step: StepRun, task: TaskRun, worker: WorkerRecord, now: float) -> Attempt:
+    def _start(
+        self, step: StepInProgress, task: TaskInProgress, worker: WorkerRecord, now: float
+    ) -> Attempt:
         place = locality.locality_of(task, worker.info) if task.phase is step.maps else ""
         attempt = step.start(task, worker.info.peer, now, place)
         worker.assigned[attempt.id] = step, attempt
@@ -264,7 +273,7 @@ class Scheduler:
                 if attempt.worker.id == name:
                     self._lose_attempt(step, attempt, why, now)
 
-    def _lose_attempt(self, step: StepRun, attempt: Attempt, why: str, now: float) -> None:
+    def _lose_attempt(self, step: StepInProgress, attempt: Attempt, why: str, now: float) -> None:
         was = attempt.state
         step.lose(attempt, why, now)
         if attempt.state != was:

@@ -9,7 +9,7 @@ finished, allowing for its size, and that a fresh attempt could still overtake.
 from itertools import islice
 from statistics import median
 
-from mapreduce.plan.tasks import Attempt, PhaseRun, TaskRun
+from mapreduce.plan.tasks import Attempt, PhaseInProgress, TaskInProgress
 
 MIN_RUNNING_SECONDS = 1.0
 LATE_FACTOR = 1.5  # An attempt is late once it has run this many times the usual duration.
@@ -18,7 +18,7 @@ COMPARED_TASKS = 25
 MAX_SPECULATIVE_ATTEMPTS = 2
 
 
-def stragglers(phase: PhaseRun, now: float) -> list[TaskRun]:
+def stragglers(phase: PhaseInProgress, now: float) -> list[TaskInProgress]:
     """The tasks that deserve a speculative attempt, longest running first."""
     finished = [
         (winner.ended - winner.started, task.split.size)

@@ -30,7 +30,7 @@ class JobMasterState:
         self.jobs_by_worker: dict[str, list[str]] = {}  # The jobs whose files each worker holds.
         self._change = asyncio.Event()
 
-    def changed(self) -> None:
+    def reschedule(self) -> None:
         """Call this after any change: it fills free slots, and wakes those who wait in `until`."""
         self.scheduler.assign(self.host.clock.now())
         self._change.set()

@@ -11,8 +11,8 @@ from dfs.protocol.errors import DfsError
 from dfs.protocol.tasks import map_concurrently, result_or_error
 from mapreduce.errors import JobFailed
 from mapreduce.plan import splits
-from mapreduce.plan.steps import StepRun
-from mapreduce.plan.tasks import PhaseRun
+from mapreduce.plan.steps import StepInProgress
+from mapreduce.plan.tasks import PhaseInProgress
 from mapreduce.protocol.left_out import LeftOutReport
 from mapreduce.protocol.spec import (
     AttemptStatus,
@@ -29,7 +29,7 @@ MAX_LISTED_ATTEMPTS = 20_000
 CHECKS_IN_FLIGHT = 16
 
 
-class JobRun:
+class JobInProgress:
     """A job's steps, planned one at a time because each reads what the one before wrote."""
 
     def __init__(self, id: str, submission: Submission, submitted: float, folder: str) -> None:
@@ -38,7 +38,7 @@ class JobRun:
         self.spec = submission.spec
         self.submitted = submitted
         self.folder = folder  # Attempts write here, unseen until the job commits.
-        self.steps: list[StepRun] = []
+        self.steps: list[StepInProgress] = []
 
     async def next_inputs(self, client: Client) -> list[InputFile]:
         """The files that the next step reads, with their present sizes and chunk locations."""
@@ -74,13 +74,13 @@ class JobRun:
         )
         return splits.kept_whole(files, whole)
 
-    def begin_step(self, files: list[InputFile], split_bytes: int) -> StepRun:
+    def begin_step(self, files: list[InputFile], split_bytes: int) -> StepInProgress:
         """Plan the next step's tasks. A split size in the job's settings overrides this one."""
         index = len(self.steps)
         collected = index + 1 == len(self.spec.steps) and self.submission.output is None
         split_bytes = self.spec.settings.split_bytes or split_bytes
         folder = None if collected else self.folder
-        step = StepRun(self.id, self.spec, index, files, split_bytes, folder)
+        step = StepInProgress(self.id, self.spec, index, files, split_bytes, folder)
         if self.steps:
             step.failures_in_a_row = self.steps[-1].failures_in_a_row
         self.steps.append(step)
@@ -142,7 +142,7 @@ class JobRun:
                 )
 
 
-def _phase(step: StepRun, phase: PhaseRun) -> PhaseStatus:
+def _phase(step: StepInProgress, phase: PhaseInProgress) -> PhaseStatus:
     done = len(phase.tasks) if step.finished else len(phase.done)
     running = [] if step.finished else list(phase.running.values())
     partly = sum(max(a.progress.fraction for a in task.running()) for task in running)

@@ -1,9 +1,9 @@
 """Cutting input into splits, one for each map task (MapReduce 3.1).
 
 Splits are cut by arithmetic alone, without reading the input, so a cut may fall inside a line.
-`task/inputs/lines.py` sees to it that each line still belongs to just one split. A split of plain
-text never spans two chunks, so some chunkserver holds all of it. Splits keep the input's order, and
-that is why a key's values arrive in that order.
+`task/inputs/lines.py` sees to it that each line still belongs to just one split. A split that is
+cut from a large text file never spans two chunks, so some chunkserver holds all of it. Small files
+share a split. Splits keep the input's order, and that is why a key's values arrive in that order.
 """
 
 from bisect import bisect_left, bisect_right
@@ -170,7 +170,7 @@ def _with_locations(ranges: list[FileRange]) -> Split:
 
 
 def trimmed(file_range: FileRange, overrun_bytes: int) -> FileRange:
-    """The range with only the chunk locations that its task can need, to keep messages small."""
+    """The range, with only as much of its file's details as a task needs. Messages stay small."""
     file = file_range.file
     if file.layout:
         chunks = _chunks_between(file, file_range.start, file_range.end + overrun_bytes)

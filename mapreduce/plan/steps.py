@@ -14,7 +14,7 @@ from dfs.protocol.requests import Peer
 from mapreduce.errors import InvalidJob, too_many_skipped
 from mapreduce.plan import splits
 from mapreduce.plan.splits import Split
-from mapreduce.plan.tasks import Attempt, PhaseRun, TaskEvent, TaskRun, TaskState
+from mapreduce.plan.tasks import Attempt, PhaseInProgress, TaskEvent, TaskInProgress, TaskState
 from mapreduce.protocol.left_out import SKIPPED, LeftOutReport
 from mapreduce.protocol.spec import (
     MAX_COLLECTED_BYTES,
@@ -34,7 +34,7 @@ MAX_FAILURES_IN_A_ROW = 3
 ATTEMPTS_PER_INCARNATION = 1000
 
 
-class StepRun:
+class StepInProgress:
     """One round of map and reduce in progress. Making it plans its tasks."""
 
     def __init__(
@@ -70,9 +70,9 @@ class StepRun:
         if step.sampled and self.reducers > 1:
             samples = [Split(splits.sample_ranges(files, self.reducers, step.splittable))]
         prefix = f"step{index + 1}-" if len(spec.steps) > 1 else ""
-        self.samples = PhaseRun("sample", prefix, samples)
-        self.maps = PhaseRun("map", prefix, map_splits)
-        self.reduces = PhaseRun("reduce", prefix, [Split([])] * self.reducers)
+        self.samples = PhaseInProgress("sample", prefix, samples)
+        self.maps = PhaseInProgress("map", prefix, map_splits)
+        self.reduces = PhaseInProgress("reduce", prefix, [Split([])] * self.reducers)
         self.phases = [self.samples, self.maps, self.reduces]
         self._last = self.reduces if self.reducers else self.maps
 
@@ -80,13 +80,13 @@ class StepRun:
     def finished(self) -> bool:
         return self._last.finished
 
-    def current_phase(self) -> PhaseRun:
+    def current_phase(self) -> PhaseInProgress:
         """The phase whose tasks may start now."""
         if not self.samples.finished:
             return self.samples
         return self.reduces if self.maps.finished else self.maps
 
-    def needs_output_of(self, phase: PhaseRun) -> bool:
+    def needs_output_of(self, phase: PhaseInProgress) -> bool:
         """Whether this phase's idle tasks are worth running.
 
         A map whose output was lost is not, unless some reducer has yet to fetch it.
@@ -103,7 +103,12 @@ class StepRun:
         ]
 
     def start(
-        self, task: TaskRun, worker: Peer, now: float, locality: str = "node_local", name: str = ""
+        self,
+        task: TaskInProgress,
+        worker: Peer,
+        now: float,
+        locality: str = "node_local",
+        name: str = "",
     ) -> Attempt:
         """Record the start of an attempt at this task. It is speculative if another is running."""
         number = self.incarnation * ATTEMPTS_PER_INCARNATION + len(task.attempts) + 1
@@ -120,7 +125,7 @@ class StepRun:
         """What the worker must be told to run this attempt."""
         return self.assignment_for(attempt.task, attempt.id)
 
-    def assignment_for(self, task: TaskRun, attempt: str) -> TaskAssignment:
+    def assignment_for(self, task: TaskInProgress, attempt: str) -> TaskAssignment:
         """The same, for an engine that starts and names its attempts itself."""
         overrun_bytes = self.spec.settings.max_record_bytes + (2 << 20)
         sampled = self.samples.tasks and task.phase is self.maps
@@ -174,7 +179,7 @@ class StepRun:
         results = [task.result for task in self.maps.tasks]
         return any(r.left_data_out for r in results) and not any(r.used_data for r in results)
 
-    def task(self, phase: Phase, index: int) -> TaskRun:
+    def task(self, phase: Phase, index: int) -> TaskInProgress:
         return next(one for one in self.phases if one.name == phase).tasks[index]
 
     def fail(self, attempt: Attempt, error: str, now: float, *, permanent: bool = False) -> None:

@@ -50,7 +50,7 @@ class Attempt:
     """One try at a task, on one worker."""
 
     id: str
-    task: "TaskRun"
+    task: "TaskInProgress"
     worker: Peer  # Its id is that of the worker, and its address that of the shuffle server.
     locality: str
     speculative: bool
@@ -71,11 +71,11 @@ class Attempt:
 
 
 @dataclass(eq=False)
-class TaskRun:
+class TaskInProgress:
     """One sample, map or reduce task, with all its attempts so far."""
 
     name: str
-    phase: "PhaseRun"
+    phase: "PhaseInProgress"
     index: int
     split: Split
     state: TaskState = TaskState.IDLE
@@ -97,15 +97,17 @@ class TaskRun:
         self.state = new_state
 
 
-TaskQueue = OrderedDict[int, TaskRun]
+TaskQueue = OrderedDict[int, TaskInProgress]
 
 
-class PhaseRun:
+class PhaseInProgress:
     """The tasks of one phase, indexed by state, node and rack so that none is ever searched for."""
 
     def __init__(self, name: Phase, prefix: str, splits: list[Split]) -> None:
         self.name = name
-        self.tasks = [TaskRun(f"{prefix}{name}-{n}", self, n, s) for n, s in enumerate(splits)]
+        self.tasks = [
+            TaskInProgress(f"{prefix}{name}-{n}", self, n, s) for n, s in enumerate(splits)
+        ]
         self.idle = TaskQueue()
         self.idle_by_node: defaultdict[str, TaskQueue] = defaultdict(TaskQueue)
         self.idle_by_rack: defaultdict[str, TaskQueue] = defaultdict(TaskQueue)
@@ -119,7 +121,7 @@ class PhaseRun:
     def finished(self) -> bool:
         return len(self.done) == len(self.tasks)
 
-    def refile(self, task: TaskRun, new_state: TaskState) -> None:
+    def refile(self, task: TaskInProgress, new_state: TaskState) -> None:
         """Move a task from the queues of its present state to those of the new one."""
         for queue in self._queues(task, task.state):
             del queue[task.index]
@@ -128,7 +130,7 @@ class PhaseRun:
             if new_state is TaskState.IDLE:  # A retry goes first, so that a doomed job fails early.
                 queue.move_to_end(task.index, last=False)
 
-    def _queues(self, task: TaskRun, state: TaskState) -> list[TaskQueue]:
+    def _queues(self, task: TaskInProgress, state: TaskState) -> list[TaskQueue]:
         if state is not TaskState.IDLE:
             return [self.running if state is TaskState.RUNNING else self.done]
         by_node = [self.idle_by_node[node] for node in task.split.nodes]

@@ -1,7 +1,8 @@
 """The shuffle over the network (MapReduce 3.1, step 5): reducers fetch map output from workers.
 
-Map output stays on the disk of the worker that made it. The job master tells each reducer where its
-segments lie. A reducer that cannot get one names the map attempt, and that map is run again.
+Map output stays on the disk of the worker that made it. The job master gives each reducer a
+`Segment` for each of its sorted runs, which says where that run lies. A reducer that cannot get one
+names the map attempt, and that map is run again.
 """
 
 import os

@@ -131,9 +131,8 @@ class Surveyor:
         while after < end and (rows := await self._store.read(after, MAX_BATCH)):
             after = rows[-1].position
             for line in (log_line(row) for row in rows if needle in row.body):
-                if (
-                    "files" in line.change
-                ):  # It lists every chunk of an upload, so only its kind is kept.
+                if "files" in line.change:
+                    # It lists every chunk of an upload, so only its kind is kept.
                     found.append(replace(line, change={"change": line.change["change"]}))
                 elif line.change.get("handle") == request.handle:
                     found.append(line)

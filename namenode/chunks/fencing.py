@@ -47,9 +47,9 @@ class Fencing:
     async def fence(self, chunk: Chunk, why: str, *, salvage: bool = False) -> list[Server]:
         """Close the chunk under a new version, and return the servers that have it.
 
-        If a server fails on the way, the fence of an open chunk starts again without it. That of a
-        closed chunk is given up and returns no servers, since it would only make a good replica
-        stale, perhaps the last undamaged one.
+        If a server fails on the way and the chunk is open, the fence starts again without it. If
+        the chunk is closed, it gives up and returns no servers: going on would make the failed
+        server's replica stale, and that could be the last undamaged one.
 
         The caller holds the chunk's lock. With `salvage`, any one replica is enough, although that
         may lose records.
@@ -58,7 +58,7 @@ class Fencing:
         context.safe_mode.require_block_reports()
         context.safe_mode.require_trusted_log()
         context.leases.revoke(chunk.handle)
-        holders, to_keep = await self._find_length_to_keep(chunk, salvage)
+        holders, acknowledged = await self._find_acknowledged_part(chunk, salvage)
         failed = {s: s.obstacle() for s in holders if not s.takes_writes}
         while True:
             holders = [server for server in holders if server not in failed]
@@ -70,9 +70,9 @@ class Fencing:
             version = context.servers.highest_version(chunk) + 1
             await context.log.commit(VersionReserved(chunk.handle, version), why=why)
             lengths, refusals = await self._raise_version(chunk, holders, version)
-            length = max([to_keep.length, *lengths.values()])
+            length = max([acknowledged.length, *lengths.values()])
             refusals = refusals or await self._catch_up_replicas(
-                version, to_keep, lengths, new_servers
+                version, acknowledged, lengths, new_servers
             )
             if not refusals:
                 await context.log.commit(ChunkClosed(chunk.handle, version, length))
@@ -81,7 +81,7 @@ class Fencing:
                 return []
             failed |= refusals
 
-    async def _find_length_to_keep(
+    async def _find_acknowledged_part(
         self, chunk: Chunk, salvage: bool
     ) -> tuple[list[Server], ChunkLocation]:
         """Return the holders that can take part, and the least that the chunk must keep.
@@ -95,7 +95,7 @@ class Fencing:
             self._context.state.chunk(chunk.handle)  # It raises if it has been collected meanwhile.
             if salvage:
                 reports.unanswered = {}
-            if (safe_length := reports.length_to_keep()) is None:
+            if (safe_length := reports.minimum_length()) is None:
                 raise reports.unknown_length_error(chunk)
             holders, length = list(reports.by_server), safe_length
             sources = [server for server in holders if reports.length(server) == length]
@@ -185,7 +185,7 @@ class Fencing:
     async def _catch_up_replicas(
         self,
         version: int,
-        to_keep: ChunkLocation,
+        acknowledged: ChunkLocation,
         lengths: dict[Server, int],
         new_servers: list[Server],
     ) -> Failures:
@@ -193,10 +193,10 @@ class Fencing:
 
         Return the servers to go on without.
         """
-        context, length = self._context, max([to_keep.length, *lengths.values()])
+        context, length = self._context, max([acknowledged.length, *lengths.values()])
         longest = [server for server in lengths if lengths[server] == length]
         behind = [server for server in lengths if server not in longest]
-        source = replace(to_keep, fallbacks=[server.peer for server in behind])
+        source = replace(acknowledged, fallbacks=[server.peer for server in behind])
         if longest:
             peers = [server.peer for server in longest]
             source = replace(source, version=version, length=length, replicas=peers)
@@ -209,8 +209,8 @@ class Fencing:
         errors = await gather_or_cancel(*map(result_or_error, map(copy, targets)))
         failed = {s: str(error) for s, error in zip(targets, errors, strict=True) if error}
         # If every copy from a single source failed, the source may be at fault. What it alone has
-        # beyond `to_keep` was never acknowledged, so the fence can go on without it.
-        others_suffice = any(lengths[server] >= to_keep.length for server in behind)
+        # beyond `acknowledged` was never acknowledged, so the fence can go on without it.
+        others_suffice = any(lengths[server] >= acknowledged.length for server in behind)
         if len(longest) == 1 and others_suffice and len(failed) == len(targets):
             return {longest[0]: f"{longest[0].id}'s last record could not be copied"}
         return failed
@@ -229,7 +229,7 @@ class Fencing:
         context = self._context
         if context.state.safe_mode_reason:  # No fence may run, so its newest replicas are asked.
             context.safe_mode.require_block_reports()
-            return (await self._find_length_to_keep(chunk, salvage=False))[1].length
+            return (await self._find_acknowledged_part(chunk, salvage=False))[1].length
         async with context.chunk_lock(chunk.handle):  # Wait for a grant that is under way.
             version = chunk.version
             lease = context.leases.current(chunk.handle, context.host.clock.now())

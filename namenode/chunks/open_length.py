@@ -28,12 +28,13 @@ class LengthReports:
     def length(self, server: Server) -> int:
         return self.by_server[server].state.length
 
-    def length_to_keep(self) -> int | None:
+    def minimum_length(self) -> int | None:
         """The shortest length that is sure to cover every acknowledged record, if one is known."""
         replies = list(self.by_server.values())
         # A server that has kept running knows the length.
         safe_lengths = [one.state.length for one in replies if not one.restarted]
-        # At most one disk is assumed to have lost records, so the second shortest has them all.
+        # At most one disk is assumed to have lost records. So of any two replicas, one has every
+        # acknowledged record, and the second shortest length is enough.
         safe_lengths += sorted(one.state.length for one in replies)[1:2]
         if replies and not self.unanswered:  # All have answered, so the longest is all there is.
             undamaged = [one for one in replies if not one.state.damaged]
@@ -42,7 +43,7 @@ class LengthReports:
 
     def length_for_readers(self) -> int | None:
         """A length to show readers that no later fence can take back, if one is known."""
-        if self.unanswered or (length := self.length_to_keep()) is None:
+        if self.unanswered or (length := self.minimum_length()) is None:
             return None
         holders = sum(self.length(server) >= length for server in self.by_server)
         return length if holders >= min(2, len(self.by_server)) else None
@@ -85,7 +86,7 @@ async def stop_appends_and_ask_lengths(
 def _absent_servers(context: NamenodeContext, chunk: Chunk) -> dict[str, str]:
     """The servers in the chunk's lease that cannot be asked now, each with the reason.
 
-    A log of format 1 does not name them, so then any absent server may be one.
+    A log from the first release does not name them, so then any absent server may be one.
     """
     in_lease = context.state.appended_on.get(chunk.handle)
     if not in_lease:

@@ -1,8 +1,8 @@
 """Chunk leases: which replica is the primary of which chunk, and until when (GFS 3.1).
 
-Leases are not logged, and safety does not rest on them or on any clock: that is the fence's job
-(`chunks/fencing.py`). A lease spares clients a call to the namenode for each mutation, and its term
-says when the namenode may stop waiting for a primary that it cannot reach.
+Leases are not logged. Where a lease must end early, a fence ends it, which needs no clock
+(`chunks/fencing.py`). A lease spares clients a call to the namenode for each mutation. Its term
+matters to safety only when no replica can be fenced: the namenode then waits until it has run out.
 """
 
 from dataclasses import dataclass

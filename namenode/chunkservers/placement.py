@@ -1,8 +1,9 @@
 """Replica placement: where new replicas go, and which one goes when there are too many (GFS 4.2).
 
-A chunk lies on two racks, so that it outlives either, and on no more, so that a write crosses
-between racks once. Within those rules the choice is the better of two servers picked at random.
-Always taking the best would send every new chunk to the same newly added, empty server.
+A chunk lies on two racks, so that it outlives either. It goes to a third only if those two have no
+further server, so that a write usually crosses between racks once. Within those rules the choice
+is the better of two servers picked at random. Always taking the best would send every new chunk to
+the same newly added, empty server.
 """
 
 from collections.abc import Sequence
@@ -48,7 +49,15 @@ class Placer:
     def place(
         self, size: int, replication: int, avoid: Sequence[str], preferred: Sequence[str] = ()
     ) -> list[Server]:
-        """Choose the servers for a new chunk of `size` bytes, with the primary first.
+        """Choose the servers for a new chunk of `size` bytes, with the primary first."""
+        candidates = self.require_candidates(size, replication, avoid)
+        chosen = self._policy(candidates, replication, self._rng, preferred=preferred)
+        for server in chosen:
+            server.assigned += 1
+        return chain(chosen)
+
+    def require_candidates(self, size: int, replication: int, avoid: Sequence[str]) -> list[Server]:
+        """The servers that could take a new chunk.
 
         It raises, and says why, if the chunk could not have two replicas on two racks where the
         cluster has those.
@@ -62,8 +71,8 @@ class Placer:
                 f"{'is' if len(usable) == 1 else 'are'} {len(usable)} ({causes}); "
                 "see `dfs cluster status`"
             )
-        roomy, usable = self._may_have_room(size), self.expected_to_take(size)
-        if not is_safe(roomy, replication, usable):
+        roomy, must_span = self._may_have_room(size), self.expected_to_take(size)
+        if not is_safe(roomy, replication, must_span):
             full = [server for server in self._servers.usable() if server not in roomy]
             count = "two servers" if needed > 1 else "any server"
             where = " on two racks" if len(roomy) >= needed else ""
@@ -73,13 +82,10 @@ class Placer:
                 lacking_bytes=size - max(s.usage.free_bytes - s.usage.debt_bytes for s in full),
             )
         candidates = self.with_room(size, avoid)
-        if not is_safe(candidates, replication, usable):
+        if not is_safe(candidates, replication, must_span):
             failing = ", ".join(s.id for s in roomy if s not in candidates)
             raise Unavailable(f"a safe write needs {failing}, which failed a moment ago")
-        chosen = self._policy(candidates, replication, self._rng, preferred=preferred)
-        for server in chosen:
-            server.assigned += 1
-        return chain(chosen)
+        return candidates
 
     def _require_first_heartbeats(self) -> None:
         """After a start, placement needs each server's free space, but not its block report."""
@@ -102,7 +108,7 @@ class Placer:
     def expected_to_take(self, size: int) -> list[Server]:
         """The servers whose racks a write has to span.
 
-        One full server is a sick node, and work goes round it even if it is alone in its rack.
+        If just one server is full, it is left out, so that one bad disk cannot stop all writes.
         When more are full the cluster is short of space, which is no reason to be less safe.
         """
         usable, roomy = self._servers.usable(), self._may_have_room(size)

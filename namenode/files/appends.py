@@ -64,7 +64,9 @@ class Appends:
         if not self._tree.find(request.path):
             settings = self._context.state.settings
             _require_record_fits(request, settings.chunk_size)
-            self._context.placer.place(request.record_bytes, settings.replication, request.avoid)
+            self._context.placer.require_candidates(
+                request.record_bytes, settings.replication, request.avoid
+            )
         file = self._tree.file(request.path)
         _require_record_fits(request, file.chunk_size)
         return file
@@ -73,7 +75,7 @@ class Appends:
         """The last chunk's lease, if it is running and all its servers can take the record."""
         context, chunk = self._context, file.chunks[-1]
         lease = context.leases.current(chunk.handle, context.host.clock.now())
-        if not (lease and chunk.open) or chunk.handle == request.full:
+        if not (lease and chunk.open) or chunk.handle == request.full_handle:
             return None
         servers = [context.servers.by_id[peer.id] for peer in lease.replicas]
         unchanged = [server.peer for server in servers] == lease.replicas
@@ -101,11 +103,11 @@ class Appends:
         roomy = context.placer.with_room(request.record_bytes, request.avoid)
         current_count = sum(s.is_current(chunk) for s in context.servers.holders(chunk.handle))
         return (
-            chunk.handle != request.full
+            chunk.handle != request.full_handle
             and chunk.length + request.record_bytes <= file.chunk_size
             and len(chunk.files) == 1  # No snapshot shares it.
-            # A chunk of an earlier epoch may have been appended to in a part of the log that a
-            # rollback has lost. Reopening it could give two replicas different records.
+            # It was made since this namenode became active. If the log has been restored from an
+            # old backup, an older chunk may have records that the log knows nothing of.
             and epoch_of(chunk.handle) == context.state.epoch.id
             and all(server in roomy and server.is_good(chunk) for server in servers)
             and len(servers) >= min(file.replication, len(roomy))
@@ -156,7 +158,7 @@ class Appends:
     async def seal(self, request: SealChunk, caller: Principal) -> ChunkLocation:
         """Fence a chunk after a failed append, so the client can tell if its record is in."""
         chunk = self._context.state.chunk(request.handle)
-        await self._fencing.close(chunk, request.version, "an append to it failed or did not fit")
+        await self._fencing.close(chunk, request.version, "an append to it failed")
         return locate(chunk, self._context.servers)
 
     async def salvage(self, request: SalvageChunk, caller: Principal) -> None:

@@ -91,9 +91,8 @@ class Confirmation:
 
     async def _make_safe(self, chunk: Chunk) -> None:
         """Copy a chunk until it is safe, or raise if no replica of it can be found."""
-        async with self._context.chunk_lock(
-            chunk.handle
-        ):  # Now no replica moves between two answers.
+        # The lock keeps re-replication from moving a replica while the servers are being asked.
+        async with self._context.chunk_lock(chunk.handle):
             if chunk.files and not self._holders(chunk):
                 answered = await self._ask_everyone([chunk])
                 if chunk.files and not self._holders(chunk):

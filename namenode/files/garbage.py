@@ -109,10 +109,8 @@ class Garbage:
         # Each purge also shifts the list of all hidden entries, which can be very long.
         until = state.steps + PURGE_STEPS // (1 + len(state.hidden) // HIDDEN_ENTRIES_PER_STEP)
         for hidden in due:
-            if (
-                state.hidden.get(hidden.id) is not hidden
-            ):  # It has been undeleted or purged meanwhile.
-                continue
+            if state.hidden.get(hidden.id) is not hidden:
+                continue  # It has been undeleted or purged meanwhile.
             why = f"{hidden.path} was {hidden.reason} at entry {hidden.position}, and {cause}"
             self._context.log.record(Purged(hidden.id, PURGE_STEPS), why=why)
             left = state.hidden.get(hidden.id)

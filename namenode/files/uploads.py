@@ -55,9 +55,9 @@ class Uploads:
 
     async def begin(self, request: BeginUpload, caller: Principal) -> None:
         """Make the upload's private folder, unless it is already clear that the put would fail."""
-        if request.vacant:
-            self._state.require_writable(request.vacant)
-            self._state.tree.vacancy(request.vacant)
+        if request.must_not_exist:
+            self._state.require_writable(request.must_not_exist)
+            self._state.tree.vacancy(request.must_not_exist)
         if request.expected_bytes:
             self._require_room(request.expected_bytes)
         self._log.record(changes.UploadBegun(request.upload_id, caller.user), request.request_id)
@@ -115,7 +115,10 @@ class Uploads:
             self._finishing.pop(request.upload_id, None)
 
     async def _publish(self, request: FinishUpload) -> None:
-        """Log the entry that moves the upload's files to their target."""
+        """Log the entry that moves the upload's files to their target.
+
+        Like every answer, the client's waits until that entry is durable: see `answering.py`.
+        """
         source = paths.join(self._state.upload(request.upload_id).path, request.name)
         check = MergeCheck(self._state, source, request.target, request.if_exists)
         appends_stopped: contextlib.AbstractAsyncContextManager[None] = contextlib.nullcontext()

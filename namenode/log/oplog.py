@@ -5,8 +5,8 @@ written together with all the others that arrive during one sync. Memory therefo
 disk, and no reply or order may leave the namenode without waiting for `durable`: until the database
 has the change, and then chunkservers too (`chunkservers/log_quorum.py`).
 
-That also waits for the role's lease to be renewed, if it has lapsed, so a deposed namenode says
-nothing at all.
+If this namenode's right to be the active one has lapsed (`role.py`), that also waits until it is
+renewed. So a namenode that has been replaced says nothing at all.
 
 If a write fails, memory holds changes that may be lost. The log then refuses everything, and the
 namenode steps down.

@@ -145,7 +145,7 @@ async def test_a_batch_that_fails_among_its_renames_leaves_nothing(sim, monkeypa
         rename(self, name, new_name)
 
     monkeypatch.setattr(SimDisk, "rename", failing)
-    async with client.upload().attempt() as upload:
+    async with client.upload().in_progress() as upload:
         with pytest.raises(NoSpace, match="cs1"):
             await write_small_chunks(upload, [b"x"] * 100, 1)
     await collect_now(sim, client)

@@ -90,7 +90,7 @@ async def test_a_put_whose_chunk_is_lost_fails_and_says_so(sim, paused, restart)
 
 async def test_a_chunk_that_was_never_written_is_not_published(sim):
     client = await up(sim)
-    async with client.upload().attempt() as upload:
+    async with client.upload().in_progress() as upload:
         (lease,) = await allocate_chunks(upload, [1], 3)
         claimed = WrittenChunk(lease.handle, 1, [peer.id for peer in lease.replicas])
         await upload.add([NewFile("file", 3, CHUNK, [claimed])])
@@ -166,7 +166,7 @@ async def test_only_what_is_published_has_to_be_whole(sim):
 
 async def test_a_loose_chunk_is_taken_up_once_and_at_its_own_length(sim):
     client = await up(sim)
-    async with client.upload().attempt() as upload:
+    async with client.upload().in_progress() as upload:
         await upload.add_loose_chunk(chunk := await write_chunk(upload, MemorySource(DATA), 3), 3)
         with pytest.raises(InvalidArgument):
             await upload.add([NewFile("a", 3, CHUNK, [WrittenChunk(chunk.handle, 1, [])])])
@@ -216,7 +216,7 @@ async def test_a_client_keeps_few_connections_however_many_servers_there_are(sim
         sim.chunkservers[name].store._host.events.listeners.append(
             lambda _: counts.append(len(streams))
         )
-    async with client.upload().attempt() as upload:
+    async with client.upload().in_progress() as upload:
         for _ in range(3):
             await write_small_chunks(upload, [b"x"] * 100, 1)
     assert 0 < max(counts) <= MAX_IDLE_CHANNELS + COMMITS_AT_ONCE + 1  # One is to the namenode.

@@ -161,7 +161,7 @@ async def test_an_upload_does_not_outlive_a_restore_in_doubt(sim):
     """The log may have lost some of its files, and the rest would then appear as if whole."""
     client = await up(sim)
     with pytest.raises(NotFound, match="the upload has ended"):
-        async with client.upload().attempt(None) as upload:
+        async with client.upload().in_progress(None) as upload:
             await upload.add([client.new_file("tree/a", None, None)])
             backup = await backup_of(sim, client)
             await upload.add([client.new_file("tree/b", None, None)])

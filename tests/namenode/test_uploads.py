@@ -43,7 +43,7 @@ async def test_a_put_carries_on_when_a_server_fails(sim, fault, delay):
 async def test_a_batch_of_small_chunks_carries_on_when_a_server_fails(sim, fault, delay):
     client = await up(sim)
     pieces = [DATA[start : start + 10] for start in range(0, 400, 10)]
-    async with client.upload().attempt() as upload:
+    async with client.upload().in_progress() as upload:
         sim.loop.call_later(delay, getattr(sim, fault), "cs1")
         chunks = await write_small_chunks(upload, pieces, 3)
         await upload.add([NewFile("file", 3, 1024, chunks)])
@@ -56,7 +56,7 @@ async def test_a_batch_of_small_chunks_carries_on_when_a_server_fails(sim, fault
 
 async def test_the_chain_names_the_server_that_failed_wherever_it_stands(sim):
     client = await up(sim, servers=6, chunk_size=BIG)
-    async with client.upload().attempt() as upload:
+    async with client.upload().in_progress() as upload:
         for place in range(3):
             (lease,) = await allocate_chunks(upload, [BIG], 3)
             sim.pause(victim := lease.replicas[place].id)
@@ -115,7 +115,7 @@ async def test_a_full_server_is_passed_over(sim):
 
 async def test_only_the_holder_of_a_running_lease_commits(sim):
     client = await up(sim)
-    async with client.upload().attempt() as upload:
+    async with client.upload().in_progress() as upload:
         (lease,) = await allocate_chunks(upload, [1], 3)
         commit = CommitSmall([SmallChunk(lease.handle, b"x", block_checksums(b"x"))])
         with pytest.raises(Refused, match="lease"):

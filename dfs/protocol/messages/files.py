@@ -217,7 +217,7 @@ class BeginUpload(Mutating[None], tag="BeginUpload"):
     """Begin a put: make the private folder in which its files gather."""
 
     upload_id: str
-    vacant: str | None = None  # Refuse now if this path is taken.
+    must_not_exist: str | None = None  # Refuse now if this path is taken.
     expected_bytes: int = 0  # Refuse now if so much, replicas included, cannot fit.
 
 
@@ -313,7 +313,7 @@ class GetAppendLease(Request[AppendTarget], tag="GetAppendLease"):
 
     path: str
     record_bytes: int
-    full: int | None  # A chunk that had no room for the record.
+    full_handle: int | None  # A chunk that had no room for the record.
     avoid: list[str]
 
 

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, Sequence
 
 from dfs.client.client import Client
-from dfs.client.reads import CHUNKS_IN_FLIGHT
+from dfs.client.connection import CHUNKS_IN_FLIGHT
 from dfs.client.writes import INLINE_BYTES
 from dfs.protocol import paths
 from dfs.protocol.messages.files import FileLayout, Status

@@ -13,9 +13,9 @@ from contextlib import AbstractAsyncContextManager
 from msgspec.structs import replace
 
 from dfs.client.client import Client, batches
+from dfs.client.connection import CHUNKS_IN_FLIGHT
 from dfs.client.errors import naming_path
 from dfs.client.file_writer import FileWriter
-from dfs.client.reads import CHUNKS_IN_FLIGHT
 from dfs.client.streamed_uploads import ChunkBuffer
 from dfs.client.uploads import Upload
 from dfs.client.writes import INLINE_BYTES, write_small_chunks
@@ -46,9 +46,9 @@ async def staging(
     client: Client, root: str, if_exists: IfExists, expected_bytes: int = 0
 ) -> AsyncIterator[StagedTree]:
     """Build a file or tree in an upload, and move it to `root` if the block ends normally."""
-    vacant = root if if_exists == "fail" else None
+    must_not_exist = root if if_exists == "fail" else None
     with naming_path(root):
-        async with client.upload().attempt(vacant, expected_bytes) as upload:
+        async with client.upload().in_progress(must_not_exist, expected_bytes) as upload:
             yield StagedTree(upload, root)
             await upload.finish(STAGED, root, if_exists)
 

@@ -17,9 +17,9 @@ from dfs.protocol.errors import DfsError, NotAFolder
 from dfs.protocol.requests import Peer
 from mapreduce.errors import JobFailed
 from mapreduce.job import Job
-from mapreduce.plan.jobs import JobRun
+from mapreduce.plan.jobs import JobInProgress
 from mapreduce.plan.splits import MAX_SPLIT_BYTES, kept_whole
-from mapreduce.plan.steps import StepRun
+from mapreduce.plan.steps import StepInProgress
 from mapreduce.protocol.spec import InputFile, JobStatus, PythonProgram, Submission
 from mapreduce.shipping.receiving import LoadedJob
 from mapreduce.submit.storage.listing import vacant
@@ -92,7 +92,7 @@ class LocalEngine:
                 staging = Path(stack.enter_context(tempfile.TemporaryDirectory("", "_cairn", near)))
             io = LocalIO(scratch, self.storage)
             side_files.unpack(submission.spec.files, scratch / "files", io, ScratchFolder(scratch))
-            run = JobRun("job-0", submission, time.time(), str(staging))
+            run = JobInProgress("job-0", submission, time.time(), str(staging))
             files = submission.inputs
             while len(run.steps) < len(submission.spec.steps):
                 split_bytes = min(sum(file.size for file in files) // SPLITS + 1, MAX_SPLIT_BYTES)
@@ -107,7 +107,7 @@ class LocalEngine:
             return run.status("succeeded", ended=time.time()), run.payloads()
 
 
-def _run_step(step: StepRun, job: type[Job] | None, io: LocalIO, scratch: Path) -> None:
+def _run_step(step: StepInProgress, job: type[Job] | None, io: LocalIO, scratch: Path) -> None:
     """Run the step's tasks one after another, with one attempt each."""
     while not step.finished:
         attempt = step.start(next(iter(step.current_phase().idle.values())), HERE, time.time())

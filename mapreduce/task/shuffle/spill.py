@@ -65,7 +65,8 @@ class MapBuffer(ABC):
 
     def _add_slice(self, first: tuple[Any, Any], others: Pairs) -> int:
         """Add one pair, and up to `SLICE_PAIRS` more while there is room. Returns how many."""
-        tally = repeat(True, SLICE_PAIRS)  # What is left of it tells how many pairs came.
+        # For speed, pairs are counted without a Python loop: each uses up one item of `tally`.
+        tally = repeat(True, SLICE_PAIRS)
         self._room_bytes = self._add([checked_pair(first)], self._room_bytes)
         if self._room_bytes >= 0:
             some = compress(islice(others, SLICE_PAIRS), tally)

@@ -8,7 +8,7 @@ from dfs.protocol.messages.files import FileLayout, Status
 from dfs.protocol.requests import Peer
 from mapreduce.master.scheduler import Scheduler
 from mapreduce.plan import splits
-from mapreduce.plan.steps import StepRun
+from mapreduce.plan.steps import StepInProgress
 from mapreduce.protocol.messages import WorkerInfo
 from mapreduce.protocol.spec import (
     AttemptOutcome,
@@ -62,7 +62,7 @@ class Bench:
         spec = JobSpec(
             "j", PythonProgram("", "", b""), [StepSpec("j", reducers)], [], JobSettings(**settings)
         )
-        self.scheduler.add(step := StepRun(job, spec, 0, [file], 64 * MIB, "/out"))
+        self.scheduler.add(step := StepInProgress(job, spec, 0, [file], 64 * MIB, "/out"))
         self.wait(0)
         return step
 

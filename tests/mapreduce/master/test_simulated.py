@@ -10,7 +10,7 @@ import pytest
 
 from mapreduce.master.journal import CommitStarted
 from mapreduce.master.lifecycle import JobLifecycle
-from mapreduce.plan.steps import StepRun
+from mapreduce.plan.steps import StepInProgress
 from simulator.trials.jobs import run_job_trial
 
 SEEDS = range(25)
@@ -51,8 +51,8 @@ def test_a_job_master_that_stays_away_never_publishes_twice(monkeypatch):
 
 
 def runs_in_reverse(monkeypatch):
-    right = StepRun._segments
-    monkeypatch.setattr(StepRun, "_segments", lambda *args: reversed(list(right(*args))))
+    right = StepInProgress._segments
+    monkeypatch.setattr(StepInProgress, "_segments", lambda *args: reversed(list(right(*args))))
 
 
 def publishing_is_forgotten(monkeypatch):

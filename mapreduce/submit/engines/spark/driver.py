@@ -22,9 +22,9 @@ from mapreduce.errors import JobFailed, output_exists
 from mapreduce.job import Job
 from mapreduce.master.commit import GATHERED, gather_output
 from mapreduce.plan import splits
-from mapreduce.plan.jobs import JobRun
-from mapreduce.plan.steps import StepRun
-from mapreduce.plan.tasks import PhaseRun
+from mapreduce.plan.jobs import JobInProgress
+from mapreduce.plan.steps import StepInProgress
+from mapreduce.plan.tasks import PhaseInProgress
 from mapreduce.protocol.spec import JobStatus, Submission, TaskAssignment
 from mapreduce.submit.engines.interface import Watcher
 from mapreduce.submit.engines.spark.executor import SparkOutcome, SparkTasks
@@ -51,7 +51,7 @@ class SparkEngine:
         fs, upload = self._fs, self._fs.client.upload()
         submission = self.storage.with_side_files_located(submission)
         spec = replace(submission.spec, user=fs.config.credentials.user)
-        run = JobRun(
+        run = JobInProgress(
             f"spark-{next(_numbers)}", replace(submission, spec=spec), time.time(), upload.folder
         )
         fs.run(upload.begin(submission.output))
@@ -68,7 +68,7 @@ class SparkEngine:
         self._watch(status)
         return status, [] if status.error else run.payloads()
 
-    def _commit(self, upload: Upload, run: JobRun, output: str) -> None:
+    def _commit(self, upload: Upload, run: JobInProgress, output: str) -> None:
         self._fs.run(gather_output(self._fs.client, upload, run))
         try:
             self._fs.run(upload.finish(GATHERED, output))
@@ -79,7 +79,9 @@ class SparkEngine:
 class _SparkJob:
     """Runs the steps of one job, with a Spark action for each phase."""
 
-    def __init__(self, fs: FileSystem, run: JobRun, spark: SparkContext, watch: Watcher) -> None:
+    def __init__(
+        self, fs: FileSystem, run: JobInProgress, spark: SparkContext, watch: Watcher
+    ) -> None:
         self._fs = fs
         self._run = run
         self._watch = watch
@@ -97,10 +99,10 @@ class _SparkJob:
         finally:
             self._tasks.spec.destroy()
 
-    def _run_step(self, step: StepRun) -> None:
+    def _run_step(self, step: StepInProgress) -> None:
         spark, tasks = self._spark, self._tasks
 
-        def spread(phase: PhaseRun) -> Any:
+        def spread(phase: PhaseInProgress) -> Any:
             return spark.parallelize(_assignments(step, phase), len(phase.tasks))
 
         if step.samples.tasks:
@@ -121,7 +123,7 @@ class _SparkJob:
         self._run_phase(step, step.reduces, lambda: spark.runJob(shuffled, reduce, list(reducers)))
 
     def _run_phase(
-        self, step: StepRun, phase: PhaseRun, action: Callable[[], list[SparkOutcome]]
+        self, step: StepInProgress, phase: PhaseInProgress, action: Callable[[], list[SparkOutcome]]
     ) -> None:
         """Wait for the action that runs a phase, and record each task's winner in the step."""
         run, began = self._run, time.monotonic()
@@ -149,7 +151,7 @@ class _SparkJob:
             raise JobFailed(step.error)
 
 
-def _assignments(step: StepRun, phase: PhaseRun) -> list[TaskAssignment]:
+def _assignments(step: StepInProgress, phase: PhaseInProgress) -> list[TaskAssignment]:
     """An assignment for each task. The executor adds the attempt's number and its segments."""
     return [
         replace(step.assignment_for(task, f"{step.job}.{task.name}"), segments=[])
