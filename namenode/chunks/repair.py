@@ -134,7 +134,8 @@ class Repair:
         context = self._context
         chunk = context.state.chunks.get(handle)
         if chunk and chunk.open and self._to_close.get(handle) == chunk.version:
-            return 1  # As urgent as a last replica, since only one may be whole.
+            # It is as urgent as a last replica, since only one may be whole.
+            return 1 if context.servers.live_current(chunk) else None
         self._to_close.pop(handle, None)
         if not chunk:
             return None

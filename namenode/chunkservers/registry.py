@@ -156,6 +156,10 @@ class ServerRegistry:
             if not server.reported and not server.draining and server.state in states
         ]
 
+    def owes_block_report(self) -> bool:
+        """Whether any server, live or not, has registered and not yet said what it holds."""
+        return any(server.session and not server.reported for server in self.by_id.values())
+
     def absent(self) -> list[str]:
         """The servers that could hold a replica, and are away or have sent no block report yet."""
         servers = self.by_id.values()

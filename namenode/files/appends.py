@@ -111,9 +111,10 @@ class Appends:
             and epoch_of(chunk.handle) == context.state.epoch.id
             and all(server in roomy and server.is_good(chunk) for server in servers)
             and len(servers) >= min(file.replication, len(roomy))
-            # A new version would make stale any replica that is out of reach or not yet reported.
+            # A new version would make stale any replica that is out of reach just now.
             and len(servers) == current_count
-            and not context.servers.awaited()
+            # Nor is a lone replica relied on while another may be on a server yet to report.
+            and (len(servers) > 1 or not context.servers.owes_block_report())
             and placement.is_safe(
                 servers, file.replication, context.placer.expected_to_take(request.record_bytes)
             )

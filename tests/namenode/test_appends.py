@@ -285,3 +285,52 @@ async def test_reopening_a_chunk_never_trades_a_good_replica_for_a_damaged_one(s
     await client.record_append("/log", b"two")
     sim.resume(good)
     assert await contents(client, "/log") == b"one two"
+
+
+async def die_before_reporting(sim, name):
+    server = sim.context.servers.by_id[name]
+    session = server.session
+    sim.kill(name)
+    sim.start(name)
+    while server.session == session:
+        await asyncio.sleep(0.00005)
+    sim.kill(name)
+    assert not server.reported
+
+
+async def test_nor_does_it_when_the_good_replica_has_yet_to_be_reported(sim):
+    client = await up(sim, replication=2)
+    await client.record_append("/log", b"one ")
+    await asyncio.sleep(3 * sim.timers.lease_seconds)
+    (chunk,) = (await client.locate("/log")).chunks
+    damaged, good = ids(chunk.replicas)
+    await die_before_reporting(sim, good)
+    await asyncio.sleep(sim.timers.suspect_after_seconds + 1)
+    sim.machines[damaged].platter.files[replica_file(chunk.handle)].data[0] ^= 1
+    await client.set_replication("/log", 1)
+    await client.record_append("/log", b"two")
+    sim.start(good)
+    await asyncio.sleep(30)
+    assert await contents(client, "/log") == b"one two"
+
+
+async def test_a_report_that_an_unrelated_server_owes_costs_no_new_chunk(sim):
+    client = await up(sim, replication=2)
+    await client.record_append("/log", b"one ")
+    await asyncio.sleep(3 * sim.timers.lease_seconds)
+    (chunk,) = (await client.locate("/log")).chunks
+    await die_before_reporting(sim, min(set(sim.servers()) - set(ids(chunk.replicas))))
+    await client.record_append("/log", b"two")
+    assert len((await client.locate("/log")).chunks) == 1
+
+
+async def test_an_open_chunk_that_is_lost_does_not_wait_for_repair_for_ever(sim):
+    client = await up(sim, replication=1)
+    empty = {name: sim.machines[name].platter.copy() for name in sim.servers()}
+    await client.record_append("/log", b"one ")
+    (holder,) = ids((await client.locate("/log")).chunks[0].replicas)
+    sim.kill(holder)
+    sim.machines[holder].platter = empty[holder]
+    sim.start(holder)
+    await asyncio.sleep(30)
+    assert (await client.admin.status()).repairs == 0
