@@ -11,15 +11,17 @@ import struct
 from crc32c import crc32c
 
 from dfs.protocol.errors import ProtocolError
+from dfs.protocol.records import record_header
 from dfs.protocol.requests import PROTOCOL_VERSION, version_mismatch
 
 MAGIC = b"CN"
-HEADER = struct.Struct(">2sHII")
+_PROTOCOL = MAGIC + PROTOCOL_VERSION.to_bytes(2)
+HEADER = struct.Struct(">2sHII")  # Those two, and then the header of a record (`records.py`).
 MAX_BODY_BYTES = 24 << 20  # The largest record is 16 MiB; bulk data travels outside frames.
 
 
 def frame(body: bytes) -> bytes:
-    return HEADER.pack(MAGIC, PROTOCOL_VERSION, len(body), crc32c(body)) + body
+    return _PROTOCOL + record_header(body) + body
 
 
 def parse_header(header: bytes, max_body_bytes: int = MAX_BODY_BYTES) -> tuple[int, int]:

@@ -15,6 +15,7 @@ from tests.simulator.scenario import (
     another_client,
     collect_now,
     contents,
+    describe,
     events,
     healthy,
     ids,
@@ -292,8 +293,11 @@ async def die_before_reporting(sim, name):
     session = server.session
     sim.kill(name)
     sim.start(name)
-    while server.session == session:
-        await asyncio.sleep(0.00005)
+
+    async def has_registered():
+        return server.session != session
+
+    await sim.until(has_registered, "its registration", every=0.00005)
     sim.kill(name)
     assert not server.reported
 
@@ -333,4 +337,4 @@ async def test_an_open_chunk_that_is_lost_does_not_wait_for_repair_for_ever(sim)
     sim.machines[holder].platter = empty[holder]
     sim.start(holder)
     await asyncio.sleep(30)
-    assert (await client.admin.status()).repairs == 0
+    assert (await describe(client)).repairs == 0
