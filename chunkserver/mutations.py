@@ -25,7 +25,7 @@ from dfs.protocol.messages.chunks import (
     JournalEntry,
     Record,
 )
-from dfs.protocol.ports import File, Host
+from dfs.protocol.ports import DiskFile, Host
 
 _PIECE_BYTES = 1 << 20
 
@@ -96,7 +96,7 @@ class Mutations:
                 await self._install(request, copy, length, sums)
 
 
-def _overlay(file: File, offset: int, pushed: PushedData, length: int) -> bytes:
+def _overlay(file: DiskFile, offset: int, pushed: PushedData, length: int) -> bytes:
     """Write the pushed bytes into the file at `offset`, and return the whole file's checksums."""
     for at in range(0, pushed.length, _PIECE_BYTES):
         piece = pushed.staged.file.read(at, _PIECE_BYTES)

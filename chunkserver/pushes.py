@@ -17,7 +17,7 @@ from chunkserver.store import ReplicaStore
 from dfs.protocol.channels import Channel, Channels
 from dfs.protocol.errors import InvalidArgument, Refused
 from dfs.protocol.messages.chunks import MAX_CHUNK_BYTES, Push, ServerFault
-from dfs.protocol.ports import File, Host
+from dfs.protocol.ports import DiskFile, Host
 from dfs.protocol.push import WriteFailed, pushing
 
 
@@ -65,7 +65,7 @@ class Pushes:
         self._host.events.emit("push received", chunk=push.handle, bytes=push.length)
         return None
 
-    async def _store_and_forward(self, push: Push, channel: Channel, file: File) -> None:
+    async def _store_and_forward(self, push: Push, channel: Channel, file: DiskFile) -> None:
         """Write the bytes into the file, and pipeline them to the next server as they arrive."""
         async with contextlib.AsyncExitStack() as stack:
             forward = None

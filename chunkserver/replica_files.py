@@ -20,7 +20,7 @@ from dfs.protocol import checksums, journal
 from dfs.protocol.errors import Damaged, DfsError, disk_trouble_kind
 from dfs.protocol.events import handle_name
 from dfs.protocol.messages.chunks import REPLICA_FOLDER, JournalEntry, replica_file
-from dfs.protocol.ports import Disk, File
+from dfs.protocol.ports import Disk, DiskFile
 from dfs.protocol.requests import encode
 
 _PIECE_BYTES = 1 << 20
@@ -164,7 +164,7 @@ def load(disk: Disk, handle: int) -> tuple[Replica, list[tuple[str, int]]]:
     return replica, records
 
 
-def open_existing(disk: Disk, name: str, *, writable: bool = False) -> File:
+def open_existing(disk: Disk, name: str, *, writable: bool = False) -> DiskFile:
     """Open a file that ought to be there. If it is not, its replica is damaged."""
     try:
         return disk.open(name, writable=writable)
@@ -223,6 +223,6 @@ def sha256(disk: Disk, handle: int, length: int) -> str:
     return hasher.hexdigest()
 
 
-def _pieces(file: File, length: int) -> Iterator[bytes]:
+def _pieces(file: DiskFile, length: int) -> Iterator[bytes]:
     for offset in range(0, length, _PIECE_BYTES):
         yield file.read(offset, min(_PIECE_BYTES, length - offset))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from chunkserver.disk_health import DiskHealth
 from chunkserver.space import DiskSpace
-from dfs.protocol.ports import Disk, File, Host
+from dfs.protocol.ports import Disk, DiskFile, Host
 
 STAGING_FOLDER = "incoming"
 _STAGED_NAME = re.compile(r"([0-9a-f]{24})(-\d+)?(\.journal)?")  # Other files are left alone.
@@ -25,7 +25,7 @@ class StagedFile(NamedTuple):
     """
 
     name: str
-    file: File
+    file: DiskFile
 
 
 class StagingArea:

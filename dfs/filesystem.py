@@ -56,13 +56,17 @@ class FileSystem(BlockingClient):
         target: PathLike,
         *,
         overwrite: bool = False,
+        nest: bool = False,
         progress: Progress | None = None,
     ) -> Copied:
-        """Copy files, folders or globs. Any of them, and the target, can be a URL of fsspec's."""
+        """Copy files, folders or globs. Any of them, and the target, can be a URL of fsspec's.
+
+        With `nest`, as in Hadoop, a folder that exists is copied into, whatever the store.
+        """
         from dfs.transfer import commands
 
         options = CopyOptions(overwrite, progress=progress)
-        return commands.copy(self, _names(sources), os.fspath(target), options)
+        return commands.copy(self, _names(sources), os.fspath(target), options, nest=nest)
 
 
 def _names(sources: PathLike | Sequence[PathLike]) -> list[str]:

@@ -18,7 +18,7 @@ from namenode.active import ActiveNamenode
 from namenode.context import NamenodeContext
 from namenode.namenode import Namenode
 from namenode.policies import DEFAULT_POLICIES, Policies
-from simulator.world.database import Database, SimLogStore
+from simulator.world.database import SimDatabase, SimLogStore
 from simulator.world.disk import Platter, SimDisk
 from simulator.world.loop import Process, VirtualLoop
 from simulator.world.network import Fabric, SimNetwork
@@ -64,7 +64,7 @@ class SimCluster:
         self.rng = Random(seed)
         self.timers = timers
         self.fabric = Fabric(self.loop, self.rng)
-        self.database = Database()
+        self.database = SimDatabase()
         self.machines: dict[str, Machine] = {}
         self.trace: list[Event] = []
         self.events = self._event_log("sim")

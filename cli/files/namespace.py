@@ -175,7 +175,7 @@ def rm(
                         failures.add(IsAFolder(f"{match.path}: is a folder; use rm -r"))
                     else:
                         to_delete[match.path] = None
-        errors = fs.run(fs.client.delete_all(list(to_delete), recursive=recursive))
+        errors = fs.delete_all(list(to_delete), recursive=recursive)
         for path, error in zip(to_delete, errors, strict=True):
             if not error:
                 print(f"Deleted {path}")

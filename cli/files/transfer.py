@@ -1,7 +1,6 @@
 """Moving bytes in and out: put, get, cp."""
 
 import contextlib
-import re
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -16,7 +15,6 @@ from cli.shared.local_files import (
     local_matches,
     open_input,
     open_output,
-    removing,
 )
 from cli.shared.options import Force, Json, chunk_size_option
 from cli.shared.output import byte_progress, note, print_json
@@ -64,8 +62,12 @@ def put(
 
     Missing parents are made. A DST that is a folder, or ends in /, means "into this folder".
     """
+    from dfs.transfer.moving import removing
+
     sources, target = _sources_and_target(names)
     local = local_matches(sources)
+    if move and (stream := next(filter(is_stream, local), None)):
+        raise InvalidArgument(f"{stream}: a stream cannot be removed; leave out --move")
     with (
         removing(local) if move else contextlib.nullcontext(),
         explained(explain, mermaid) as fs,
@@ -134,14 +136,7 @@ def cp(
     One folder then becomes DST, unless DST ends in /.
     """
     with connect() as fs, byte_progress("cp") as progress:
-        if nest:  # As in Hadoop, a folder that exists is copied into, whatever the store.
-            from dfs.transfer.commands import look_up
-
-            _, _, existing = look_up(fs, target)
-            if existing and existing.is_folder:
-                sources = [re.sub("(?<=[^/:])/+$", "", source) for source in sources]
-                target = paths.join(target, "")
-        copied = fs.copy(sources, target, overwrite=force, progress=progress)
+        copied = fs.copy(sources, target, overwrite=force, nest=nest, progress=progress)
     _report(copied, json)
 
 

@@ -17,10 +17,8 @@ from cli.shared.explain import Explain, Mermaid, explained
 from cli.shared.local_files import PIECE_BYTES, local_matches, open_input, open_output
 from cli.shared.options import GLIMPSE_BYTES, ByteCount, LineCount, Paths
 from cli.shared.output import note
-from dfs.protocol.errors import DfsError, InvalidArgument, NotFound
-from dfs.protocol.messages.chunks import max_record_bytes
+from dfs.protocol.errors import DfsError, NotFound
 from dfs.protocol.messages.files import FileLayout, Status
-from dfs.protocol.sizes import format_size
 
 if TYPE_CHECKING:
     from dfs.filesystem import FileSystem
@@ -42,22 +40,16 @@ def append(path: str, explain: Explain = False, mermaid: Mermaid = None) -> None
         # is slow to come, the file is made now, so that `tail -f` can start to follow it.
         if not select.select([sys.stdin], [], [], FOLLOW_SECONDS)[0]:
             fs.touch(name)
-        (status,) = fs.run(fs.client.stat_all([name], exact=False))
-        limit = max_record_bytes((status and status.chunk_size) or fs.client.settings.chunk_size)
-        pending, appended = bytearray(), 0
+        appended = 0
+
+        def count(lines: int) -> None:
+            nonlocal appended
+            appended = lines
+
         try:
-            while piece := os.read(sys.stdin.fileno(), PIECE_BYTES) or (pending and b"\n"):
-                pending += piece
-                # Lines that have already arrived travel together, which keeps each of them whole.
-                while cut := pending.rfind(b"\n", 0, limit) + 1:
-                    fs.record_append(path, pending[:cut])
-                    appended += pending.count(b"\n", 0, cut)
-                    del pending[:cut]
-                if len(pending) >= limit:
-                    raise InvalidArgument(
-                        f"{path}: line {appended + 1} is over {format_size(limit)}, the most that "
-                        "a record can hold; use appendToFile for data without lines"
-                    )
+            fs.append_lines(
+                name, iter(lambda: os.read(sys.stdin.fileno(), PIECE_BYTES), b""), count
+            )
         except DfsError:
             note(f"Lines appended before the error: {appended}")
             raise

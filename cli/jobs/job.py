@@ -72,7 +72,7 @@ def status(
         (
             attempt.id,
             attempt.worker,
-            attempt.state + " (backup)" * attempt.speculative,
+            attempt.state + " (speculative)" * attempt.speculative,
             f"{(attempt.ended or time.time()) - attempt.started:.1f}",
             format_size(attempt.peak_memory_bytes) if attempt.peak_memory_bytes else "-",
             attempt.note or attempt.locality.replace("_", " "),

@@ -15,7 +15,7 @@ from dfs.protocol.errors import AlreadyExists, NotFound
 from dfs.transfer.local_disk import naming_local
 
 if TYPE_CHECKING:
-    from course.labs.marking import Lab, Row
+    from course.labs.marking import Lab, ScoreRow
 
 commands = typer.Typer()
 lab = typer.Typer(no_args_is_help=True, help="Coding labs: your function, inside the simulator.")
@@ -82,7 +82,7 @@ def check(
     print(f"\nPassed, on seed {seed}.")
 
 
-def _report(rows: "list[Row]") -> bool:
+def _report(rows: "list[ScoreRow]") -> bool:
     """Print the scores and the first few mistakes, and return whether every goal was met."""
     lines = [
         (r.measure, f"{r.yours:g}", f"{r.ours:g}", f"{r.limit:g}", "ok" if r.met else "MISSED")

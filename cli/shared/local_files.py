@@ -1,17 +1,16 @@
-"""The local end of a command: globs, streams, and files that are written or removed."""
+"""The local end of a command: globs, streams, and files that are written."""
 
 import contextlib
 import glob
 import os
 import re
-import shutil
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
 from dfs.protocol import paths
-from dfs.protocol.errors import AlreadyExists, Conflict, InvalidArgument, IsAFolder, NotFound
+from dfs.protocol.errors import AlreadyExists, IsAFolder, NotFound
 from dfs.transfer.local_disk import naming_local
 
 PIECE_BYTES = 1 << 20  # How much of a file a command reads or writes at a time.
@@ -68,29 +67,3 @@ def whole_or_not_at_all(name: str, force: bool) -> Iterator[IO[bytes]]:
         raise AlreadyExists.unless_forced(path)
     with whole_file(LOCAL_DISK, path, overwrite=force) as output:
         yield output
-
-
-@contextlib.contextmanager
-def removing(sources: list[str]) -> Iterator[None]:
-    """Remove local files once they are stored, unless they have changed meanwhile."""
-    from dfs.transfer.real_local_disk import LOCAL_DISK
-    from dfs.transfer.stores.local import scan
-
-    def look() -> set[tuple[str, int, int]]:
-        found = (entry for source in sources for entry in scan(LOCAL_DISK, source))
-        return {(path, info.st_size, info.st_mtime_ns) for path, info in found}
-
-    for source in sources:
-        if is_stream(source):
-            raise InvalidArgument(f"{source}: a stream cannot be removed; leave out --move")
-        if os.path.basename(source.rstrip("/")) in ("", ".", ".."):  # noqa: PTH119
-            raise InvalidArgument(f"{source}: cannot be removed; name the folder, or what is in it")
-    before = look()
-    yield
-    if look() != before:
-        raise Conflict(f"{sources[0]}: changed while it was being stored, so nothing was removed")
-    for path in map(Path, sources):
-        if path.is_dir() and not path.is_symlink():
-            shutil.rmtree(path)
-        else:
-            path.unlink(missing_ok=True)  # It may have lain in an earlier source.

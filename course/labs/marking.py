@@ -43,7 +43,7 @@ class Lab(NamedTuple):
         return (resources.files("course.labs.starters") / self.file_name).read_text("utf-8")
 
 
-class Row(NamedTuple):
+class ScoreRow(NamedTuple):
     """How the student did at one goal, beside Cairn's own policy."""
 
     measure: str
@@ -57,7 +57,7 @@ class Row(NamedTuple):
         return self.yours <= self.limit
 
 
-def mark(lab: Lab, path: Path, seed: int) -> list[Row]:
+def mark(lab: Lab, path: Path, seed: int) -> list[ScoreRow]:
     """Score the student's file at each of the lab's goals. Raises `BadAnswer` if it cannot be
     scored."""
     with loaded(path.absolute(), lab.function) as student:
@@ -65,7 +65,9 @@ def mark(lab: Lab, path: Path, seed: int) -> list[Row]:
     if student.failure:
         raise BadAnswer(student.failure)
     return [
-        Row(goal.measure, yours.value, ours.value, round(goal.limit(ours.value), 1), yours.mistakes)
+        ScoreRow(
+            goal.measure, yours.value, ours.value, round(goal.limit(ours.value), 1), yours.mistakes
+        )
         for goal, yours, ours in zip(lab.goals, theirs, _run(lab, None, seed), strict=True)
     ]
 

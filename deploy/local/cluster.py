@@ -27,7 +27,6 @@ from dfs.protocol.errors import (
 )
 from dfs.protocol.messages.chunks import GetBytesServed
 from dfs.protocol.messages.cluster import ClusterStatus
-from dfs.protocol.tasks import result_or_error
 from dfs.runtime.disk import write_private_file
 
 
@@ -195,11 +194,13 @@ class LocalCluster:
         awake = filter(self._processes.is_awake, self._processes.running(self.config()))
         running = {name for name in awake if name.startswith("cs")}
         joined = [s for s in status.servers if s.peer.id in running and s.reported]
-        # A call shows that the block report came from this process, not from one just killed.
-        calls = (result_or_error(fs.client.call_server(s.peer, GetBytesServed())) for s in joined)
-        return len(joined) == len(running) and not any(
-            isinstance(fs.run(call), DfsError) for call in calls
-        )
+        try:
+            # An answer shows that the block report came from this process, not one just killed.
+            for server in joined:
+                fs.call_server(server.peer, GetBytesServed())
+        except DfsError:
+            return False
+        return len(joined) == len(running)
 
     def _configure(self) -> ClusterStatus:
         """Give the namenode the chunk size, replication and retention of the config."""

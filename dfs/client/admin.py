@@ -12,7 +12,7 @@ from dfs.protocol.errors import DfsError, Unavailable
 from dfs.protocol.messages import cluster
 from dfs.protocol.messages.chunks import ChunkLocation
 from dfs.protocol.messages.files import SalvageChunk
-from dfs.protocol.ports import File
+from dfs.protocol.ports import DiskFile
 from dfs.protocol.requests import Request
 
 T = TypeVar("T")
@@ -126,7 +126,7 @@ class Admin:
         """Write a checkpoint now, and return the log position that it covers."""
         return self._loop.run(backups.take_checkpoint(self._client))
 
-    def backup(self, file: File) -> int:
+    def backup(self, file: DiskFile) -> int:
         """Copy the operation log into an empty file, and return the position that it reaches."""
         return self._loop.run(backups.write_backup(self._client, file))
 

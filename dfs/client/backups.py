@@ -13,7 +13,7 @@ from dfs.protocol.messages.cluster import (
     TakeCheckpoint,
 )
 from dfs.protocol.messages.log_copies import LOG_PIECE_BYTES
-from dfs.protocol.ports import File
+from dfs.protocol.ports import DiskFile
 from dfs.protocol.requests import Request
 
 T = TypeVar("T")
@@ -21,7 +21,7 @@ T = TypeVar("T")
 SLOW_CALL_SECONDS = 600.0  # For a call that makes the namenode go through all its metadata.
 
 
-async def write_backup(client: Client, file: File) -> int:
+async def write_backup(client: Client, file: DiskFile) -> int:
     """Copy the operation log into a file, and return the log position that the backup reaches."""
     cursor, retries = None, client.retry_budget()
     while True:

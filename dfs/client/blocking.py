@@ -6,7 +6,7 @@ import io
 import os
 import posixpath
 import re
-from collections.abc import Callable, Coroutine, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from typing import IO, Any, Self, TypeVar, cast
 
 from dfs.client import fsck, globs
@@ -14,12 +14,14 @@ from dfs.client.admin import Admin
 from dfs.client.checksum import file_checksum
 from dfs.client.client import Client, checked_path
 from dfs.client.discovery import ClientConfig
+from dfs.client.line_records import line_records
 from dfs.client.listing import TreeTotal
 from dfs.client.loop_thread import LoopThread
 from dfs.client.streamed_uploads import StreamedUpload
 from dfs.client.streams import AppendStream, InputStream, OutputStream, TextOutputStream
 from dfs.protocol import paths
 from dfs.protocol.errors import (
+    DfsError,
     InvalidArgument,
     NoCluster,
     NotFound,
@@ -29,6 +31,7 @@ from dfs.protocol.errors import (
     Untrusted,
 )
 from dfs.protocol.events import Event
+from dfs.protocol.messages.chunks import max_record_bytes
 from dfs.protocol.messages.cluster import ClusterInfo
 from dfs.protocol.messages.files import FileLayout, Status
 from dfs.protocol.ports import Bytes
@@ -248,6 +251,13 @@ class BlockingClient:
         """Hide a file or folder. `undelete` brings it back until the retention is over."""
         self.run(self.client.delete(self.resolve(path), recursive=recursive))
 
+    def delete_all(
+        self, names: Sequence[PathLike], *, recursive: bool = False
+    ) -> list[DfsError | None]:
+        """Delete many paths in few calls, and return for each its error or None."""
+        resolved = [self.resolve(name) for name in names]
+        return self.run(self.client.delete_all(resolved, recursive=recursive))
+
     def undelete(self, path: PathLike, target: PathLike | None = None) -> None:
         place = None if target is None else self.resolve(target)
         self.run(self.client.undelete(self.resolve(path), place))
@@ -316,6 +326,22 @@ class BlockingClient:
     def record_append(self, path: PathLike, record: Bytes) -> int:
         """Append a record exactly once, making the file if need be, and return its offset."""
         return self.run(self.client.record_append(self.resolve(path), record))
+
+    def append_lines(
+        self,
+        path: PathLike,
+        pieces: Iterable[bytes],
+        progress: Callable[[int], None] = lambda lines: None,
+    ) -> None:
+        """Append a stream of text so that no line is split or mixed with another writer's.
+
+        After each record, `progress` is told how many lines have been appended so far.
+        """
+        name, status = self.resolve(path), self.find(path)
+        chunk_size = (status and status.chunk_size) or self.client.settings.chunk_size
+        for record, lines in line_records(name, pieces, max_record_bytes(chunk_size)):
+            self.record_append(name, record)
+            progress(lines)
 
     def write_at(self, path: PathLike, offset: int, data: Bytes) -> None:
         """Overwrite bytes, or go on past the end. Each chunk that it touches changes at once."""

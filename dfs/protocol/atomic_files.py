@@ -12,13 +12,13 @@ import posixpath
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
-from dfs.protocol.ports import Disk, File
+from dfs.protocol.ports import Disk, DiskFile
 
 
 @contextmanager
 def replacing_file(
     disk: Disk, name: str, *, draft: str | None = None, durable: bool = True
-) -> Iterator[File]:
+) -> Iterator[DiskFile]:
     """Give an empty file, which takes the place of `name` if the block ends without an error.
 
     It is called `draft` until then, or `name.new`. A file that need not survive a power cut can

@@ -22,7 +22,7 @@ from dfs.protocol.errors import (
 )
 from dfs.protocol.events import handle_name
 from dfs.protocol.messages.chunks import ChunkLocation, ReadChunk, ReportBadBlock, ServerFault
-from dfs.protocol.ports import File, Host, Stream
+from dfs.protocol.ports import DiskFile, Host, Stream
 from dfs.protocol.requests import Peer
 
 Span = tuple[int, int]  # The start and the end of a range of bytes.
@@ -54,7 +54,7 @@ class FileSink:
     Bytes are written before they are checked, so trust the file only once the fetch has returned.
     """
 
-    def __init__(self, file: File, chunk_offset: int = 0) -> None:
+    def __init__(self, file: DiskFile, chunk_offset: int = 0) -> None:
         self._file = file
         self._chunk_offset = chunk_offset
 

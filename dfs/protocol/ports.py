@@ -38,7 +38,7 @@ class Clock(Protocol):
         """Names this run of the machine. Two uptimes can be compared only under the same one."""
 
 
-class File(Protocol):
+class DiskFile(Protocol):
     """An open file. These calls block: make them inside `Disk.run`."""
 
     def read(self, offset: int, length: int) -> bytes:
@@ -65,8 +65,8 @@ class Disk(Protocol):
     async def run(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Do blocking work away from the event loop. Even if cancelled, wait for it to end."""
 
-    def open(self, name: str, *, writable: bool = False) -> File: ...
-    def create(self, name: str) -> File:
+    def open(self, name: str, *, writable: bool = False) -> DiskFile: ...
+    def create(self, name: str) -> DiskFile:
         """Open an empty file, in place of any of that name."""
 
     def rename(self, name: str, new_name: str) -> None: ...
@@ -97,11 +97,11 @@ class MessageStream(Protocol):
 class Stream(MessageStream, Protocol):
     """A connection that can also move bulk bytes to and from files."""
 
-    async def send_range(self, file: File, offset: int, length: int) -> None:
+    async def send_range(self, file: DiskFile, offset: int, length: int) -> None:
         """Send part of a file. Raises `Damaged` if the file is too short or cannot be read."""
 
     async def receive_range(
-        self, file: File, offset: int, length: int, forward: "Stream | None" = None
+        self, file: DiskFile, offset: int, length: int, forward: "Stream | None" = None
     ) -> bytes:
         """Receive into a file, passing bytes on as they come. Returns their block checksums.
 

@@ -16,7 +16,7 @@ from typing import TypeVar
 
 from dfs.protocol.checksums import block_checksums
 from dfs.protocol.errors import Damaged, Unreachable
-from dfs.protocol.ports import Bytes, File, Stream
+from dfs.protocol.ports import Bytes, DiskFile, Stream
 from dfs.protocol.timers import Timers
 from dfs.runtime.disk import RealFile
 from dfs.runtime.sockets import unreachable
@@ -85,11 +85,11 @@ class SocketStream:
         self._unread = bytes(buffer)
         return self._unread
 
-    async def send_range(self, file: File, offset: int, length: int) -> None:
+    async def send_range(self, file: DiskFile, offset: int, length: int) -> None:
         await self._bulk(lambda: self._send_file(file, offset, length))
 
     async def receive_range(
-        self, file: File, offset: int, length: int, forward: Stream | None = None
+        self, file: DiskFile, offset: int, length: int, forward: Stream | None = None
     ) -> bytes:
         assert forward is None or isinstance(forward, SocketStream)
 
@@ -150,11 +150,11 @@ class SocketStream:
         while data:
             data = data[self._when(select.POLLOUT, self._socket.send, data) :]
 
-    def _pass_on(self, piece: memoryview, file: File, offset: int) -> None:
+    def _pass_on(self, piece: memoryview, file: DiskFile, offset: int) -> None:
         """Send bytes that are both in memory and in a file, whichever way is cheaper."""
         self._send_file(file, offset, len(piece))
 
-    def _send_file(self, file: File, offset: int, length: int) -> None:
+    def _send_file(self, file: DiskFile, offset: int, length: int) -> None:
         assert isinstance(file, RealFile)
         ends = self._socket.fileno(), file.descriptor
         while length:

@@ -14,7 +14,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from dfs.protocol.errors import AccessDenied, Damaged, InvalidArgument, Unreachable
-from dfs.protocol.ports import File
+from dfs.protocol.ports import DiskFile
 from dfs.protocol.timers import Timers
 from dfs.runtime import sockets
 from dfs.runtime.sockets import unreachable
@@ -90,10 +90,10 @@ class TlsStream(SocketStream):
         with self._turn:
             return bool(self._socket.pending())
 
-    def _pass_on(self, piece: memoryview, file: File, offset: int) -> None:
+    def _pass_on(self, piece: memoryview, file: DiskFile, offset: int) -> None:
         self._send_all(piece)
 
-    def _send_file(self, file: File, offset: int, length: int) -> None:
+    def _send_file(self, file: DiskFile, offset: int, length: int) -> None:
         for start in range(offset, offset + length, PIECE_BYTES):
             wanted = min(PIECE_BYTES, offset + length - start)
             try:

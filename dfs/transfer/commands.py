@@ -5,6 +5,7 @@
 
 import os
 import posixpath
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -44,8 +45,13 @@ def get(fs: BlockingClient, sources: Sequence[str], target: str, options: CopyOp
     return fs.run(get_local(fs.client, LOCAL_DISK, found, _local_path(target), options, into=into))
 
 
-def copy(fs: BlockingClient, sources: Sequence[str], target: str, options: CopyOptions) -> Copied:
+def copy(
+    fs: BlockingClient, sources: Sequence[str], target: str, options: CopyOptions, *, nest: bool
+) -> Copied:
     """Copy by snapshot inside the cluster or, if any name is a URL outside it, resumably."""
+    if nest and (existing := look_up(fs, target)[2]) and existing.is_folder:
+        sources = [re.sub("(?<=[^/:])/+$", "", source) for source in sources]
+        target = paths.join(target, "")
     if any(paths.is_foreign(name) for name in (*sources, target)):
         return _copy_resumably(fs, sources, target, options._replace(resumable=True))
     found = [status for source in sources for status in fs.matching(source, exact=False)]

@@ -14,7 +14,7 @@ from dfs.client.reads import read_chunk
 from dfs.protocol.checksums import BLOCK_BYTES, block_checksums
 from dfs.protocol.errors import Conflict, Damaged
 from dfs.protocol.fetch import FileSink
-from dfs.protocol.ports import File, Stream
+from dfs.protocol.ports import DiskFile, Stream
 from dfs.protocol.tasks import map_concurrently
 from dfs.transfer.local_disk import LocalDisk, naming_local
 from dfs.transfer.plan import CopyItem
@@ -80,7 +80,7 @@ async def _download(
 class _FileRange:
     """One chunk of a local file. It is read for its checksums, then sent from the page cache."""
 
-    def __init__(self, disk: LocalDisk, path: Path, file: File, start: int, end: int) -> None:
+    def __init__(self, disk: LocalDisk, path: Path, file: DiskFile, start: int, end: int) -> None:
         self._disk = disk
         self._path = path
         self._file = file

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import ParamSpec, Protocol, TypeVar
 
-from dfs.protocol.ports import File
+from dfs.protocol.ports import DiskFile
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -19,14 +19,14 @@ T = TypeVar("T")
 SCRATCH_PREFIX = ".dfs-"  # How the name of a file or folder begins until it is whole.
 
 
-class SourceFile(File, Protocol):
+class SourceFile(DiskFile, Protocol):
     """A file that is open for reading."""
 
     def modified_ns(self) -> int:
         """When it was last changed."""
 
 
-class ScratchFile(File, Protocol):
+class ScratchFile(DiskFile, Protocol):
     """A new file. It may have no name until `keep`, so that even kill -9 leaves nothing behind."""
 
     def keep(self) -> None:

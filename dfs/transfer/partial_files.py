@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 from dfs.protocol.errors import AlreadyExists
-from dfs.protocol.ports import File
+from dfs.protocol.ports import DiskFile
 from dfs.transfer.local_disk import SCRATCH_PREFIX, LocalDisk, kind_of, naming_local
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ def whole_file(disk: LocalDisk, target: Path, *, overwrite: bool) -> Iterator[IO
 class _Appending(io.RawIOBase):
     """Writes a file from start to end. Closing this leaves the file open."""
 
-    def __init__(self, file: File) -> None:
+    def __init__(self, file: DiskFile) -> None:
         self._file = file
         self._offset = 0
 

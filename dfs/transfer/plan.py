@@ -101,7 +101,7 @@ def place_sources(
         tops.append(CopyItem(source.store, source.entry, path, inside))
     for path, count in Counter(top.target_path for top in tops).most_common(1):
         if count > 1:
-            raise InvalidArgument(f"{target.store.url(path)}: two sources would go there")
+            raise _clash(target.store, path)
     return tops
 
 
@@ -118,7 +118,25 @@ async def make_plan(
     for items in (plan.tops, *trees):
         for item in items:
             (plan.folders if item.entry.is_folder else plan.files).append(item)
+    if len(plan.tops) > 1:
+        _require_places_differ(plan)
     return plan
+
+
+def _require_places_differ(plan: CopyPlan) -> None:
+    """Refuse a copy in which a file would share its place with anything from another source.
+
+    That can happen where a source is written `SRC/`. Folders may share a place, since they merge.
+    """
+    taken = {folder.target_path for folder in plan.folders}
+    for file in plan.files:
+        if file.target_path in taken:
+            raise _clash(plan.target_store, file.target_path)
+        taken.add(file.target_path)
+
+
+def _clash(store: Store, path: str) -> InvalidArgument:
+    return InvalidArgument(f"{store.url(path)}: two sources would go there")
 
 
 async def look_at_targets(
@@ -207,7 +225,8 @@ def _fits(plan: CopyPlan, item: CopyItem) -> bool:
     if item.entry.is_folder and not existing.is_folder:
         plan.cannot_copy(NotAFolder(f"{url}: is a file or a link, which a folder cannot replace"))
     elif not item.entry.is_folder and (existing.is_folder or existing.is_link_to_folder):
-        plan.cannot_copy(IsAFolder(f"{url}: is a folder, which a file cannot replace"))
+        kind = "a link to a folder" if existing.is_link_to_folder else "a folder"
+        plan.cannot_copy(IsAFolder(f"{url}: is {kind}, which a file cannot replace"))
     else:
         return True
     return False

@@ -14,7 +14,7 @@ from pathlib import Path
 from dfs.client.client import Client, batches
 from dfs.protocol.channels import Channel
 from dfs.protocol.errors import DfsError, InvalidArgument
-from dfs.protocol.ports import File
+from dfs.protocol.ports import DiskFile
 from dfs.protocol.requests import Peer
 from dfs.protocol.tasks import map_concurrently
 from dfs.runtime.disk import RealFile
@@ -62,7 +62,7 @@ async def fetch_map_output(client: Client, task: TaskContext) -> list[SortedRun]
 
 
 async def _copy(
-    client: Client, task: TaskContext, segments: list[Segment], file: File, offset: int
+    client: Client, task: TaskContext, segments: list[Segment], file: DiskFile, offset: int
 ) -> None:
     """Copy segments from one worker to this offset of the local file."""
     worker, end = segments[0].worker, offset + sum(segment.length for segment in segments)

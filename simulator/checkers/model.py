@@ -15,7 +15,7 @@ Files = dict[str, bytes]
 MISSING, EXISTS, PAST_THE_END = NotFound.kind, AlreadyExists.kind, InvalidArgument.kind
 
 
-class Hidden(NamedTuple):
+class DeletedEntry(NamedTuple):
     """A file or folder that was deleted or replaced, and may yet be undeleted."""
 
     path: str
@@ -26,7 +26,7 @@ class State(NamedTuple):
     """All that the model remembers between two operations."""
 
     files: Files
-    hidden: tuple[Hidden, ...] = ()  # The oldest first.
+    hidden: tuple[DeletedEntry, ...] = ()  # The oldest first.
 
 
 def outcomes(state: State, op: Operation, undeleted: Collection[str]) -> list[tuple[State, object]]:
@@ -41,7 +41,7 @@ def outcomes(state: State, op: Operation, undeleted: Collection[str]) -> list[tu
     if path in undeleted and files is not state.files:
         is_replaced = op.kind in ("write", "put", "replace", "truncate") and path in state.files
         if is_replaced or op.kind == "delete":
-            hidden += (Hidden(path, tuple(sorted(_tree(state.files, path).items()))),)
+            hidden += (DeletedEntry(path, tuple(sorted(_tree(state.files, path).items()))),)
     return [(State(files, hidden), answer)]
 
 

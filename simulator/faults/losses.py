@@ -17,7 +17,7 @@ from dfs.protocol.messages.chunks import REPLICA_FOLDER
 from dfs.protocol.messages.cluster import GetClusterStatus, LeaveSafeMode
 from dfs.protocol.tasks import gather_or_cancel, result_or_error
 from simulator.cluster import SimCluster
-from simulator.world.database import Database
+from simulator.world.database import SimDatabase
 from simulator.world.disk import Platter
 
 
@@ -184,7 +184,7 @@ class Losses:
         self._emit("database lost")
         for name in cluster.namenodes:
             cluster.cut_power(name)
-        cluster.database = Database()
+        cluster.database = SimDatabase()
         for name in cluster.namenodes:
             cluster.start(name)
         self._restore = asyncio.ensure_future(self._restore_until_in_service())

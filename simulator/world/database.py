@@ -13,7 +13,7 @@ from simulator.world.loop import Process
 
 
 @dataclass
-class Database:
+class SimDatabase:
     """The database's contents and faults. All the namenodes share one, and it outlives them."""
 
     rows: dict[int, LogRow] = field(default_factory=dict)
@@ -66,12 +66,12 @@ class Database:
 
 
 class SimLogStore:
-    """The `LogStore` port: one namenode's connection to the `Database`."""
+    """The `LogStore` port: one namenode's connection to the `SimDatabase`."""
 
     place = "the database's folder"
     stall_cause = "its disk is hung"
 
-    def __init__(self, database: Database, process: Process, rng: Random) -> None:
+    def __init__(self, database: SimDatabase, process: Process, rng: Random) -> None:
         self._database = database
         self._process = process
         self._rng = rng

@@ -20,7 +20,7 @@ from dfs.protocol.call_client import CallClient
 from dfs.protocol.checksums import block_checksums
 from dfs.protocol.dispatch import Dispatcher, Route
 from dfs.protocol.errors import Damaged, Unreachable
-from dfs.protocol.ports import Bytes, File, Host, Stream
+from dfs.protocol.ports import Bytes, DiskFile, Host, Stream
 from dfs.protocol.requests import Request
 from simulator.world.loop import Process, VirtualLoop
 
@@ -195,13 +195,13 @@ class SimStream:
         del self._arrived[:count]
         return data
 
-    async def send_range(self, file: File, offset: int, length: int) -> None:
+    async def send_range(self, file: DiskFile, offset: int, length: int) -> None:
         await self.send(data := file.read(offset, length))
         if len(data) < length:
             raise Damaged("the file is shorter than it should be")
 
     async def receive_range(
-        self, file: File, offset: int, length: int, forward: Stream | None = None
+        self, file: DiskFile, offset: int, length: int, forward: Stream | None = None
     ) -> bytes:
         await self.receive_into(data := memoryview(bytearray(length)))
         file.write(offset, data)

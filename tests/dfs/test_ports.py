@@ -27,7 +27,7 @@ from dfs.runtime.network import RealNetwork
 from dfs.runtime.shared_port import serve_port
 from namenode.log.databases import Sqlite
 from namenode.log.sql import SqlLogStore
-from simulator.world.database import Database, SimLogStore
+from simulator.world.database import SimDatabase, SimLogStore
 from simulator.world.disk import Platter, SimDisk
 from simulator.world.loop import Process, VirtualLoop
 from simulator.world.network import Fabric, SimNetwork
@@ -88,7 +88,7 @@ async def simulated_world(folder):
 
     yield SimpleNamespace(
         disk=SimDisk(Platter(rng), here),
-        log=SimLogStore(Database(), here, rng),
+        log=SimLogStore(SimDatabase(), here, rng),
         network=SimNetwork(fabric, here),
         listen=functools.partial(start, fabric.serve_streams),
         listen_for_calls=lambda routes: start(fabric.serve_calls, SERVER, routes),

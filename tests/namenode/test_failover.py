@@ -14,7 +14,7 @@ from namenode.log.store import Write
 from namenode.metadata.changes import FolderMade
 from namenode.namenode import Namenode
 from simulator.cluster import SimCluster
-from simulator.world.database import Database, SimLogStore
+from simulator.world.database import SimDatabase, SimLogStore
 from tests.simulator.scenario import (
     CHUNK,
     another_client,
@@ -190,7 +190,7 @@ async def test_a_namenode_with_its_own_database_does_not_capture_the_cluster(sim
     """nn2 was meant as a shadow, but its `database` was left out."""
 
     async def alone(host, machine):
-        node = Namenode(host, SimLogStore(Database(), machine.process, sim.rng), machine.name)
+        node = Namenode(host, SimLogStore(SimDatabase(), machine.process, sim.rng), machine.name)
         sim.fabric.serve_calls(machine.process, host, node.routes)
         await node.run()
 

@@ -8,7 +8,7 @@ import pytest
 from dfs.protocol.errors import AlreadyExists, DfsError, NotFound
 from dfs.protocol.messages.cluster import CollectGarbage, LeaveSafeMode, ListHidden
 from simulator.cluster import NAMENODE
-from simulator.world.database import Database
+from simulator.world.database import SimDatabase
 from tests.simulator.scenario import (
     another_client,
     collect_now,
@@ -92,7 +92,7 @@ async def test_an_empty_database_deletes_nothing_and_the_right_one_has_it_all_ba
     client = await up(sim)
     await client.write("/a", b"data")
     right = sim.database
-    await restart_with(sim, Database())
+    await restart_with(sim, SimDatabase())
     assert "Nothing has been deleted" in (await client.fetch_cluster_info()).warnings[0]
     await collect_now(sim, client)
     await restart_with(sim, right)

@@ -21,7 +21,7 @@ from dfs.protocol.tasks import result_or_error
 from namenode.log import image
 from namenode.log.archive import Archive
 from namenode.log.replay import decode_entry
-from simulator.world.database import Database
+from simulator.world.database import SimDatabase
 from simulator.world.disk import Platter, SimDisk
 from simulator.world.loop import Process
 from tests.simulator.scenario import (
@@ -51,7 +51,7 @@ async def names(client):
 async def lose_the_database(sim):
     for name in sim.machines:
         sim.cut_power(name)
-    sim.database = Database()
+    sim.database = SimDatabase()
     for name in sim.machines:
         sim.start(name)
     await asyncio.sleep(0.1)
@@ -225,7 +225,7 @@ async def test_a_rebuilt_host_and_a_busy_client_do_not_found_a_new_cluster(sim, 
     await asyncio.sleep(3)
     for name in ("nn1", "cs1") if others == "never stop" else sim.machines:
         sim.kill(name)
-    sim.database, sim.machines["cs1"].platter = Database(), Platter(sim.rng)
+    sim.database, sim.machines["cs1"].platter = SimDatabase(), Platter(sim.rng)
     sim.start("cs1")
     sim.start("nn1")
     assert bool(await result_or_error(client.mkdir("/tmp"))) == (others == "never stop")

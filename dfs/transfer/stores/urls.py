@@ -1,6 +1,6 @@
 """From a URL to the store that it names."""
 
-import os
+from pathlib import Path
 
 from dfs.protocol import paths
 from dfs.transfer.real_local_disk import LOCAL_DISK
@@ -12,6 +12,14 @@ from dfs.transfer.stores.store import ExternalStore
 def open_url(url: str) -> tuple[ExternalStore, str]:
     """The store that a URL outside the cluster names, and the path within that store."""
     if url.startswith("file:"):
-        return LocalStore(LOCAL_DISK), os.path.abspath(paths.local(url))  # noqa: PTH100 (It drops `..` too.)
+        return LocalStore(LOCAL_DISK), _absolute(paths.local(url))
     store = remote_store(url)
     return store, store.top
+
+
+def _absolute(name: str) -> str:
+    """The path with no `..` in it. After a link, `..` is the parent of where that link leads."""
+    path = Path()
+    for part in Path(name).absolute().parts:
+        path = path.resolve().parent if part == ".." else path / part
+    return str(path)

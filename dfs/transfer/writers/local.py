@@ -12,7 +12,7 @@ from pathlib import Path
 from dfs.client.client import batches
 from dfs.client.writes import INLINE_BYTES
 from dfs.protocol.errors import NotAFolder, NotFound
-from dfs.protocol.ports import File
+from dfs.protocol.ports import DiskFile
 from dfs.protocol.tasks import gather_or_cancel
 from dfs.transfer.local_disk import LocalDisk, kind_of, naming_local
 from dfs.transfer.partial_files import PartialFile, scratch_beside
@@ -87,7 +87,7 @@ class LocalWriter(TargetWriter):
         await gather_or_cancel(*(self._disk.run(write, share) for share in shares))
 
     @contextlib.asynccontextmanager
-    async def new_file(self, file: CopyItem) -> AsyncIterator[File]:
+    async def new_file(self, file: CopyItem) -> AsyncIterator[DiskFile]:
         """An empty file to write to. It gets its name only if the block ends normally."""
         with self._partial_file(file) as partial:
             yield partial.file
