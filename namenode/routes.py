@@ -131,7 +131,7 @@ TABLE: list[Row[Any]] = [
     Row(survey.ReadStory, lambda n: n.surveyor.read_story, READ_CLUSTER),
     Row(survey.SearchLog, lambda n: n.surveyor.search_log, READ_CLUSTER),
     # An operator's commands
-    Row(cluster.Configure, lambda n: n.admin.configure, CHANGE_CLUSTER),
+    Row(cluster.Configure, lambda n: n.admin.configure, CHANGE_CLUSTER, http=False),
     Row(cluster.Drain, lambda n: n.membership.drain, CHANGE_CLUSTER),
     Row(cluster.Balance, lambda n: n.balancer.balance, NO_PROMISE),
     Row(cluster.TakeCheckpoint, lambda n: n.admin.checkpoint, NO_PROMISE),

@@ -4,6 +4,7 @@ The routes are made from the server's table of requests, and lead to the same di
 do. So both doors have the same token, rules and metrics. docs/api.md has examples.
 """
 
+import hashlib
 import inspect
 from typing import Any
 
@@ -14,7 +15,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from dfs.protocol.auth import Credentials
+from dfs.protocol.auth import Credentials, Principal
 from dfs.protocol.dispatch import Dispatcher, Route, ServerBug
 from dfs.protocol.errors import AccessDenied, DfsError, Failure, InvalidArgument, NoSpace
 from dfs.protocol.multiplexer import MAX_REQUEST_BYTES
@@ -25,6 +26,7 @@ from dfs.runtime.http_server import offered_credentials, status_code
 PREFIX = "/api"
 JSON = "application/json"
 DEFAULT_USER = "http"  # Owns what is made by a caller that gives no name.
+MAX_ANSWER_BYTES = 8 << 20  # As a frame. Turning more into JSON would hold up other calls.
 _SET_BY_THE_DOOR = ("request", "trace")
 
 
@@ -58,12 +60,14 @@ def make_api(dispatcher: Dispatcher, title: str) -> ASGIApp:
 def _add_route(app: fastapi.FastAPI, dispatcher: Dispatcher, route: Route) -> None:
     async def answer(http: fastapi.Request) -> fastapi.Response:
         try:
-            request = _parse(dispatcher, route.request, await _read_body(http))
-            offered = offered_credentials(http)
+            body, offered = await _read_body(http), offered_credentials(http)
             caller = dispatcher.authenticate(
                 Credentials(offered.token, offered.user or DEFAULT_USER)
             )
-            return _response(json_handles.to_json(await dispatcher.run(request, caller)))
+            reply = await dispatcher.run(_parse(dispatcher, route.request, body, caller), caller)
+            if not route.mutates and len(encode(reply)) > MAX_ANSWER_BYTES:
+                raise InvalidArgument("the answer is too large for JSON; ask for less at a time")
+            return _response(json_handles.to_json(reply))
         except Exception as error:
             return _error_response(dispatcher.error_for_caller(error))
 
@@ -93,18 +97,32 @@ async def _read_body(http: fastapi.Request) -> bytearray:
     return body
 
 
-def _parse(dispatcher: Dispatcher, kind: type[Request[Any]], body: bytearray) -> Request[Any]:
+def _parse(
+    dispatcher: Dispatcher, kind: type[Request[Any]], body: bytearray, caller: Principal
+) -> Request[Any]:
     """Make a request of a JSON object. It is decoded as a frame is, so nothing more can get in."""
     known = set(kind.__struct_encode_fields__).difference(_SET_BY_THE_DOOR)
     try:
         fields = json_handles.from_json(msgspec.json.decode(body or b"{}", type=dict[str, Any]))
         if unknown := sorted(fields.keys() - known):
             raise ValueError(f"it has no field {unknown[0]!r}; /openapi.json lists them")
+        fields["request"] = tag_of(kind)
         if "request_id" in known:
-            fields.setdefault("request_id", dispatcher.host.new_id())
-        return dispatcher.decode(encode(fields | {"request": tag_of(kind)}))
+            fields["request_id"] = _request_id(fields, caller) or dispatcher.host.new_id()
+        return dispatcher.decode(encode(fields))
     except (DfsError, ValueError, OverflowError, RecursionError, msgspec.DecodeError) as error:
         raise InvalidArgument(f"{tag_of(kind)}: {error}") from None
+
+
+def _request_id(fields: dict[str, Any], caller: Principal) -> str | None:
+    """An id that only a true retry shares: the same call, from the same user, with the same id.
+
+    People choose ids such as "1". Taken as it is, that would get another change's outcome.
+    """
+    if not fields.get("request_id"):
+        return None
+    call = [caller.user, fields | {"age_seconds": 0}]
+    return hashlib.sha256(msgspec.json.encode(call, order="sorted")).hexdigest()[:32]
 
 
 def _response(value: object, status: int = 200) -> fastapi.Response:

@@ -1,5 +1,6 @@
 """The parts of HTTP that Cairn's clients and servers must agree on. It needs no library."""
 
+import re
 from collections.abc import Callable
 from typing import NamedTuple
 from urllib.parse import quote, unquote
@@ -36,5 +37,5 @@ def credential_headers(credentials: Credentials) -> dict[str, str]:
 
 def header_credentials(header: Callable[[str], str]) -> Credentials:
     """The credentials that a request offers, given a function that looks up its headers."""
-    token = header("authorization").removeprefix("Bearer ")
+    token = re.sub("(?i)^bearer ", "", header("authorization"))
     return Credentials(unquote(token), unquote(header(USER_HEADER)))

@@ -7,19 +7,21 @@ stands between the connection and uvicorn, and follows the requests with a parse
 import asyncio
 import contextlib
 import math
+import re
 from collections.abc import Callable
 from typing import cast
 from urllib.parse import quote_from_bytes
 
 import httptools
 
-from dfs.runtime.http_headers import MAX_HEAD_BYTES
+from dfs.runtime.http_headers import MAX_HEAD_BYTES, Page
 from dfs.runtime.small_http import TOO_LONG, page_bytes
 from dfs.runtime.tls import GREETING_SECONDS
 
 KEEP_ALIVE_SECONDS = 60  # Between one answer and the whole head of the next request.
 STALL_SECONDS = 3600  # Within a request. Spark leaves its writes open and silent for long.
 MAX_UNANSWERED_REQUESTS = 64  # That a caller may send ahead on one connection.
+NO_UPGRADE = Page(400, b"This port speaks HTTP/1.1; send the request without an Upgrade header.\n")
 
 
 class HttpGuard(asyncio.Protocol):
@@ -33,7 +35,7 @@ class HttpGuard(asyncio.Protocol):
         self._head_bytes = 0  # Those parsed so far of the present request's target and headers.
         self._pending_bytes = 0  # Those received since a head or a piece of a body last ended.
         self._is_over_limit = False
-        self._in_body = False
+        self._in_request = self._in_body = False
         self._unanswered = 0
         self._head_due = self._loop.time() + GREETING_SECONDS
         self._body_due = self._write_due = math.inf
@@ -64,21 +66,24 @@ class HttpGuard(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         if not self._parser:
-            return
+            return None
         data = data if self._in_body else _escaped(data)
+        data = data if self._in_request else _without_upgrade(data)
         self._pending_bytes += len(data)
         try:
             self._parser.feed_data(data)
         except httptools.HttpParserUpgrade:
-            pass  # The server declines it, and goes on in HTTP/1.1.
+            return self._refuse(NO_UPGRADE)  # The server would take its body for empty.
         except httptools.HttpParserError:
             self._parser = None  # The server sees this much, and answers it, but sees no more.
         if self._is_over_limit or self._pending_bytes > MAX_HEAD_BYTES:
-            self._parser = None
-            self._transport.write(page_bytes(TOO_LONG))
-            self._transport.close()
-        else:
-            self._server.data_received(data)
+            return self._refuse(TOO_LONG)
+        return self._server.data_received(data)
+
+    def _refuse(self, page: Page) -> None:
+        self._parser = None
+        self._transport.write(page_bytes(page))
+        self._transport.close()
 
     def eof_received(self) -> bool | None:
         return self._server.eof_received()
@@ -98,6 +103,9 @@ class HttpGuard(asyncio.Protocol):
 
     # What the parser calls
 
+    def on_message_begin(self) -> None:
+        self._in_request = True
+
     def on_url(self, piece: bytes) -> None:
         self._head_bytes += len(piece)
 
@@ -115,7 +123,8 @@ class HttpGuard(asyncio.Protocol):
         self._pending_bytes, self._body_due = 0, self._loop.time() + STALL_SECONDS
 
     def on_message_complete(self) -> None:
-        self._in_body, self._head_bytes, self._body_due = False, 0, math.inf
+        self._in_request = self._in_body = False
+        self._head_bytes, self._body_due = 0, math.inf
 
 
 def _escaped(data: bytes) -> bytes:
@@ -124,3 +133,15 @@ def _escaped(data: bytes) -> bytes:
     if line.isascii():
         return data
     return quote_from_bytes(line, bytes(range(128))).encode() + newline + rest
+
+
+def _without_upgrade(data: bytes) -> bytes:
+    """Decline an offer to change protocol, such as `curl --http2` makes, by renaming its header.
+
+    httptools stops reading at the end of such a request's head, so its body would be lost. `data`
+    must be the start of a request.
+    """
+    blank_line = re.search(rb"\n\r?\n", data)
+    end = blank_line.start() if blank_line else len(data)
+    head, count = re.subn(rb"(?i)\nupgrade:", b"\ndeclined-upgrade:", data[:end])
+    return head + data[end:] if count else data

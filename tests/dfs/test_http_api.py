@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import socket
 import subprocess
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import pytest
 from dfs.protocol.events import handle_name
 from dfs.protocol.messages.cluster import GetClusterInfo
 from dfs.protocol.multiplexer import MAX_REQUEST_BYTES
+from dfs.runtime.urls import parse_url
 from tests.support import DFS, wait_for
 from tests.test_manual import commands
 
@@ -119,3 +121,34 @@ def test_a_bad_call_gets_a_fitting_status_and_says_why(api, tag, body, status, c
 
 def test_there_is_no_page_that_loads_scripts_and_no_call_by_get(api):
     assert [api.get(p).status_code for p in ("/docs", "/redoc", "/api/Stat")] == [404, 404, 405]
+
+
+def test_an_id_that_another_call_has_used_is_no_retry(api, fs, root):
+    same = {"request_id": "1" * 64}
+    api.post("/api/MakeFolders", json=same | {"paths": [f"{root}/a", f"{root}/b"]})
+    api.post("/api/Rename", json=same | {"source": f"{root}/a", "target": f"{root}/c"})
+    deleted = api.post("/api/Delete", json=same | {"paths": [f"{root}/b"], "recursive": True})
+    assert deleted.json() == [None]
+    assert [entry.path for entry in fs.listdir(root)] == [f"{root}/c"]
+
+
+def test_an_answer_that_is_too_large_for_json_is_refused(api, fs, root):
+    fs.write_bytes(f"{root}/a", bytes(100 << 10), chunk_size=1 << 10)
+    assert api.post("/api/Locate", json={"paths": [f"{root}/a"] * 10}).status_code == 200
+    reply = api.post("/api/Locate", json={"paths": [f"{root}/a"] * 500})
+    assert (reply.status_code, "too large" in reply.json()["message"]) == (400, True)
+
+
+def test_a_request_that_offers_another_protocol_keeps_its_body(api):
+    offer = {"connection": "Upgrade, HTTP2-Settings", "upgrade": "h2c", "http2-settings": ""}
+    assert api.post("/api/Stat", json={"paths": ["/"]}, headers=offer).json()[0]["path"] == "/"
+
+
+def test_an_offer_that_arrives_in_pieces_is_refused(cluster, fs):
+    where = parse_url(fs.url)
+    second = b"POST /api/Stat HTTP/1.1\r\nConnection: upgrade\r\nUpg"
+    with socket.create_connection((where.host, where.port), timeout=30) as connection:
+        connection.sendall(b"GET /first HTTP/1.1\r\nhost: x\r\n\r\n" + second)
+        assert connection.recv(12) == b"HTTP/1.1 403"  # So the node has read this much.
+        connection.sendall(b"rade: h2c\r\nContent-Length: 2\r\n\r\n{}")
+        assert b"without an Upgrade header" in connection.makefile("rb").read()

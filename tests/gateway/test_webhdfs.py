@@ -405,3 +405,11 @@ def test_a_gateway_that_is_stopping_says_to_try_again(new_cluster):
         psutil.Process(own.node("gw1").pid).terminate()
         refusal = wait_for(lambda: (answer := web("GET GETFILESTATUS", "/")).is_error and answer)
         assert failure(refusal) == "403 Retriable"
+
+
+def test_a_write_that_offers_another_protocol_keeps_its_body(web, fs, root):
+    offer = {"connection": "Upgrade, HTTP2-Settings", "upgrade": "h2c", "http2-settings": ""}
+    data = b"some\r\nUpgrade: this stays\r\n\r\n"
+    place = web.first("PUT CREATE", f"{root}/a").headers["location"]
+    assert web.http.put(place, content=data, headers=offer).status_code == 201
+    assert fs.read_bytes(f"{root}/a") == data
