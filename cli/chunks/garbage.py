@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from dfs.filesystem import FileSystem
 
 commands = typer.Typer()
-YEAR_9999_SECONDS = 253_370_764_800  # Its start, counted from 1970.
 
 
 @commands.command(rich_help_panel=PANEL)
@@ -53,14 +52,9 @@ def _list_hidden(fs: "FileSystem", json: bool) -> None:
         print_json(entries)
     elif entries:
         rows = [
-            [e.hidden_name, format_size(e.size), e.reason, _end(e.expires_at), e.path]
+            [e.hidden_name, format_size(e.size), e.reason, local_time(e.expires_at), e.path]
             for e in entries
         ]
         print_table([["HIDDEN AS", "SIZE", "REASON", "KEPT UNTIL", "WAS"], *rows], right=(1,))
     else:
         note("Nothing is hidden.")
-
-
-def _end(expires_at: float) -> str:
-    """A retention can be so long that no calendar has its end."""
-    return local_time(expires_at) if expires_at < YEAR_9999_SECONDS else "for ever"

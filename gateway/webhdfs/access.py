@@ -63,9 +63,7 @@ class Delegations:
         signed = _sign_token(request, "", DELEGATION_SECONDS)
         token = DelegationToken(signed.identifier, self._issued.issue(signed).encode())
         base = request.http.base_url
-        return {
-            "DelegationToken": {"urlString": token.addressed(base.scheme, base.netloc).url_string()}
-        }
+        return {"Token": {"urlString": token.addressed(base.scheme, base.netloc).url_string()}}
 
     async def renew(self, request: WebHdfsRequest) -> object:
         """A token has its whole life from the start, so this only says when that ends."""

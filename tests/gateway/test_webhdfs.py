@@ -413,3 +413,7 @@ def test_a_write_that_offers_another_protocol_keeps_its_body(web, fs, root):
     place = web.first("PUT CREATE", f"{root}/a").headers["location"]
     assert web.http.put(place, content=data, headers=offer).status_code == 201
     assert fs.read_bytes(f"{root}/a") == data
+
+
+def test_a_delegation_token_comes_under_the_name_that_clients_look_for(web):
+    assert list(web("GET GETDELEGATIONTOKEN", "/").json()["Token"]) == ["urlString"]

@@ -196,7 +196,7 @@ def test_join_starts_units_whose_command_tells_systemd_when_it_is_ready(tmp_path
         host.run("hosts", "init", site.bundles, "--namenode", site.namenode_address(host))
         options = "--role", "namenode", "--user", "root", "--data", host.data
         host.run("hosts", "join", site.bundles / "join.toml", *options, env={"PATH": str(tmp_path)})
-        unit = host.config.with_name("cairn-namenode.active")
+        unit = host.config.with_name("cairn-namenode.service")
         assert (tmp_path / "ran").read_text().splitlines() == [
             "systemd-sysusers --inline u root - Cairn",
             f"systemctl enable {unit}",
