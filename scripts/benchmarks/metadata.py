@@ -9,12 +9,14 @@ import asyncio
 import getpass
 import itertools
 import json
+import time
 import uuid
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import httptools
+import psutil
 import uvloop
 
 from benchmarks import hdfs
@@ -32,6 +34,8 @@ from dfs.runtime.urls import parse_url
 CONNECTIONS = 16
 SINGLES = 20_000  # A round. The first, which does not count, lets Java compile what it runs.
 SINGLE_TARGETS = {"mkdir": 6_000, "stat": 22_000}
+IDLE_PERCENT = 10
+IDLE_WAIT_SECONDS = 10
 BATCHED = 100_000
 BATCHED_TARGET = 30_000
 
@@ -110,7 +114,7 @@ def _load(
     seconds = timed(
         lambda: uvloop.run(map_concurrently(range(CONNECTIONS), converse, limit=CONNECTIONS))
     )
-    assert len(bodies) == len(requests), "the server hung up"
+    assert len(bodies) == len(requests), f"{url} hung up"
     for body in bodies:
         assert is_right(body), body
     return seconds
@@ -160,6 +164,13 @@ def _library(fs: FileSystem, batch: int, verb: str, folders: list[str]) -> float
     return timed(lambda: fs.run(map_concurrently(batches, work, limit=CONNECTIONS)))
 
 
+def _wait_until_idle() -> None:
+    """Wait out what the last contestant left running, such as a checkpoint or Java's compiler."""
+    deadline = time.monotonic() + IDLE_WAIT_SECONDS
+    while psutil.cpu_percent(0.3) > IDLE_PERCENT and time.monotonic() < deadline:
+        pass
+
+
 def _rates(
     bench: Bench, count: int, ways: dict[str, Callable[[str, list[str]], float]]
 ) -> Iterator[tuple[str, dict[str, float]]]:
@@ -167,6 +178,7 @@ def _rates(
 
     def one_round(name: str, verb: str, rounds: Iterator[int]) -> float:
         parent = f"/{name}/{next(rounds)}"
+        _wait_until_idle()
         return ways[name](verb, [f"{parent}/{n // 1000}/{n}" for n in range(count)])
 
     for verb in ("mkdir", "stat"):
