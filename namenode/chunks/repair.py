@@ -52,6 +52,7 @@ class Repair:
         self._retry_at: dict[int, float] = {}
         self._blocked: dict[int, None] = {}  # No server can take these until one comes or returns.
         self._to_close: dict[int, int] = {}  # Open chunks, with the version of each.
+        self._has_accepted_one_rack = False  # For some chunk, since no second was usable.
         self._copy_slots = defaultdict[str, asyncio.Semaphore](
             lambda: asyncio.Semaphore(COPIES_PER_SERVER)
         )
@@ -103,6 +104,7 @@ class Repair:
                 for handle in [h for h, task in self._running.items() if task.done()]:
                     self._running.pop(handle).result()
                 if context.safe_mode.may_delete():
+                    self._notice_second_rack()
                     await self._queue_changed_chunks()
                     self._start_repairs()
         finally:
@@ -115,9 +117,21 @@ class Repair:
             del self._retry_at[handle]
             self.notice(handle)
 
+    def _usable_servers(self) -> list[Server]:
+        """The servers to judge a chunk by. If they are all on one rack, that is remembered."""
+        usable = self._context.servers.usable()
+        self._has_accepted_one_rack |= len(placement.racks(usable)) < 2
+        return usable
+
+    def _notice_second_rack(self) -> None:
+        """Have every chunk looked at if a second rack has come, so that each can lie on two."""
+        if self._has_accepted_one_rack and len(placement.racks(self._context.servers.usable())) > 1:
+            self._has_accepted_one_rack = False
+            self.notice_all()
+
     async def _queue_changed_chunks(self) -> None:
         async for handles in self._changed.take():
-            usable = self._context.servers.usable()
+            usable = self._usable_servers()
             for handle in handles:
                 if (urgency := self._urgency(handle, usable)) is None:
                     self._failures.pop(handle, None)
@@ -166,7 +180,7 @@ class Repair:
         context = self._context
         try:
             async with context.chunk_lock(handle):
-                if self._urgency(handle, context.servers.usable()) is None:
+                if self._urgency(handle, self._usable_servers()) is None:
                     return
                 chunk = context.state.chunk(handle)
                 if handle in self._to_close:
@@ -193,7 +207,7 @@ class Repair:
     async def _copy_or_trim(self, chunk: Chunk) -> None:
         context = self._context
         census = Census.of(chunk, context.servers)
-        if census.needs_copy(context.servers.usable()):
+        if census.needs_copy(self._usable_servers()):
             candidates = self._targets(chunk, census)
             if targets := placement.choose(candidates, 1, context.host.rng, placed=census.good):
                 why = f"{len(census.good)} of {census.replication} replicas are good"

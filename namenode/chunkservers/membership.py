@@ -13,7 +13,6 @@ from dfs.protocol.errors import InvalidArgument, NotFound, WrongCluster
 from dfs.protocol.messages.cluster import Drain, Register, Registration
 from dfs.protocol.ports import Host
 from dfs.protocol.tasks import in_slices
-from namenode.chunkservers import placement
 from namenode.chunkservers.foreign_servers import ForeignServers
 from namenode.chunkservers.packed_replicas import ServerReplicas
 from namenode.chunkservers.registry import Server, ServerRegistry
@@ -29,7 +28,6 @@ class RepairListener(Protocol):
     def notice_replicas(self, replicas: ServerReplicas) -> None: ...
     def notice_server(self, server: Server) -> None: ...
     def notice_restart(self, server: Server) -> None: ...
-    def notice_all(self) -> None: ...
 
 
 class Membership:
@@ -95,10 +93,6 @@ class Membership:
         else:
             self._host.events.emit(f"server {server.state}", server=server.id)
         self._repair.notice_server(server)
-        usable = self._servers.usable()
-        is_new_rack = sum(other.rack == server.rack for other in usable) == 1
-        if server in usable and is_new_rack and len(placement.racks(usable)) == 2:
-            self._repair.notice_all()  # Chunks that lay on the only rack can now lie on two.
 
     async def drain(self, request: Drain, caller: Principal) -> None:
         """Start or stop moving every replica off a server. HDFS calls this decommissioning."""

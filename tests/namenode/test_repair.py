@@ -272,3 +272,22 @@ async def test_a_second_host_cannot_take_a_live_servers_name(sim):
     twin = Register(Peer("cs1", "10.0.0.9:7873", "rack1"), "cs1", None, None, True)
     with pytest.raises(WrongCluster, match="already called cs1"):
         await client.call(twin)
+
+
+async def test_chunks_spread_to_a_rack_whose_servers_all_return_at_once(sim):
+    client = await up(sim, servers=5, racks=2)
+    servers = sim.context.servers.by_id
+    away = [name for name in sim.servers() if servers[name].rack == "rack2"]
+    for name in away:
+        sim.kill(name)
+    await asyncio.sleep(2 * sim.timers.dead_after_seconds)
+    await client.write("/a", b"written while there was one rack")
+    await asyncio.sleep(5)
+    sim.pause(NAMENODE)  # So that both register before either sends a heartbeat.
+    for name in away:
+        sim.start(name)
+    await asyncio.sleep(0.5)
+    sim.resume(NAMENODE)
+    await asyncio.sleep(30)
+    (chunk,) = (await client.locate("/a")).chunks
+    assert {peer.rack for peer in chunk.replicas} == {"rack1", "rack2"}
