@@ -88,8 +88,10 @@ class Namenode:
         """Carry out changes to large trees, as a shadow or as the active namenode alike."""
         while True:
             await asyncio.sleep(self._host.timers.heartbeat_seconds)
-            if self._replay:
-                await self._replay.state.deferred.finish()
+            # Between two turns the state may be dropped, as when a checkpoint is loaded instead.
+            while self._replay and (deferred := self._replay.state.deferred).notes:
+                deferred.take_turn()
+                await asyncio.sleep(deferred.pace.pause_seconds)
 
     async def _take_turns(self) -> None:
         """Be a shadow, then active until the role is lost, then a shadow again, for ever."""

@@ -9,7 +9,7 @@ import pytest
 from dfs.protocol import paths
 from dfs.protocol.errors import AlreadyExists, DfsError, InvalidArgument, IsAFolder
 from dfs.protocol.messages import files
-from dfs.protocol.messages.cluster import ListHidden, TakeCheckpoint
+from dfs.protocol.messages.cluster import ClusterSettings, ListHidden, TakeCheckpoint
 from dfs.protocol.requests import encode
 from namenode.log import image
 from namenode.metadata import changes, deferred
@@ -303,3 +303,18 @@ def test_random_runs_notice_a_folder_that_hands_out_children_too_early(monkeypat
     monkeypatch.setattr(deferred.Note, "update_children_after", lambda note, name, count: None)
     failures = (str(trial.failure) for trial in map(run_trial, range(30)))
     assert any("should show" in failure for failure in failures)
+
+
+async def test_a_shadow_may_load_a_checkpoint_in_the_middle_of_its_deferred_work(sim):
+    slow = Policies(deferred_pace=deferred.Pace(steps_per_turn=1, pause_seconds=1))
+    client = await sim.up(3, 2, ClusterSettings(), shadows=1, policies=slow)
+    await client.mkdir_all([f"/tree/{number}" for number in range(30)])
+    await client.set_tree_attributes("/tree", mode="700")
+    await asyncio.sleep(3)
+    shadow = sim.namenodes["nn2"]
+    assert shadow._replay.state.deferred.notes
+    shadow._replay.last = None  # It now finds that the log does not continue its state.
+    await client.call(TakeCheckpoint())
+    await asyncio.sleep(60)
+    sim.check()
+    assert shadow.position == sim.context.state.position
